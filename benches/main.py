@@ -1,0 +1,40 @@
+"""Measures slicewire beside its peers, and prints the results as Markdown."""
+
+import argparse
+import os
+import platform
+import tempfile
+from pathlib import Path
+
+import psutil
+import pyarrow as pa
+import reads
+from data import Data
+from report import Report
+
+SUITES = {"scan": reads.scan, "small": reads.small, "blocks": reads.blocks}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)} (default: all)")
+    parser.add_argument("--rounds", type=int, default=5, help="how often each server is started anew (default: 5)")
+    parser.add_argument("--gb", type=float, default=1, help="the size of each dataset (default: 1)")
+    parser.add_argument("--data", type=Path, help="a folder in which to keep the generated files for the next run")
+    options = parser.parse_args()
+    if unknown := set(options.suites) - set(SUITES):
+        parser.error(f"unknown suites: {', '.join(sorted(unknown))}")
+
+    memory = psutil.virtual_memory().total / 2**30
+    print(f"{os.cpu_count()} cores ({platform.machine()}), {memory:.0f} GiB, pyarrow {pa.__version__}, loopback.")
+    print(f"Medians of {options.rounds} rounds, with the lowest and highest in brackets.")
+    with tempfile.TemporaryDirectory() as scratch:
+        data = Data(options.data or Path(scratch), int(options.gb * 1e9))
+        for name in options.suites or SUITES:
+            report = Report(options.rounds)
+            SUITES[name](data, report)
+            print(f"\n### {name}\n\n{report}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

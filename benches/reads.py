@@ -1,0 +1,141 @@
+"""Scans and small slices."""
+
+import json
+import random
+import socket
+import statistics
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+
+import numpy as np
+from data import Array, Data, check
+from pyarrow import flight
+from report import Report
+from servers import MB, PYARROW, SLICEWIRE, TCP, TONIC, Running, serving
+
+SCANS = 5
+SMALL_READS = 4_000
+# With probing on, gRPC would raise the frame size again. It also sizes the window, so that is set here.
+SMALL_FRAMES = [
+    ("grpc.http2.max_frame_size", 16_384),
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 16 << 20),
+]
+
+
+def ticket(**fields: object) -> flight.Ticket:
+    return flight.Ticket(json.dumps({"dataset": "d", **fields}))
+
+
+def flight_scan(client: flight.FlightClient, values: Array, checked: bool) -> None:
+    row = 0
+    for chunk in client.do_get(ticket()):
+        if checked:
+            check(chunk.data, values[row : row + len(chunk.data)])
+        row += len(chunk.data)
+    if row != len(values):
+        raise ValueError(f"{row} rows arrived, not {len(values)}")
+
+
+def tcp_scan(url: str, values: Array, checked: bool) -> None:
+    expected, arrived, buffer = values.reshape(-1), 0, np.empty(1_500_000, np.uint8)
+    with socket.create_connection(("127.0.0.1", int(url.rsplit(":", 1)[1]))) as connection:
+        while count := connection.recv_into(buffer.data):
+            if checked and not np.array_equal(buffer[:count], expected[arrived : arrived + count]):
+                raise ValueError("the server sent wrong bytes")
+            arrived += count
+    if arrived != len(expected):
+        raise ValueError(f"{arrived} bytes arrived, not {len(expected)}")
+
+
+def throughput(server: Running, size: int, read: Callable[[bool], None], repeats: int = SCANS) -> dict[str, float]:
+    """One pass that checks every byte and warms up, then timed ones that count rows."""
+    read(True)
+    seconds, cpu = [], server.cpu_seconds()
+    for _ in range(repeats):
+        began = time.perf_counter()
+        read(False)
+        seconds.append(time.perf_counter() - began)
+    cpu = server.cpu_seconds() - cpu
+    return {"GB/s": size / 1e9 / statistics.median(seconds), "CPU s/GB": cpu / repeats / (size / 1e9)}
+
+
+def scan(data: Data, report: Report) -> None:
+    values = data.large_rows
+    source = data.arrow("large", values)
+    for name, command in report.turns({"slicewire": SLICEWIRE, "pyarrow": PYARROW, "tonic": TONIC, "TCP": TCP}):
+        with serving(command, source) as server:
+            loading, loaded = server.peak_mb(), server.resident_mb()
+            server.forget_peak()
+            if name == "TCP":
+                report.add(name, throughput(server, values.nbytes, partial(tcp_scan, server.url, values)))
+            else:
+                for label, options in [(name, []), (f"{name}, 16 KiB frames", SMALL_FRAMES)]:
+                    with flight.connect(server.url, generic_options=options) as client:
+                        report.add(label, throughput(server, values.nbytes, partial(flight_scan, client, values)))
+            report.add(name, {"peak MB loading": loading, "MB added by scans": server.peak_mb() - loaded})
+    report.ratio("GB/s", "slicewire", "pyarrow", "at least", 0.95)
+    report.ratio("CPU s/GB", "slicewire", "pyarrow", "at most", 1.1)
+    report.ratio("GB/s", "slicewire, 16 KiB frames", "tonic, 16 KiB frames", "at least", 1.5)
+    report.bound("peak MB loading", "slicewire", "at most", 1.15 * values.nbytes / MB + 64)
+    report.bound("MB added by scans", "slicewire", "at most", 32)
+
+
+def small_read(client: flight.FlightClient, values: Array, rng: random.Random) -> float:
+    """Reads 4 to 32 rows and checks them. Returns the microseconds that the read took."""
+    start, rows = rng.randrange(len(values) - 32), rng.randint(4, 32)
+    asked, began = ticket(start=start, stop=start + rows), time.perf_counter()
+    table = client.do_get(asked).read_all()
+    took = time.perf_counter() - began
+    check(table.combine_chunks().to_batches()[0], values[start : start + rows])
+    return took * 1e6
+
+
+def latency(times: list[float]) -> dict[str, float]:
+    return {"p50 µs": float(np.percentile(times, 50)), "p99 µs": float(np.percentile(times, 99))}
+
+
+def small(data: Data, report: Report) -> None:
+    values = data.small_rows
+    source = data.arrow("small", values)
+    for name, command in report.turns({"slicewire": SLICEWIRE, "pyarrow": PYARROW, "tonic": TONIC}):
+        with serving(command, source) as server, flight.connect(server.url) as client:
+            rng = random.Random(0)
+            for _ in range(SMALL_READS // 10):
+                small_read(client, values, rng)
+            cpu = server.cpu_seconds()
+            times = [small_read(client, values, rng) for _ in range(SMALL_READS)]
+            cpu = (server.cpu_seconds() - cpu) / SMALL_READS * 1e6
+            report.add(name, latency(times) | {"CPU µs/request": cpu, "peak MB": server.peak_mb()})
+    report.ratio("CPU µs/request", "slicewire", "pyarrow", "at most", 0.5)
+    report.ratio("p50 µs", "slicewire", "pyarrow", "at most", 1)
+    report.ratio("p99 µs", "slicewire", "pyarrow", "at most", 1)
+
+
+def blocks(data: Data, report: Report) -> None:
+    """The three servers run at once and take requests in turn."""
+    rows = data.small_rows
+    block_rows = max(len(rows) // 10_000, 32)
+    shapes = {
+        "1 MB block": (rows[:326], data.arrow("megabyte", rows[:326]), 1),
+        "one large block": (rows, data.arrow("small", rows), 1),
+        "many blocks": (rows, data.arrow("blocks", rows, block_rows), len(rows) // block_rows),
+    }
+    for _ in range(report.rounds):
+        with ExitStack() as stack:
+            readers = {}
+            for name, (values, source, least_blocks) in shapes.items():
+                client = stack.enter_context(flight.connect(stack.enter_context(serving(SLICEWIRE, source)).url))
+                [described] = client.do_action(flight.Action("describe", b'{"dataset": "d"}'))
+                count = json.loads(described.body.to_pybytes())["blocks"]
+                if not least_blocks <= count <= least_blocks + 1:
+                    raise ValueError(f"{name} has {count} blocks")
+                report.add(name, {"blocks": count})
+                readers[name] = partial(small_read, client, values, random.Random(0))
+            turns = [[read() for read in readers.values()] for _ in range(SMALL_READS // 2)]
+            for name, times in zip(readers, zip(*turns)):
+                report.add(name, latency(list(times)))
+    report.ratio("p50 µs", "one large block", "1 MB block", "at most", 1.2)
+    report.ratio("p50 µs", "many blocks", "1 MB block", "at most", 1.2)

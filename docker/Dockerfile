@@ -1,0 +1,27 @@
+# docker build -f docker/Dockerfile -t slicewire .
+# docker run --rm -p 127.0.0.1:8815:8815 slicewire serve --demo --anonymous read
+ARG BUILD_IMAGE=rust:1.95-slim-bookworm
+ARG RUN_IMAGE=debian:bookworm-slim
+
+FROM ${BUILD_IMAGE} AS build
+WORKDIR /source
+COPY Cargo.toml Cargo.lock ./
+COPY assets assets
+COPY benches/peers benches/peers
+COPY src src
+# The caches keep a rebuild from compiling the dependencies again.
+RUN --mount=type=cache,id=slicewire-registry,target=/usr/local/cargo/registry \
+    --mount=type=cache,id=slicewire-target,target=/source/target \
+    cargo build --locked --release && strip -o /slicewire target/release/slicewire
+
+FROM ${RUN_IMAGE}
+COPY --from=build /slicewire /usr/local/bin/slicewire
+COPY LICENSE NOTICE /usr/share/doc/slicewire/
+USER 10001:10001
+WORKDIR /data
+# Both are beyond loopback, so whoever runs the image must say who may connect.
+ENV SLICEWIRE_LISTEN=0.0.0.0:8815 SLICEWIRE_HTTP=0.0.0.0:8816
+EXPOSE 8815 8816
+HEALTHCHECK --interval=5s --timeout=5s --start-period=10m CMD ["slicewire", "ready"]
+ENTRYPOINT ["slicewire"]
+CMD ["serve", "--demo"]

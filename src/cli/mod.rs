@@ -1,0 +1,63 @@
+//! The command line.
+
+mod client;
+mod export;
+mod get;
+mod inspect;
+mod preview;
+mod ready;
+mod serve;
+mod terminal;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::error::{Result, Tag, silence_contained_panics};
+
+/// Serves tensor datasets from memory over Arrow Flight, as zero-copy slices.
+#[derive(Debug, Parser)]
+#[command(name = "slicewire", version, after_help = "Try it: slicewire serve --demo")]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    Serve(serve::Serve),
+    Ls(inspect::Ls),
+    Info(inspect::Info),
+    Get(get::Get),
+    Ready(ready::Ready),
+}
+
+/// The whole of the binary. It is no part of the library's interface.
+pub fn main() -> ExitCode {
+    silence_contained_panics();
+    crate::segment::tune_allocator();
+    match run(Arguments::parse().command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "error: {}", terminal::printable_lines(&error.to_string()));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> Result<()> {
+    let runtime = tokio::runtime::Runtime::new().map_err(|cause| Tag::Internal.error(cause))?;
+    let outcome = runtime.block_on(async {
+        match command {
+            Command::Serve(serve) => serve.run().await,
+            Command::Ls(ls) => ls.run().await,
+            Command::Info(info) => info.run().await,
+            Command::Get(get) => get.run().await,
+            Command::Ready(ready) => ready.run().await,
+        }
+    });
+    // A load that was interrupted is not waited for.
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,143 @@
+//! `slicewire serve`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use clap::Args;
+use serde::{Serialize, Serializer};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use super::terminal::{print, progress};
+use crate::error::{Result, Tag, invalid};
+use crate::settings::{Access, LogFormat, LogLevel, Settings};
+use crate::source::demo;
+use crate::{Server, telemetry};
+
+/// Load datasets and serve them
+#[derive(Debug, Args)]
+#[command(after_help = "Examples:
+  slicewire serve --demo
+  slicewire serve train.parquet images=x_train.npy --memory-limit 8GiB
+
+Each option is also a key of the settings file (memory_limit) and a variable (SLICEWIRE_MEMORY_LIMIT).")]
+pub struct Serve {
+    /// Arrow IPC, Feather, Parquet or .npy files, as PATH or NAME=PATH
+    #[arg(value_name = "SOURCE")]
+    sources: Vec<String>,
+    /// A TOML settings file
+    #[arg(long, value_name = "FILE", env = "SLICEWIRE_CONFIG")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+/// Each field is the key of the same name in [`Settings`].
+#[derive(Debug, Args, Serialize)]
+struct Flags {
+    /// Serve the built-in dataset "digits", and print Python that reads it
+    #[arg(long)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    demo: bool,
+    /// The address for Arrow Flight; port 0 picks a free one [default: 127.0.0.1:8815]
+    #[arg(long, value_name = "HOST:PORT")]
+    listen: Option<String>,
+    /// The address for /healthz and /readyz [default: 127.0.0.1:8816]
+    #[arg(long, value_name = "HOST:PORT")]
+    http: Option<String>,
+    /// The most memory for data and reads, such as 8GiB [default: 80% of the container's or machine's]
+    #[arg(long, value_name = "SIZE")]
+    #[serde(serialize_with = "exact_bytes")]
+    memory_limit: Option<ByteSize>,
+    /// What anyone who can connect may do; needed to listen beyond loopback
+    #[arg(long, value_name = "ACCESS")]
+    anonymous: Option<Access>,
+    /// How long SIGTERM or Ctrl-C waits for streams in flight [default: 8]
+    #[arg(long, value_name = "SECONDS")]
+    drain_seconds: Option<u64>,
+    /// The form of the logs on standard error [default: text]
+    #[arg(long, value_name = "FORMAT")]
+    log_format: Option<LogFormat>,
+    /// The span of each read is logged at info [default: info]
+    #[arg(long, value_name = "LEVEL")]
+    log_level: Option<LogLevel>,
+}
+
+/// `ByteSize` would write itself rounded.
+fn exact_bytes<S: Serializer>(size: &Option<ByteSize>, serializer: S) -> Result<S::Ok, S::Error> {
+    size.map(|size| size.as_u64()).serialize(serializer)
+}
+
+impl Serve {
+    pub async fn run(self) -> Result<()> {
+        let settings = self.settings()?;
+        let _logs = telemetry::log_to_stderr(&settings);
+        if std::env::var_os("SLICEWIRE_TOKEN").is_some() {
+            tracing::warn!("SLICEWIRE_TOKEN has no effect: this release has no tokens");
+        }
+        let mut stop = StopSignals::listen()?;
+        let (shows_demo, bar) = (settings.demo, progress("loading", "{bytes} of {total_bytes}"));
+        let server = tokio::select! {
+            server = Server::start_showing(settings, bar.clone()) => Some(server),
+            () = stop.next() => None,
+        };
+        bar.finish_and_clear();
+        let Some(server) = server.transpose()? else { return Ok(()) };
+        print(format_args!(
+            "listening on grpc://{}\nstatus on http://{}",
+            server.flight_address(),
+            server.http_address()
+        ))?;
+        if shows_demo {
+            print(demo_snippet(server.flight_address()))?;
+        }
+        stop.next().await;
+        // A second signal does not wait.
+        tokio::select! {
+            () = server.shutdown() => {}
+            () = stop.next() => {}
+        }
+        Ok(())
+    }
+
+    fn settings(self) -> Result<Settings> {
+        let mut given = serde_json::json!(self.flags);
+        given.as_object_mut().into_iter().for_each(|given| given.retain(|_, value| !value.is_null()));
+        let flags = config::Config::try_from(&given).map_err(invalid)?;
+        let settings = Settings::layered(self.config.as_deref(), flags)?;
+        Ok(self.sources.into_iter().fold(settings, Settings::with_source))
+    }
+}
+
+struct StopSignals([Signal; 2]);
+
+impl StopSignals {
+    fn listen() -> Result<Self> {
+        let listen = |kind| signal(kind).map_err(|cause| Tag::Internal.error(cause));
+        Ok(Self([listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?]))
+    }
+
+    async fn next(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}
+
+fn demo_snippet(address: SocketAddr) -> String {
+    let (name, credit, address) = (demo::NAME, demo::CREDIT, super::client::reachable(address));
+    format!(
+        r#"
+# {name}: {credit}.
+# Read it in Python (pip install pyarrow numpy):
+import json
+from pyarrow import flight
+client = flight.connect("grpc://{address}")
+ticket = flight.Ticket(json.dumps({{"dataset": "{name}", "start": 0, "stop": 32}}))
+table = client.do_get(ticket).read_all()
+print(table["image"].combine_chunks().to_numpy_ndarray().shape)  # (32, 8, 8)
+"#
+    )
+}

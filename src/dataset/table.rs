@@ -1,0 +1,138 @@
+//! Blocks under one schema, with an index of where each begins.
+
+use std::ops::Range;
+
+use arrow_data::ArrayData;
+use arrow_schema::SchemaRef;
+
+use super::Block;
+use super::size::{bytes_of_rows, for_each_dictionary};
+use crate::error::{Result, Tag, listed, quoted, refuse};
+
+/// Row numbers travel as JSON, whose readers are exact up to here.
+pub const MAX_ROWS: usize = (1 << 53) - 1;
+
+#[derive(Debug, Clone)]
+pub struct Table {
+    schema: SchemaRef,
+    blocks: Vec<Block>,
+    /// The number of rows up to the end of each block.
+    ends: Vec<usize>,
+    column_bytes: Vec<usize>,
+    dictionary_bytes: usize,
+}
+
+/// Rows that lie together in one block.
+#[derive(Debug, Clone, Copy)]
+pub struct BlockRange {
+    pub block: usize,
+    pub start: usize,
+    pub len: usize,
+}
+
+impl Table {
+    pub fn new(schema: SchemaRef, blocks: impl IntoIterator<Item = Block>) -> Result<Self> {
+        let column_bytes = vec![0; schema.fields().len()];
+        let mut table = Self { schema, blocks: Vec::new(), ends: Vec::new(), column_bytes, dictionary_bytes: 0 };
+        blocks.into_iter().try_for_each(|block| table.push(block))?;
+        Ok(table)
+    }
+
+    fn push(&mut self, block: Block) -> Result<()> {
+        if block.rows() == 0 {
+            return Ok(());
+        }
+        let end = self.rows().saturating_add(block.rows());
+        if end > MAX_ROWS {
+            return Err(Tag::TooLarge.error(format_args!("a dataset holds at most {MAX_ROWS} rows")));
+        }
+        for (total, column) in self.column_bytes.iter_mut().zip(block.columns()) {
+            *total += bytes_of_rows(column);
+        }
+        let known = self.blocks.last().map(dictionaries).unwrap_or_default();
+        for (at, values) in dictionaries(&block).into_iter().enumerate() {
+            if !known.get(at).is_some_and(|known| known.ptr_eq(values)) {
+                self.dictionary_bytes += bytes_of_rows(values);
+            }
+        }
+        self.ends.push(end);
+        self.blocks.push(block);
+        Ok(())
+    }
+
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    pub fn blocks(&self) -> &[Block] {
+        &self.blocks
+    }
+
+    pub fn into_blocks(self) -> Vec<Block> {
+        self.blocks
+    }
+
+    pub fn rows(&self) -> usize {
+        self.ends.last().copied().unwrap_or(0)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.column_bytes.iter().sum::<usize>() + self.dictionary_bytes
+    }
+
+    /// The mean size of a row of these columns.
+    pub fn row_bytes(&self, columns: &[usize]) -> f64 {
+        columns.iter().map(|&at| self.column_bytes[at] as f64).sum::<f64>() / self.rows().max(1) as f64
+    }
+
+    /// Where `rows` lie, found in O(log blocks).
+    pub fn locate(&self, mut rows: Range<usize>) -> impl Iterator<Item = BlockRange> {
+        let first = self.ends.partition_point(|&end| end <= rows.start);
+        (first..).map_while(move |block| {
+            let end = *self.ends.get(block).filter(|_| !rows.is_empty())?;
+            let start = rows.start - block.checked_sub(1).map_or(0, |before| self.ends[before]);
+            let len = end.min(rows.end) - rows.start;
+            rows.start += len;
+            Some(BlockRange { block, start, len })
+        })
+    }
+}
+
+fn dictionaries(block: &Block) -> Vec<&ArrayData> {
+    let mut found = Vec::new();
+    for column in block.columns() {
+        for_each_dictionary(column, &mut |values| found.push(values));
+    }
+    found
+}
+
+/// The positions of the columns called `names`, each of which must name exactly one, once.
+pub fn find_columns(schema: &SchemaRef, names: &[String]) -> Result<Vec<usize>> {
+    enum Column {
+        At(usize),
+        Ambiguous,
+        Taken,
+    }
+    if names.is_empty() {
+        refuse!("`columns` is empty; leave it out to get every column");
+    }
+    let all = || schema.fields().iter().map(|field| field.name().as_str());
+    let mut by_name = foldhash::HashMap::default();
+    for (at, name) in all().enumerate() {
+        by_name.entry(name).and_modify(|column| *column = Column::Ambiguous).or_insert(Column::At(at));
+    }
+    let find =
+        |name: &String| match by_name.get_mut(name.as_str()).map(|column| std::mem::replace(column, Column::Taken)) {
+            Some(Column::At(at)) => Ok(at),
+            Some(Column::Taken) => refuse!("the column {} is repeated in `columns`", quoted(name)),
+            Some(Column::Ambiguous) => {
+                refuse!("the column name {} is ambiguous: several columns have it", quoted(name))
+            }
+            None => Err(Tag::NotFound.error(format_args!(
+                "there is no column {}; the columns are {}",
+                quoted(name),
+                listed(all())
+            ))),
+        };
+    names.iter().map(find).collect()
+}

@@ -1,0 +1,155 @@
+//! The one error type, and the tags that clients match on.
+
+use std::cell::Cell;
+use std::fmt::{self, Display};
+use std::panic::{self, AssertUnwindSafe};
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Longer gRPC status text is sometimes lost on its way to the client.
+const MAX_MESSAGE_BYTES: usize = 1_900;
+const MAX_QUOTED_BYTES: usize = 300;
+
+/// The situation that an error is about.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Tag {
+    InvalidRequest,
+    SchemaMismatch,
+    OutOfRange,
+    NotFound,
+    StaleVersion,
+    MemoryLimit,
+    TooLarge,
+    Unavailable,
+    Unimplemented,
+    Internal,
+}
+
+impl Tag {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::InvalidRequest => "invalid_request",
+            Self::SchemaMismatch => "schema_mismatch",
+            Self::OutOfRange => "out_of_range",
+            Self::NotFound => "not_found",
+            Self::StaleVersion => "stale_version",
+            Self::MemoryLimit => "memory_limit",
+            Self::TooLarge => "too_large",
+            Self::Unavailable => "unavailable",
+            Self::Unimplemented => "unimplemented",
+            Self::Internal => "internal",
+        }
+    }
+
+    pub fn error(self, message: impl Display) -> Error {
+        Error { tag: self, message: message.to_string() }
+    }
+}
+
+/// What went wrong, with the values involved and, where there is one, the way out.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    tag: Tag,
+    message: String,
+}
+
+impl Error {
+    /// The kind of error, as the protocol spells it: `memory_limit`, `invalid_request` and so on.
+    pub fn tag(&self) -> &'static str {
+        self.tag.name()
+    }
+
+    pub(crate) fn kind(&self) -> Tag {
+        self.tag
+    }
+
+    /// Says what was being done when the error came.
+    pub(crate) fn context(self, doing: impl Display) -> Self {
+        self.tag.error(format_args!("{doing}: {}", self.message))
+    }
+
+    /// The text that a client receives.
+    pub(crate) fn for_client(&self) -> String {
+        shortened(&format!("{}: {}", self.tag(), self.message), MAX_MESSAGE_BYTES)
+    }
+}
+
+/// An error for input that cannot be accepted.
+pub(crate) fn invalid(message: impl Display) -> Error {
+    Tag::InvalidRequest.error(message)
+}
+
+/// Returns early with an [`invalid`] error.
+macro_rules! refuse {
+    ($($message:tt)*) => {
+        return Err($crate::error::invalid(format_args!($($message)*)))
+    };
+}
+pub(crate) use refuse;
+
+/// Cuts the middle out of long text, since the cause often stands at its end.
+pub(crate) fn shortened(text: &str, max_bytes: usize) -> String {
+    if text.len() <= max_bytes {
+        return text.to_owned();
+    }
+    let head = text.floor_char_boundary(max_bytes / 2);
+    let tail = text.ceil_char_boundary(text.len() - max_bytes / 2 + '…'.len_utf8());
+    format!("{}…{}", &text[..head], &text[tail..])
+}
+
+/// A user's text as it may stand in a message: quoted, escaped and of bounded length.
+pub(crate) fn quoted(text: &str) -> String {
+    format!("{:?}", shortened(text, MAX_QUOTED_BYTES))
+}
+
+/// The first few of `names`, quoted.
+pub(crate) fn listed<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
+    const SHOWN: usize = 20;
+    let mut names = names.into_iter();
+    let shown: Vec<_> = names.by_ref().take(SHOWN).map(|name| quoted(name.as_ref())).collect();
+    match (shown.len(), names.count()) {
+        (0, _) => "none".to_owned(),
+        (_, 0) => shown.join(", "),
+        (_, more) => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+/// A byte count for a message: exact, and readable when it is large.
+pub(crate) struct Size(pub usize);
+
+impl Display for Size {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            bytes @ ..1024 => write!(out, "{bytes} bytes"),
+            bytes => write!(out, "{} ({bytes} bytes)", bytesize::ByteSize(bytes as u64)),
+        }
+    }
+}
+
+thread_local! {
+    static CONTAINING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs a library's parser over untrusted bytes. The Arrow and Parquet readers assert on some
+/// corrupt input; here that becomes an error like any other.
+pub(crate) fn contain<T>(parse: impl FnOnce() -> Result<T>) -> Result<T> {
+    let outer = CONTAINING.replace(true);
+    let outcome = panic::catch_unwind(AssertUnwindSafe(parse));
+    CONTAINING.set(outer);
+    outcome.unwrap_or_else(|cause| {
+        let text = cause.downcast_ref::<String>().map(String::as_str);
+        let text = text.or_else(|| cause.downcast_ref::<&str>().copied());
+        refuse!("the data is corrupt: {}", text.unwrap_or("a check failed"))
+    })
+}
+
+/// Keeps the panics that [`contain`] turns into errors off standard error.
+pub(crate) fn silence_contained_panics() {
+    let report = panic::take_hook();
+    panic::set_hook(Box::new(move |info| {
+        if !CONTAINING.get() {
+            report(info);
+        }
+    }));
+}

@@ -1,0 +1,70 @@
+//! `DoAction` and `ListActions`.
+
+use arrow_flight::{Action, ActionType, Empty};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::catalog::Description;
+use crate::error::{Result, Tag, listed, quoted};
+use crate::json::parse_request;
+use crate::service::Service;
+
+/// What a client may look for in `stats` before it relies on it.
+const FEATURES: &[&str] = &["partitions", "lz4", "zstd", "cost"];
+
+struct Known {
+    name: &'static str,
+    description: &'static str,
+    run: fn(&Service, &[u8]) -> Result<Value>,
+}
+
+const ACTIONS: &[Known] = &[
+    Known {
+        name: "describe",
+        description: r#"{"dataset"} gives its version, rows, blocks and bytes, and each column's dtype and shape."#,
+        run: describe,
+    },
+    Known {
+        name: "stats",
+        description: "Takes no body, and gives the server's memory, dataset count, streams, version and features.",
+        run: stats,
+    },
+];
+
+pub fn list(_: &Service, _: Empty) -> Result<Vec<ActionType>> {
+    let action_type = |known: &Known| ActionType { r#type: known.name.into(), description: known.description.into() };
+    Ok(ACTIONS.iter().map(action_type).collect())
+}
+
+pub fn run(service: &Service, action: Action) -> Result<Vec<arrow_flight::Result>> {
+    let Some(known) = ACTIONS.iter().find(|known| known.name == action.r#type) else {
+        let names = listed(ACTIONS.iter().map(|known| known.name));
+        return Err(
+            Tag::NotFound.error(format_args!("there is no action {}; the actions are {names}", quoted(&action.r#type)))
+        );
+    };
+    Ok(vec![arrow_flight::Result::new((known.run)(service, &action.body)?.to_string())])
+}
+
+fn describe(service: &Service, body: &[u8]) -> Result<Value> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Describe {
+        dataset: String,
+        version: Option<String>,
+    }
+    let Describe { dataset, version } = parse_request("describe action", body)?;
+    Ok(json!(Description::of(&*service.catalog.get(&dataset, version.as_deref())?)))
+}
+
+fn stats(service: &Service, _: &[u8]) -> Result<Value> {
+    Ok(json!({
+        "memory_used": service.budget.used(),
+        "memory_mapped": service.budget.mapped(),
+        "memory_limit": service.budget.limit(),
+        "datasets": service.catalog.len(),
+        "active_streams": service.active_streams(),
+        "server_version": env!("CARGO_PKG_VERSION"),
+        "features": FEATURES,
+    }))
+}

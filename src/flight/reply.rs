@@ -1,0 +1,84 @@
+//! gRPC responses, and the status that ends them.
+
+use std::sync::Arc;
+
+use futures::{Stream, StreamExt, stream};
+use http::{HeaderMap, HeaderValue, header};
+use http_body::Frame;
+use http_body_util::{BodyExt, Empty, StreamBody};
+use hyper::body::Incoming;
+use tonic::{Code, Status};
+
+use super::request;
+use crate::error::{Error, Result, Tag};
+use crate::segment::Rope;
+use crate::service::{Response, Service};
+use crate::sync::off_thread;
+use crate::wire::grpc::frame_protobuf;
+
+fn code(tag: Tag) -> Code {
+    match tag {
+        Tag::InvalidRequest | Tag::SchemaMismatch => Code::InvalidArgument,
+        Tag::OutOfRange => Code::OutOfRange,
+        Tag::NotFound => Code::NotFound,
+        Tag::StaleVersion => Code::FailedPrecondition,
+        Tag::MemoryLimit | Tag::TooLarge => Code::ResourceExhausted,
+        Tag::Unavailable => Code::Unavailable,
+        Tag::Unimplemented => Code::Unimplemented,
+        Tag::Internal => Code::Internal,
+    }
+}
+
+fn add_status(headers: &mut HeaderMap, error: Option<&Error>) {
+    let status = error.map_or_else(|| Status::ok(""), |error| Status::new(code(error.kind()), error.for_client()));
+    status.add_header(headers).expect("the message is percent-encoded");
+}
+
+fn with_content_type(mut response: Response) -> Response {
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+    response
+}
+
+/// A response that is just an error.
+pub fn refusal(error: &Error) -> Response {
+    let mut response = Response::new(Empty::new().map_err(|never| match never {}).boxed_unsync());
+    add_status(response.headers_mut(), Some(error));
+    with_content_type(response)
+}
+
+/// A response of framed messages, which ends with the first error or with success.
+pub fn stream(chunks: impl Stream<Item = Result<Rope>> + Send + 'static) -> Response {
+    let frames = stream::unfold(Some(Box::pin(chunks)), |chunks| async move {
+        let mut chunks = chunks?;
+        let error = match chunks.next().await {
+            Some(Ok(chunk)) => return Some((Ok(Frame::data(chunk)), Some(chunks))),
+            Some(Err(error)) => Some(error),
+            None => None,
+        };
+        let mut trailers = HeaderMap::new();
+        add_status(&mut trailers, error.as_ref());
+        Some((Ok(Frame::trailers(trailers)), None))
+    });
+    with_content_type(Response::new(StreamBody::new(frames).boxed_unsync()))
+}
+
+/// Answers a call of one message with the messages that `handler` makes, off the async workers.
+pub async fn to_message<Asked, Answer>(
+    service: Arc<Service>,
+    body: Incoming,
+    handler: fn(&Service, Asked) -> Result<Vec<Answer>>,
+) -> Result<Response>
+where
+    Asked: prost::Message + Default + 'static,
+    Answer: prost::Message + 'static,
+{
+    let mut charge = service.budget.read_scratch();
+    let asked = request::read(body, &mut charge).await?;
+    let framed = off_thread(move || {
+        let mut framed = Rope::default();
+        handler(&service, asked)?.iter().for_each(|answer| framed.append(frame_protobuf(answer)));
+        Ok(framed)
+    });
+    let framed = Some(framed.await?).filter(|framed| !framed.is_empty());
+    Ok(stream(stream::iter(framed.map(Ok))))
+}

@@ -1,0 +1,203 @@
+//! Decodes Arrow IPC messages straight into segments.
+//!
+//! arrow-rs would read a body onto the heap and decompress it there, outside the budget. Here each
+//! buffer is read or decompressed once, into its final place, and arrow-rs validates it there.
+
+use std::collections::HashMap;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::sync::Arc;
+
+use arrow_array::{Array, ArrayRef, RecordBatch, make_array};
+use arrow_buffer::Buffer;
+use arrow_ipc::reader::RecordBatchDecoder;
+use arrow_ipc::{CompressionType, Message, MetadataVersion};
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
+use flatbuffers::FlatBufferBuilder;
+
+use super::copier::Copier;
+use super::{BatchHeader, Packer};
+use crate::dataset::{Block, Table};
+use crate::error::{Error, Result, Size, contain, invalid, refuse};
+use crate::segment::{ALIGNMENT, Arena, Extent};
+use crate::tensor::nesting::children;
+
+/// Enough for a schema of several hundred thousand columns.
+pub const MAX_HEADER_BYTES: usize = 64 << 20;
+
+pub fn parse_message(header: &[u8]) -> Result<Message<'_>> {
+    let message = arrow_ipc::root_as_message(header)
+        .map_err(|cause| invalid(format_args!("an IPC header is corrupt: {}", cause.to_string().trim())))?;
+    if message.version() < MetadataVersion::V4 {
+        refuse!("the IPC metadata is {:?}, from before Arrow 0.8, which is not supported", message.version());
+    }
+    Ok(message)
+}
+
+/// The error for a failed read of data whose length was declared.
+pub fn unreadable(cause: io::Error) -> Error {
+    match cause.downcast::<Error>() {
+        Ok(error) => error,
+        Err(cause) if cause.kind() == io::ErrorKind::UnexpectedEof => {
+            invalid("the data ends before its header says it should; it is truncated or corrupt")
+        }
+        Err(cause) => invalid(cause),
+    }
+}
+
+/// Takes the messages that follow a schema, and collects their rows.
+pub struct IpcDecoder<'a> {
+    schema: SchemaRef,
+    arena: &'a Arena,
+    dictionaries: HashMap<i64, ArrayRef>,
+    packer: Packer<'a>,
+}
+
+impl<'a> IpcDecoder<'a> {
+    pub fn new(schema: SchemaRef, arena: &'a Arena) -> Self {
+        Self { packer: Packer::new(schema.clone(), arena), schema, arena, dictionaries: HashMap::new() }
+    }
+
+    /// Decodes a message whose body is next in `body`, and leaves `body` somewhere within it.
+    /// It seeks backwards only if the body is compressed.
+    pub fn decode(&mut self, message: Message, body: &mut (impl Read + Seek)) -> Result<()> {
+        if let Some(batch) = message.header_as_record_batch() {
+            let (header, bytes) = read_body(batch, message.bodyLength(), body, |len| self.arena.allocate(len))?;
+            let batch = self.view(&header, &bytes, &self.schema, message.version())?;
+            return self.packer.adopt(Block::from(&batch));
+        }
+        let Some((dictionary, Some(batch))) = message.header_as_dictionary_batch().map(|found| (found, found.data()))
+        else {
+            refuse!("an IPC {:?} message stands where a batch or a dictionary should", message.header_type());
+        };
+        let fields = self.schema.fields().iter().map(AsRef::as_ref);
+        let Some(value_type) = find_dictionary(fields, dictionary.id()) else {
+            refuse!("an IPC dictionary has the id {}, which no column uses", dictionary.id());
+        };
+        let schema = Arc::new(Schema::new(vec![Field::new("", value_type.clone(), true)]));
+        let budget = self.arena.budget();
+        let (header, bytes) = read_body(batch, message.bodyLength(), body, |len| Extent::alone(budget, len))?;
+        let mut values = self.view(&header, &bytes, &schema, message.version())?.column(0).clone();
+        match self.dictionaries.get(&dictionary.id()) {
+            Some(earlier) if dictionary.isDelta() => values = self.extend(&schema, earlier, &values)?,
+            // Many writers repeat a dictionary with every batch.
+            Some(earlier) if contain(|| Ok(earlier.to_data() == values.to_data()))? => return Ok(()),
+            _ => {}
+        }
+        self.dictionaries.insert(dictionary.id(), values);
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<Table> {
+        self.packer.finish()
+    }
+
+    fn extend(&self, schema: &Schema, earlier: &ArrayRef, delta: &ArrayRef) -> Result<ArrayRef> {
+        let parts = [earlier, delta].map(|values| Block::new(values.len(), [values.to_data()]));
+        let joined = Copier::for_merging(&Arena::new(self.arena.budget())).join(schema, &parts);
+        let joined =
+            joined.map_err(|overflow| overflow.explain("a dictionary with its deltas", "replace it instead"))?;
+        Ok(make_array(joined.columns()[0].clone()))
+    }
+
+    /// Validates the buffers in `body`, and views them as arrays.
+    fn view(
+        &self,
+        header: &BatchHeader,
+        body: &Buffer,
+        schema: &SchemaRef,
+        version: MetadataVersion,
+    ) -> Result<RecordBatch> {
+        let mut builder = FlatBufferBuilder::new();
+        let root = header.build(&mut builder);
+        builder.finish_minimal(root);
+        let batch = flatbuffers::root::<arrow_ipc::RecordBatch>(builder.finished_data()).map_err(invalid)?;
+        if header.rows < 0 || header.nodes.iter().any(|node| node.length() < 0 || node.null_count() < 0) {
+            refuse!("an IPC batch is corrupt: it has a negative length");
+        }
+        contain(|| {
+            RecordBatchDecoder::try_new(body, batch, schema.clone(), &self.dictionaries, &version)
+                .and_then(|decoder| decoder.with_require_alignment(true).read_record_batch())
+                .map_err(|cause| invalid(format_args!("an IPC batch is corrupt: {cause}")))
+        })
+    }
+}
+
+/// The type of the values of the dictionary with this id.
+fn find_dictionary<'f>(fields: impl IntoIterator<Item = &'f Field>, id: i64) -> Option<&'f DataType> {
+    fields.into_iter().find_map(|field| match field.data_type() {
+        #[expect(deprecated, reason = "arrow-rs's own decoder finds dictionaries by this id")]
+        DataType::Dictionary(_, values) if field.dict_id() == Some(id) => Some(&**values),
+        other => find_dictionary(children(other).into_iter().map(AsRef::as_ref).collect::<Vec<_>>(), id),
+    })
+}
+
+/// Where one buffer's bytes are in a body, and how many they make.
+struct Stored {
+    start: u64,
+    len: u64,
+    plain_len: usize,
+    codec: Option<CompressionType>,
+}
+
+/// Reads a batch's buffers, each to an aligned place, and returns the header for that layout.
+fn read_body(
+    batch: arrow_ipc::RecordBatch,
+    body_len: i64,
+    body: &mut (impl Read + Seek),
+    allocate: impl FnOnce(usize) -> Result<Extent>,
+) -> Result<(BatchHeader, Buffer)> {
+    let mut header = BatchHeader::read(batch);
+    let base = body.stream_position().map_err(unreadable)?;
+    let codec = header.compression.take();
+    let mut stored = Vec::with_capacity(header.buffers.len());
+    let mut total = 0_usize;
+    for buffer in &mut header.buffers {
+        let (offset, len) = (buffer.offset(), buffer.length());
+        if len != 0 && (offset < 0 || len < 0 || offset.saturating_add(len) > body_len) {
+            refuse!("an IPC batch is corrupt: a buffer of {len} bytes at {offset} is outside its body of {body_len}");
+        }
+        let found = locate(body, base.saturating_add(offset as u64), len as u64, codec)?;
+        *buffer = arrow_ipc::Buffer::new(total as i64, found.plain_len as i64);
+        total = total.saturating_add(found.plain_len.next_multiple_of(ALIGNMENT));
+        stored.push(found);
+    }
+    let mut extent = allocate(total).map_err(|error| error.context(format_args!("a batch holds {}", Size(total))))?;
+    for (found, place) in stored.iter().zip(&header.buffers).filter(|(found, _)| found.plain_len > 0) {
+        body.seek(SeekFrom::Start(found.start)).map_err(unreadable)?;
+        fill(&mut extent[place.offset() as usize..][..found.plain_len], body.take(found.len), found.codec)?;
+    }
+    Ok((header, extent.seal()))
+}
+
+fn locate(body: &mut (impl Read + Seek), start: u64, len: u64, codec: Option<CompressionType>) -> Result<Stored> {
+    if codec.is_none() || len == 0 {
+        return Ok(Stored { start, len, plain_len: len as usize, codec: None });
+    }
+    let Some(len) = len.checked_sub(8) else {
+        refuse!("an IPC batch is corrupt: a compressed buffer has only {len} bytes");
+    };
+    let mut declared = [0; 8];
+    body.seek(SeekFrom::Start(start)).and_then(|_| body.read_exact(&mut declared)).map_err(unreadable)?;
+    match i64::from_le_bytes(declared) {
+        -1 => Ok(Stored { start: start + 8, len, plain_len: len as usize, codec: None }),
+        plain_len @ 0.. => Ok(Stored { start: start + 8, len, plain_len: plain_len as usize, codec }),
+        negative => refuse!("an IPC batch is corrupt: a compressed buffer claims {negative} bytes"),
+    }
+}
+
+fn fill(place: &mut [u8], mut stored: impl Read, codec: Option<CompressionType>) -> Result<()> {
+    let mut decompress = |decoder: &mut dyn Read| {
+        decoder.read_exact(place)?;
+        match decoder.read(&mut [0])? {
+            0 => Ok(()),
+            _ => Err(io::Error::other("it holds more than it declares")),
+        }
+    };
+    let outcome = match codec {
+        None => return stored.read_exact(place).map_err(unreadable),
+        Some(CompressionType::LZ4_FRAME) => decompress(&mut lz4_flex::frame::FrameDecoder::new(stored)),
+        Some(CompressionType::ZSTD) => zstd::Decoder::new(stored).and_then(|mut decoder| decompress(&mut decoder)),
+        Some(other) => refuse!("the IPC compression {other:?} is unknown"),
+    };
+    outcome.map_err(|cause| invalid(format_args!("a compressed IPC buffer is corrupt: {cause}")))
+}

@@ -1,0 +1,12 @@
+//! The way into memory: Arrow data from anywhere becomes blocks in segments.
+
+mod batch_header;
+mod copier;
+mod ipc_decoder;
+pub mod ipc_schema;
+mod packer;
+
+pub use batch_header::BatchHeader;
+pub use copier::Copier;
+pub use ipc_decoder::{IpcDecoder, MAX_HEADER_BYTES, parse_message, unreadable};
+pub use packer::Packer;

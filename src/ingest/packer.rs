@@ -1,0 +1,102 @@
+//! Collects blocks in order, and merges the tiny ones.
+
+use arrow_schema::SchemaRef;
+
+use super::copier::Copier;
+use crate::dataset::{Block, Table};
+use crate::error::Result;
+use crate::segment::{Arena, TINY_BYTES};
+use crate::slice::cut::{Dictionaries, Overflow};
+
+const MERGED_BYTES: usize = 1_500_000;
+/// Each block that waits has a few hundred bytes of its own besides its data.
+const MAX_WAITING_COLUMNS: usize = 1 << 14;
+
+pub struct Packer<'a> {
+    schema: SchemaRef,
+    blocks: Vec<Block>,
+    waiting: Vec<Block>,
+    waiting_bytes: usize,
+    copier: Copier<'a>,
+    merger: Copier<'a>,
+}
+
+impl<'a> Packer<'a> {
+    pub fn new(schema: SchemaRef, arena: &'a Arena) -> Self {
+        Self {
+            schema,
+            blocks: Vec::new(),
+            waiting: Vec::new(),
+            waiting_bytes: 0,
+            copier: Copier::new(arena, Dictionaries::always_whole()),
+            merger: Copier::for_merging(arena),
+        }
+    }
+
+    /// Adds a block that lies in segments already.
+    pub fn adopt(&mut self, block: Block) -> Result<()> {
+        let bytes = block.bytes();
+        if bytes >= TINY_BYTES {
+            return self.keep(block);
+        }
+        if block.rows() > 0 {
+            self.waiting.push(block);
+            self.waiting_bytes += bytes;
+        }
+        let waiting_columns = self.waiting.len() * self.schema.fields().len().max(1);
+        if self.waiting_bytes >= MERGED_BYTES || (waiting_columns >= MAX_WAITING_COLUMNS && self.waiting.len() >= 16) {
+            self.merge_waiting()?;
+        }
+        Ok(())
+    }
+
+    /// Adds a block that must stay where it is, however small.
+    pub fn keep(&mut self, block: Block) -> Result<()> {
+        self.merge_waiting()?;
+        self.blocks.push(block);
+        Ok(())
+    }
+
+    /// Adds a copy of a block that lies anywhere.
+    pub fn copy(&mut self, block: &Block) -> Result<()> {
+        match self.copier.join(&self.schema, std::slice::from_ref(block)) {
+            Ok(copy) => self.adopt(copy),
+            Err(Overflow::Memory(error)) => Err(error),
+            Err(overflow) if block.rows() <= 1 => Err(overflow.explain("one row", "use a type with 64-bit offsets")),
+            Err(_) => {
+                let half = block.rows() / 2;
+                self.copy(&block.slice(0, half))?;
+                self.copy(&block.slice(half, block.rows() - half))
+            }
+        }
+    }
+
+    pub fn finish(mut self) -> Result<Table> {
+        self.merge_waiting()?;
+        Table::new(self.schema, self.blocks)
+    }
+
+    fn merge_waiting(&mut self) -> Result<()> {
+        let waiting = std::mem::take(&mut self.waiting);
+        self.waiting_bytes = 0;
+        self.merge(&waiting)
+    }
+
+    fn merge(&mut self, blocks: &[Block]) -> Result<()> {
+        if blocks.len() <= 1 {
+            self.blocks.extend_from_slice(blocks);
+            return Ok(());
+        }
+        match self.merger.join(&self.schema, blocks) {
+            Ok(merged) => self.blocks.push(merged),
+            Err(Overflow::Memory(error)) => return Err(error),
+            // Together they have more rows or categories than their type can number.
+            Err(_) => {
+                let (first, second) = blocks.split_at(blocks.len() / 2);
+                self.merge(first)?;
+                self.merge(second)?;
+            }
+        }
+        Ok(())
+    }
+}

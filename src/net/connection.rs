@@ -1,0 +1,74 @@
+//! One connection, of HTTP/1 or HTTP/2.
+
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::server::conn::auto::Builder;
+use tokio::net::TcpStream;
+
+use super::Lifetime;
+use super::batched_io::BatchedIo;
+use crate::error::Tag;
+use crate::service::{Request, Response, Service};
+use crate::{flight, http};
+
+/// More calls than this on one connection wait in the client.
+const MAX_STREAMS: u32 = 1_024;
+/// Thousands of cancelled calls on one connection are ordinary, and must not close it.
+const MAX_UNSEEN_RESETS: usize = 20_000;
+
+/// Requests are tracked like connections, so that a drain waits for their spans too.
+#[derive(Clone)]
+struct Executor(tokio_util::task::TaskTracker);
+
+impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Executor {
+    fn execute(&self, request: F) {
+        self.0.spawn(request);
+    }
+}
+
+async fn answer(service: Arc<Service>, serves_flight: bool, request: Request) -> Result<Response, Infallible> {
+    Ok(match (flight::is_grpc(&request), serves_flight) {
+        (true, true) => flight::answer(service, request).await,
+        (true, false) => flight::refusal(&Tag::Unimplemented.error("this is the HTTP port; Flight is at --listen")),
+        (false, _) => http::answer(service, request).await,
+    })
+}
+
+pub async fn serve(socket: TcpStream, service: Arc<Service>, serves_flight: bool, lifetime: Lifetime) {
+    // It fails only for a socket that is closed already.
+    let _ = socket.set_nodelay(true);
+    let io = BatchedIo::new(socket);
+    let mut protocols = Builder::new(Executor(lifetime.tasks.clone()));
+    protocols.http1().timer(TokioTimer::new());
+    protocols
+        .http2()
+        .timer(TokioTimer::new())
+        .auto_date_header(false)
+        .max_concurrent_streams(MAX_STREAMS)
+        .max_pending_accept_reset_streams(MAX_UNSEEN_RESETS);
+    let requests = service_fn(move |request| answer(service.clone(), serves_flight, request));
+    let mut connection = pin!(protocols.serve_connection(TokioIo::new(io.clone()), requests));
+
+    let mut drain = pin!(lifetime.draining.cancelled());
+    let mut is_draining = false;
+    let outcome = poll_fn(|context| {
+        if !is_draining && drain.as_mut().poll(context).is_ready() {
+            is_draining = true;
+            connection.as_mut().graceful_shutdown();
+        }
+        let state = connection.as_mut().poll(context);
+        match io.poll_send(context) {
+            Poll::Ready(Err(cause)) if state.is_pending() => Poll::Ready(Err(cause.into())),
+            _ => state,
+        }
+    });
+    if let Err(cause) = outcome.await {
+        tracing::debug!(%cause, "a connection failed");
+    }
+}

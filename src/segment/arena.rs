@@ -1,0 +1,194 @@
+//! Hands out memory to fill, and seals it as immutable Arrow buffers.
+
+use std::ops::{Deref, DerefMut};
+use std::panic::AssertUnwindSafe;
+use std::ptr::NonNull;
+use std::sync::{Arc, Mutex};
+
+use arrow_buffer::{Buffer, MutableBuffer};
+
+use super::pages::{HUGE_PAGE, Pages, whole_pages};
+use super::{ALIGNMENT, Budget, Reservation, TINY_BYTES};
+use crate::error::{Result, Size, Tag};
+use crate::sync::lock;
+
+const MAX_SHARED_SEGMENT: usize = 64 << 20;
+
+/// A run of memory with its charge against the budget. Both go when its last buffer does.
+#[derive(Debug)]
+enum Segment {
+    Heap { _bytes: MutableBuffer, _charge: Reservation },
+    Pages(Mutex<(Pages, Reservation)>),
+}
+
+/// The memory of one load or upload. Blocks of a middling size lie together in a segment, so that
+/// they get huge pages; tiny and very large ones have segments of their own.
+#[derive(Debug)]
+pub struct Arena {
+    budget: Arc<Budget>,
+    state: Mutex<State>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    allocated: usize,
+    open: Option<OpenSegment>,
+}
+
+impl Arena {
+    pub fn new(budget: &Arc<Budget>) -> Self {
+        Self { budget: budget.clone(), state: Mutex::default() }
+    }
+
+    pub fn budget(&self) -> &Arc<Budget> {
+        &self.budget
+    }
+
+    /// Reserves and then allocates `len` zeroed bytes, for data that lives as long as its neighbours.
+    pub fn allocate(&self, len: usize) -> Result<Extent> {
+        if !(TINY_BYTES..MAX_SHARED_SEGMENT / 4).contains(&len) {
+            return Extent::alone(&self.budget, len);
+        }
+        let mut state = lock(&self.state);
+        state.allocated += len;
+        if state.allocated < 2 * HUGE_PAGE {
+            return Extent::alone(&self.budget, len);
+        }
+        let open = match state.open.take().filter(|open| len <= open.capacity - open.used) {
+            Some(open) => open,
+            None => OpenSegment::new(&self.budget, MAX_SHARED_SEGMENT)?,
+        };
+        state.open.insert(open).take(len)
+    }
+}
+
+/// A segment that still has room.
+#[derive(Debug)]
+struct OpenSegment {
+    segment: Arc<Segment>,
+    capacity: usize,
+    used: usize,
+}
+
+impl OpenSegment {
+    fn new(budget: &Arc<Budget>, capacity: usize) -> Result<Self> {
+        Self::charged(budget.reserve(0)?, capacity)
+    }
+
+    fn charged(charge: Reservation, capacity: usize) -> Result<Self> {
+        let pages = Pages::map(capacity)
+            .map_err(|cause| Tag::MemoryLimit.error(format_args!("the system refused {}: {cause}", Size(capacity))))?;
+        let capacity = pages.len();
+        Ok(Self { segment: Arc::new(Segment::Pages(Mutex::new((pages, charge)))), capacity, used: 0 })
+    }
+
+    fn pages(&self) -> std::sync::MutexGuard<'_, (Pages, Reservation)> {
+        match &*self.segment {
+            Segment::Pages(pages) => lock(pages),
+            Segment::Heap { .. } => unreachable!("an open segment is made of pages"),
+        }
+    }
+
+    fn take(&mut self, len: usize) -> Result<Extent> {
+        assert!(len <= self.capacity - self.used);
+        let used = (self.used + len).next_multiple_of(ALIGNMENT);
+        let start = {
+            let (pages, charge) = &mut *self.pages();
+            // Touching one byte of a huge page makes all of it resident.
+            charge.resize(used.next_multiple_of(HUGE_PAGE).min(self.capacity))?;
+            // SAFETY: `self.used` is within the mapping, as asserted above.
+            unsafe { pages.start().add(self.used) }
+        };
+        self.used = used;
+        Ok(Extent { segment: self.segment.clone(), start, len })
+    }
+}
+
+impl Drop for OpenSegment {
+    fn drop(&mut self) {
+        let (pages, charge) = &mut *self.pages();
+        // SAFETY: every extent taken from this segment ends at or before `used`.
+        unsafe { pages.truncate(self.used) };
+        charge.shrink_to(pages.len());
+    }
+}
+
+/// Part of a segment that is being filled.
+#[derive(Debug)]
+pub struct Extent {
+    segment: Arc<Segment>,
+    start: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: an extent is the only way to its bytes, like a `Box<[u8]>`.
+unsafe impl Send for Extent {}
+
+impl Extent {
+    /// Reserves and then allocates `len` zeroed bytes, which are freed as soon as they are unused.
+    pub fn alone(budget: &Arc<Budget>, len: usize) -> Result<Self> {
+        if len >= TINY_BYTES {
+            return OpenSegment::charged(budget.reserve(whole_pages(len))?, len)?.take(len);
+        }
+        let charge = budget.reserve(len)?;
+        let mut bytes = MutableBuffer::from_len_zeroed(len);
+        let start = NonNull::new(bytes.as_mut_ptr()).expect("a buffer is never at null");
+        Ok(Self { segment: Arc::new(Segment::Heap { _bytes: bytes, _charge: charge }), start, len })
+    }
+
+    /// Ends the filling. The buffer and its slices keep the segment alive.
+    pub fn seal(self) -> Buffer {
+        let owner = Arc::new(AssertUnwindSafe(self.segment));
+        // SAFETY: the bytes live as long as the segment, and `self` was the only way to write them.
+        unsafe { Buffer::from_custom_allocation(self.start, self.len, owner) }
+    }
+}
+
+impl Deref for Extent {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the range is initialised, inside the live segment, and in no other extent.
+        unsafe { NonNull::slice_from_raw_parts(self.start, self.len).as_ref() }
+    }
+}
+
+impl DerefMut for Extent {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as for `deref`, and `&mut self` excludes other borrows.
+        unsafe { NonNull::slice_from_raw_parts(self.start, self.len).as_mut() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn extents_are_aligned_disjoint_and_charged_until_their_last_buffer_goes() {
+        let budget = Budget::new(1 << 30);
+        let arena = Arena::new(&budget);
+        let sizes = [0, 1, 70_001, 3_000_001, 1_500_000, 65_536, 20_000_000, 1_500_000];
+        let fill = |(mark, &len): (usize, &usize)| {
+            let mut extent = arena.allocate(len).unwrap();
+            extent.fill(mark as u8);
+            extent.seal()
+        };
+        let buffers: Vec<_> = sizes.iter().enumerate().map(fill).collect();
+        drop(arena);
+        for (mark, buffer) in buffers.iter().enumerate() {
+            assert!(buffer.as_ptr().addr().is_multiple_of(ALIGNMENT));
+            assert!(buffer.as_slice() == vec![mark as u8; sizes[mark]]);
+        }
+        let total: usize = sizes.iter().sum();
+        assert!((total..total + (1 << 17)).contains(&budget.used()));
+        drop(buffers);
+        assert_eq!(budget.used(), 0);
+    }
+
+    #[test]
+    fn an_absurd_size_is_refused_before_it_is_allocated() {
+        let arena = Arena::new(&Budget::new(1 << 20));
+        assert_eq!(arena.allocate(usize::MAX).unwrap_err().tag(), "memory_limit");
+    }
+}

@@ -1,0 +1,138 @@
+//! The memory limit, and reservations against it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, System};
+
+use crate::error::{Result, Size, Tag};
+
+const MAX_READ_HEADROOM: usize = 256 << 20;
+
+/// Counts the bytes in use, and refuses those that would pass the limit.
+#[derive(Debug)]
+pub struct Budget {
+    limit: usize,
+    used: AtomicUsize,
+    pub(super) mapped: AtomicUsize,
+}
+
+impl Budget {
+    pub fn new(limit: usize) -> Arc<Self> {
+        Arc::new(Self { limit, used: AtomicUsize::new(0), mapped: AtomicUsize::new(0) })
+    }
+
+    /// Four fifths of the cgroup's limit or the machine's memory, after 64 MiB for the program
+    /// itself. The rest is for socket buffers and the allocator's slack, which are not counted.
+    pub fn default_limit() -> Result<usize> {
+        let mut system = System::new().map_err(|cause| {
+            Tag::Internal.error(format_args!("cannot find the machine's memory: {cause}; set --memory-limit"))
+        })?;
+        system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
+        let me = sysinfo::Pid::from_u32(std::process::id());
+        let refresh = ProcessRefreshKind::nothing();
+        system.refresh_processes_specifics(ProcessesToUpdate::Some(&[me]), false, refresh);
+        let own_cgroup = system.process(me).and_then(sysinfo::Process::cgroup_limits);
+        let cgroups = own_cgroup.into_iter().chain(system.cgroup_limits());
+        let total = cgroups.map(|limits| limits.total_memory).fold(system.total_memory(), u64::min);
+        Ok((total.saturating_sub(64 << 20).max(total / 2) / 5 * 4) as usize)
+    }
+
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
+    pub fn used(&self) -> usize {
+        self.used.load(Relaxed)
+    }
+
+    pub fn mapped(&self) -> usize {
+        self.mapped.load(Relaxed)
+    }
+
+    /// Reserves memory for loading or writing, which may not take the headroom kept for reads.
+    pub fn reserve(self: &Arc<Self>, bytes: usize) -> Result<Reservation> {
+        let ceiling = self.limit - (self.limit / 16).min(MAX_READ_HEADROOM);
+        let mut reservation = Reservation { budget: self.clone(), ceiling, bytes: 0 };
+        reservation.grow(bytes)?;
+        Ok(reservation)
+    }
+
+    /// An empty reservation for a read, which may grow up to the limit itself.
+    pub fn read_scratch(self: &Arc<Self>) -> Reservation {
+        Reservation { budget: self.clone(), ceiling: self.limit, bytes: 0 }
+    }
+}
+
+/// Bytes that count as used until this is dropped.
+#[derive(Debug)]
+pub struct Reservation {
+    budget: Arc<Budget>,
+    ceiling: usize,
+    bytes: usize,
+}
+
+impl Reservation {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn grow(&mut self, bytes: usize) -> Result<()> {
+        if bytes == 0 {
+            return Ok(());
+        }
+        let fitting = |used: usize| used.checked_add(bytes).filter(|&sum| sum <= self.ceiling);
+        self.budget.used.fetch_update(Relaxed, Relaxed, fitting).map_err(|used| {
+            let kept = match self.budget.limit - self.ceiling {
+                0 => String::new(),
+                headroom => format!(", of which {} is kept for reads", Size(headroom)),
+            };
+            Tag::MemoryLimit.error(format_args!(
+                "{} more is needed with {} in use, but the memory limit is {}{kept}; \
+                 raise --memory-limit or hold less data",
+                Size(bytes),
+                Size(used),
+                Size(self.budget.limit),
+            ))
+        })?;
+        self.bytes += bytes;
+        Ok(())
+    }
+
+    /// Grows or shrinks to exactly `bytes`.
+    pub fn resize(&mut self, bytes: usize) -> Result<()> {
+        self.shrink_to(bytes);
+        self.grow(bytes - self.bytes)
+    }
+
+    pub fn shrink_to(&mut self, bytes: usize) {
+        if bytes < self.bytes {
+            self.budget.used.fetch_sub(self.bytes - bytes, Relaxed);
+            self.bytes = bytes;
+        }
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.shrink_to(0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn writes_leave_headroom_for_reads() {
+        let budget = Budget::new(1600);
+        let held = budget.reserve(1500).unwrap();
+        assert_eq!(budget.reserve(1).unwrap_err().tag(), "memory_limit");
+        let mut read = budget.read_scratch();
+        read.grow(100).unwrap();
+        assert!(read.grow(1).is_err() && read.grow(usize::MAX).is_err());
+        assert_eq!(budget.used(), 1600);
+        drop((held, read));
+        assert_eq!(budget.used(), 0);
+    }
+}

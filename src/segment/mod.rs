@@ -1,0 +1,38 @@
+//! Immutable memory, and the budget that it is charged to.
+//!
+//! All data comes in one way: reserve, fill an [`Extent`], seal it, and view it in place.
+
+mod arena;
+mod budget;
+mod pages;
+mod rope;
+
+pub use arena::{Arena, Extent};
+pub use budget::{Budget, Reservation};
+pub use rope::Rope;
+
+/// Every stored buffer starts at a multiple of this, as Arrow recommends.
+pub const ALIGNMENT: usize = 64;
+
+/// Blocks below this size are merged with their neighbours. They lie on the heap until then, where
+/// each can be freed alone.
+pub const TINY_BYTES: usize = 64 << 10;
+
+/// Has glibc keep buffers of a message's size for reuse; fresh pages cost more than the copy into them.
+pub fn tune_allocator() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: `mallopt` only sets thresholds, under the allocator's own lock.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 8 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 16 << 20);
+    }
+}
+
+/// Returns the heap's free pages to the system, after work that left many.
+pub fn release_free_heap() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: `malloc_trim` touches only free memory, under the allocator's own locks.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}

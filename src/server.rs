@@ -1,0 +1,114 @@
+//! A running server.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use indicatif::ProgressBar;
+
+use crate::error::{Result, refuse};
+use crate::net::{Lifetime, Listener};
+use crate::segment::{Arena, Budget, release_free_heap};
+use crate::service::{Phase, Service};
+use crate::settings::Settings;
+use crate::source;
+use crate::sync::off_thread;
+
+/// A server that answers on the current tokio runtime. Dropping it cuts its connections at once.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), slicewire::Error> {
+/// let mut settings = slicewire::Settings::default();
+/// settings.demo = true;
+/// settings.listen = "127.0.0.1:0".into();
+/// settings.http = "127.0.0.1:0".into();
+/// let server = slicewire::Server::start(settings).await?;
+/// assert_ne!(server.flight_address().port(), 0);
+/// server.shutdown().await;
+/// # Ok(()) }
+/// ```
+#[derive(Debug)]
+pub struct Server {
+    service: Arc<Service>,
+    flight: (SocketAddr, Lifetime),
+    http: (SocketAddr, Lifetime),
+    patience: Duration,
+}
+
+impl Server {
+    /// Listens, loads every source, and returns when all can be read. Health checks answer meanwhile.
+    ///
+    /// # Errors
+    /// If an address is in use or is not allowed, or a source cannot be loaded.
+    pub async fn start(settings: Settings) -> Result<Self> {
+        Self::start_showing(settings, ProgressBar::hidden()).await
+    }
+
+    pub(crate) async fn start_showing(settings: Settings, progress: ProgressBar) -> Result<Self> {
+        let flight = Listener::bind(&settings.listen, "--listen").await?;
+        let http = Listener::bind(&settings.http, "--http").await?;
+        if let Some(open) = [&flight, &http].into_iter().find(|listener| !listener.is_loopback())
+            && settings.anonymous.is_none()
+        {
+            refuse!(
+                "{} is open to other machines; allow that with --anonymous read or --anonymous write",
+                open.address
+            );
+        }
+        let limit = settings.memory_limit.map_or_else(Budget::default_limit, |limit| Ok(limit.as_u64() as usize))?;
+        let server = Self {
+            service: Arc::new(Service::new(Budget::new(limit))),
+            flight: (flight.address, Lifetime::default()),
+            http: (http.address, Lifetime::default()),
+            patience: Duration::from_secs(settings.drain_seconds),
+        };
+        flight.serve(server.service.clone(), true, &server.flight.1);
+        http.serve(server.service.clone(), false, &server.http.1);
+        let service = server.service.clone();
+        off_thread(move || load_sources(&settings, &service, &progress)).await?;
+        server.service.enter(Phase::Serving);
+        Ok(server)
+    }
+
+    /// Where Arrow Flight is served.
+    pub fn flight_address(&self) -> SocketAddr {
+        self.flight.0
+    }
+
+    /// Where the HTTP routes are served.
+    pub fn http_address(&self) -> SocketAddr {
+        self.http.0
+    }
+
+    /// Takes no more requests, and waits up to [`Settings::drain_seconds`] for those in flight.
+    pub async fn shutdown(self) {
+        self.service.enter(Phase::Draining);
+        tracing::info!(active_streams = self.service.active_streams(), "shutting down");
+        // The HTTP port stays open meanwhile, to say that the server is not ready.
+        let began = Instant::now();
+        self.flight.1.drain(self.patience).await;
+        self.http.1.drain(self.patience.saturating_sub(began.elapsed())).await;
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.flight.1.stop();
+        self.http.1.stop();
+    }
+}
+
+fn load_sources(settings: &Settings, service: &Service, progress: &ProgressBar) -> Result<()> {
+    let arena = || Arena::new(&service.budget);
+    let demo = settings.demo.then(|| source::demo::load(&arena()));
+    let sources = settings.sources.iter().map(|argument| source::load(argument, &arena(), progress));
+    for dataset in demo.into_iter().chain(sources) {
+        let dataset = dataset?;
+        let (name, version, table) = (dataset.name.as_str(), dataset.version.as_str(), &dataset.table);
+        progress
+            .suspend(|| tracing::info!(dataset = name, version, rows = table.rows(), bytes = table.bytes(), "loaded"));
+        service.catalog.add_source(dataset)?;
+    }
+    release_free_heap();
+    Ok(())
+}

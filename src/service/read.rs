@@ -1,0 +1,102 @@
+//! One read, from its ticket to its last byte.
+
+use futures::Stream;
+
+use super::{LONG_REQUEST_BYTES, ReadRecord};
+use crate::error::{Result, refuse};
+use crate::segment::Rope;
+use crate::slice::Ticket;
+use crate::sync::off_thread_if;
+use crate::wire::{Encoder, Message};
+
+/// Small messages go to the transport together: HTTP/2 peers close a connection over many tiny frames.
+const MIN_CHUNK_BYTES: usize = 32 << 10;
+
+/// Adds a message to a chunk, as a protocol frames it.
+pub type Framing = fn(Message, &mut Rope);
+
+pub struct Read {
+    record: ReadRecord,
+    /// Gone once the stream has failed.
+    encoder: Option<Box<Encoder>>,
+    /// An error that came after messages which are sent first.
+    outcome: Result<()>,
+}
+
+impl Read {
+    /// Fails, before anything is sent, for all that is wrong with the ticket.
+    pub async fn start<B>(mut record: ReadRecord, ticket: Result<B>) -> Result<Self>
+    where
+        B: AsRef<[u8]> + Send + 'static,
+    {
+        match Self::encoder(&mut record, ticket).await {
+            Ok(encoder) => Ok(Self { record, encoder: Some(encoder), outcome: Ok(()) }),
+            Err(error) => Err(record.fail(error)),
+        }
+    }
+
+    async fn encoder<B: AsRef<[u8]> + Send + 'static>(
+        record: &mut ReadRecord,
+        ticket: Result<B>,
+    ) -> Result<Box<Encoder>> {
+        let (bytes, service) = (ticket?, record.service().clone());
+        let long = bytes.as_ref().len() > LONG_REQUEST_BYTES;
+        let ticket = off_thread_if(long, move || Ticket::parse(bytes.as_ref())).await?;
+        record.reads(&ticket.dataset, ticket.version.as_deref().unwrap_or_default());
+        if ticket.partitions.is_some() {
+            refuse!("`partitions` belongs in GetFlightInfo, whose endpoints hold the tickets to read");
+        }
+        let encoder = off_thread_if(long, move || Encoder::new(service.catalog.plan(ticket)?, &service.budget)).await?;
+        record.reads(&encoder.dataset().name, &encoder.dataset().version);
+        Ok(Box::new(encoder))
+    }
+
+    /// The stream's bytes. Each chunk is made when the transport asks for it, and an error is the last item.
+    pub fn into_chunks(self, framing: Framing) -> impl Stream<Item = Result<Rope>> + Send {
+        futures::stream::unfold(Some(self), move |read| async move {
+            let mut read = read?;
+            match read.next_chunk(framing).await {
+                Ok(Some(chunk)) => Some((Ok(chunk), Some(read))),
+                Ok(None) => None,
+                Err(error) => Some((Err(read.record.fail(error)), None)),
+            }
+        })
+    }
+
+    async fn next_chunk(&mut self, framing: Framing) -> Result<Option<Rope>> {
+        self.record.stop_waiting();
+        // A client that keeps up with tiny batches must not keep this worker to itself.
+        tokio::task::coop::consume_budget().await;
+        let Some(mut encoder) = self.encoder.take().filter(|encoder| !encoder.is_done()) else {
+            self.outcome.clone()?;
+            self.record.succeed();
+            return Ok(None);
+        };
+        let (encoder, chunk, outcome) = off_thread_if(encoder.next_is_long(), move || {
+            let mut chunk = Rope::default();
+            let outcome = fill(&mut encoder, &mut chunk, framing);
+            Ok((encoder, chunk, outcome))
+        })
+        .await?;
+        self.record.cost = encoder.cost();
+        self.encoder = outcome.is_ok().then_some(encoder);
+        self.outcome = outcome;
+        if chunk.is_empty() {
+            self.outcome.clone()?;
+        }
+        self.record.handed_over(chunk.len());
+        Ok(Some(chunk))
+    }
+}
+
+fn fill(encoder: &mut Encoder, chunk: &mut Rope, framing: Framing) -> Result<()> {
+    // Counted before compression, which can shrink any amount of work to next to nothing.
+    let mut bytes = 0;
+    while bytes < MIN_CHUNK_BYTES && !encoder.is_done() {
+        for message in encoder.next_messages()? {
+            bytes += message.header.len() + message.plain_body_len;
+            framing(message, chunk);
+        }
+    }
+    Ok(())
+}

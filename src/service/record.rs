@@ -1,0 +1,115 @@
+//! The `do_get` span.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use tracing::Span;
+use tracing::field::Empty;
+
+use super::Service;
+use crate::error::{Error, shortened};
+use crate::slice::{Cost, nanos_since};
+
+/// Follows one read from its first byte. Dropping it closes the span, however the read ended.
+pub struct ReadRecord {
+    service: Arc<Service>,
+    span: Span,
+    dataset: String,
+    version: String,
+    pub cost: Cost,
+    bytes_sent: usize,
+    send_wait_ns: u64,
+    waiting_since: Option<Instant>,
+    outcome: Option<Result<(), Error>>,
+}
+
+impl ReadRecord {
+    pub fn begin(service: &Arc<Service>) -> Self {
+        service.active_streams.fetch_add(1, Relaxed);
+        let span = tracing::info_span!(
+            "do_get",
+            dataset = Empty,
+            version = Empty,
+            status = Empty,
+            rows = Empty,
+            blocks = Empty,
+            messages = Empty,
+            bytes_shared = Empty,
+            bytes_copied = Empty,
+            bytes_sent = Empty,
+            slice_ns = Empty,
+            encode_ns = Empty,
+            send_wait_ns = Empty,
+            error = Empty,
+        );
+        Self {
+            service: service.clone(),
+            span,
+            dataset: String::new(),
+            version: String::new(),
+            cost: Cost::default(),
+            bytes_sent: 0,
+            send_wait_ns: 0,
+            waiting_since: None,
+            outcome: None,
+        }
+    }
+
+    pub fn service(&self) -> &Arc<Service> {
+        &self.service
+    }
+
+    /// Both may be any text that a client sent.
+    pub fn reads(&mut self, dataset: &str, version: &str) {
+        (self.dataset, self.version) = (shortened(dataset, 300), shortened(version, 300));
+    }
+
+    /// The transport has taken `bytes`, and the read now waits until it wants more.
+    pub fn handed_over(&mut self, bytes: usize) {
+        self.bytes_sent += bytes;
+        self.waiting_since = Some(Instant::now());
+    }
+
+    pub fn stop_waiting(&mut self) {
+        self.send_wait_ns += self.waiting_since.take().map_or(0, nanos_since);
+    }
+
+    pub fn succeed(&mut self) {
+        self.outcome = Some(Ok(()));
+    }
+
+    pub fn fail(&mut self, error: Error) -> Error {
+        self.outcome = Some(Err(error.clone()));
+        error
+    }
+}
+
+impl Drop for ReadRecord {
+    fn drop(&mut self) {
+        self.stop_waiting();
+        let (status, error) = match &self.outcome {
+            Some(Ok(())) => ("ok", None),
+            Some(Err(error)) => (error.tag(), Some(error.for_client())),
+            None => ("cancelled", None),
+        };
+        // One call, since the JSON formatter rewrites all fields for each.
+        tracing::record_all!(
+            self.span,
+            dataset = self.dataset.as_str(),
+            version = self.version.as_str(),
+            status = status,
+            rows = self.cost.rows,
+            blocks = self.cost.blocks,
+            messages = self.cost.messages,
+            bytes_shared = self.cost.bytes_shared,
+            bytes_copied = self.cost.bytes_copied,
+            bytes_sent = self.bytes_sent,
+            slice_ns = self.cost.slice_ns,
+            encode_ns = self.cost.encode_ns,
+            send_wait_ns = self.send_wait_ns,
+            error = error.as_deref(),
+        );
+        self.service.active_streams.fetch_sub(1, Relaxed);
+    }
+}

@@ -1,0 +1,136 @@
+//! The server's settings, and the layers that they come from.
+
+use std::path::Path;
+
+use bytesize::ByteSize;
+use clap::ValueEnum;
+use config::{Config, Environment, File, FileFormat};
+use serde::{Deserialize, Serialize};
+use tracing::level_filters::LevelFilter;
+
+use crate::error::{Result, invalid};
+
+const VARIABLE_PREFIX: &str = "SLICEWIRE";
+
+/// How a [`Server`](crate::Server) runs. `config/slicewire.toml` describes every key.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The `HOST:PORT` for Arrow Flight. Port 0 picks a free one.
+    pub listen: String,
+    /// The `HOST:PORT` for health checks.
+    pub http: String,
+    /// Whether to serve the built-in dataset `digits`.
+    pub demo: bool,
+    /// How long a shutdown waits for streams in flight.
+    pub drain_seconds: u64,
+    pub(crate) sources: Vec<String>,
+    pub(crate) memory_limit: Option<ByteSize>,
+    pub(crate) anonymous: Option<Access>,
+    pub(crate) log_format: LogFormat,
+    pub(crate) log_level: LogLevel,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Access {
+    Read,
+    Write,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum LogLevel {
+    Off,
+    Error,
+    Warn,
+    Info,
+    Debug,
+}
+
+impl LogLevel {
+    pub fn filter(self) -> LevelFilter {
+        match self {
+            Self::Off => LevelFilter::OFF,
+            Self::Error => LevelFilter::ERROR,
+            Self::Warn => LevelFilter::WARN,
+            Self::Info => LevelFilter::INFO,
+            Self::Debug => LevelFilter::DEBUG,
+        }
+    }
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            listen: "127.0.0.1:8815".to_owned(),
+            http: "127.0.0.1:8816".to_owned(),
+            demo: false,
+            // Docker kills a container ten seconds after it asked it to stop.
+            drain_seconds: 8,
+            sources: Vec::new(),
+            memory_limit: None,
+            anonymous: None,
+            log_format: LogFormat::Text,
+            log_level: LogLevel::Info,
+        }
+    }
+}
+
+impl Settings {
+    /// The defaults, overridden by the TOML `file` and then by `SLICEWIRE_*` variables.
+    ///
+    /// # Errors
+    /// If the file cannot be read or has an unknown key, or a value is of the wrong kind.
+    pub fn load(file: Option<&Path>) -> Result<Self> {
+        Self::layered(file, Config::default())
+    }
+
+    /// Adds a source, written as on the command line: `PATH` or `NAME=PATH`.
+    #[must_use]
+    pub fn with_source(mut self, source: impl Into<String>) -> Self {
+        self.sources.push(source.into());
+        self
+    }
+
+    /// Sets the most memory that data and reads may take.
+    #[must_use]
+    pub fn with_memory_limit(mut self, bytes: u64) -> Self {
+        self.memory_limit = Some(ByteSize(bytes));
+        self
+    }
+
+    /// Like [`Self::load`], with `flags` on top.
+    pub(crate) fn layered(file: Option<&Path>, flags: Config) -> Result<Self> {
+        let mut layers = Config::builder();
+        let mut doing = "bad settings".to_owned();
+        if let Some(path) = file {
+            let text = std::fs::read_to_string(path)
+                .map_err(|cause| invalid(format_args!("cannot read the settings file {path:?}: {cause}")))?;
+            layers = layers.add_source(File::from_str(text.trim_start_matches('\u{feff}'), FileFormat::Toml));
+            doing = format!("bad settings, with the file {path:?}");
+        }
+        let merged = layers.add_source(Self::variables()).add_source(flags).build();
+        merged.and_then(Config::try_deserialize).map_err(|cause| invalid(cause).context(doing))
+    }
+
+    /// Only the variables that name a key: Kubernetes sets `SLICEWIRE_PORT` and others of its own.
+    fn variables() -> Environment {
+        let keys = serde_json::json!(Self::default());
+        let keys = keys.as_object().into_iter().flatten().filter(|(_, default)| !default.is_array());
+        let variables = keys.filter_map(|(key, _)| {
+            let name = format!("{VARIABLE_PREFIX}_{}", key.to_uppercase());
+            let value = std::env::var_os(&name)?.to_string_lossy().into_owned();
+            Some((name, value))
+        });
+        Environment::with_prefix(VARIABLE_PREFIX).ignore_empty(true).source(Some(variables.collect()))
+    }
+}

@@ -1,0 +1,206 @@
+//! Cuts a plan into batches, one at a time.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use arrow_data::ArrayData;
+use foldhash::HashSet;
+
+use super::cut::{Cut, Cutter, Dictionaries, Overflow, Run, Tally};
+use super::{Cost, Plan, nanos_since};
+use crate::dataset::{Block, BlockRange};
+use crate::error::{Error, Result};
+use crate::segment::{Budget, Reservation};
+
+/// pyarrow's client is fastest with messages of this size.
+const TARGET_MESSAGE_BYTES: usize = 1_500_000;
+/// What Go, Rust, C# and Node clients accept by default, less gRPC's own prefix.
+const DEFAULT_MAX_MESSAGE_BYTES: usize = (4 << 20) - 8;
+/// Protobuf's limit.
+const MAX_MESSAGE_BYTES: usize = i32::MAX as usize;
+/// Keeps the work for one message bounded when rows hold next to nothing.
+const MAX_UNASKED_BATCH_ROWS: usize = 1 << 22;
+/// Whole dictionaries may add this much to each row of a stream.
+const DICTIONARY_CREDIT_PER_ROW: usize = 8;
+
+/// The columns of some rows. It is a proposal until the slicer accepts it.
+#[derive(Debug)]
+pub struct Batch {
+    pub rows: usize,
+    pub columns: Vec<Cut>,
+    /// The size of the largest message that may carry it.
+    pub max_message_bytes: usize,
+    pub tally: Tally,
+    /// Covers the bytes that were written for it.
+    pub scratch: Reservation,
+    blocks: Vec<usize>,
+}
+
+pub struct Slicer {
+    plan: Plan,
+    budget: Arc<Budget>,
+    position: usize,
+    /// How many rows the next batch tries for, unless the ticket says.
+    guess: usize,
+    dictionaries: Dictionaries,
+    blocks_seen: HashSet<usize>,
+    pub cost: Cost,
+}
+
+impl Slicer {
+    pub fn new(plan: Plan, budget: &Arc<Budget>) -> Self {
+        let whole_dataset = plan.rows() == plan.dataset.table.rows();
+        let credit = if whole_dataset { usize::MAX } else { plan.rows() * DICTIONARY_CREDIT_PER_ROW };
+        let message_bytes = plan.ticket.max_message_bytes.unwrap_or(DEFAULT_MAX_MESSAGE_BYTES);
+        let mut slicer = Self {
+            dictionaries: Dictionaries::new(credit, message_bytes / 4),
+            budget: budget.clone(),
+            position: 0,
+            guess: 1,
+            blocks_seen: HashSet::default(),
+            cost: Cost::default(),
+            plan,
+        };
+        slicer.guess_from(slicer.plan.row_bytes());
+        slicer
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// A stream has at least one batch, even without rows.
+    pub fn is_done(&self) -> bool {
+        self.position == self.plan.rows() && self.cost.messages > 0
+    }
+
+    /// Whether `batch` would end the stream.
+    pub fn ends_with(&self, batch: &Batch) -> bool {
+        self.position + batch.rows == self.plan.rows()
+    }
+
+    /// The size that no message may pass, even one that cannot be made smaller.
+    pub fn hard_message_limit(&self) -> usize {
+        self.plan.ticket.max_message_bytes.unwrap_or(usize::MAX).min(MAX_MESSAGE_BYTES)
+    }
+
+    /// Whether cutting the next batch may take more than about a millisecond.
+    pub fn next_is_long(&self) -> bool {
+        let rows = self.wanted_rows();
+        rows.saturating_mul(self.plan.columns.len()) > 1 << 15 || rows as f64 * self.plan.row_bytes() > 8e6
+    }
+
+    /// Cuts the next batch. Follow with [`Self::accept`] or [`Self::reject`].
+    pub fn propose(&mut self) -> Result<Batch> {
+        let began = Instant::now();
+        let batch = loop {
+            let rows = self.next_rows();
+            match self.cut(rows) {
+                Ok(batch) => break Ok(batch),
+                Err(overflow) => {
+                    if let Err(error) = self.reject(rows, overflow) {
+                        break Err(error);
+                    }
+                }
+            }
+        };
+        self.cost.slice_ns += nanos_since(began);
+        batch
+    }
+
+    /// Has the next proposal take fewer than `rows` rows, or says why it cannot.
+    pub fn reject(&mut self, rows: usize, overflow: Overflow) -> Result<()> {
+        if rows <= 1 || self.plan.ticket.batch_rows.is_some() {
+            return Err(self.explain(rows, overflow));
+        }
+        self.guess = rows / 2;
+        Ok(())
+    }
+
+    /// The cost of the stream if `batch` is accepted.
+    pub fn cost_with(&self, batch: &Batch) -> Cost {
+        Cost {
+            rows: self.cost.rows + batch.rows,
+            blocks: self.cost.blocks + batch.blocks.iter().filter(|block| !self.blocks_seen.contains(block)).count(),
+            messages: self.cost.messages + 1,
+            bytes_shared: self.cost.bytes_shared + batch.tally.shared,
+            bytes_copied: self.cost.bytes_copied + batch.tally.copied,
+            ..self.cost
+        }
+    }
+
+    pub fn accept(&mut self, batch: &Batch, row_bytes: usize) {
+        self.cost = self.cost_with(batch);
+        self.position += batch.rows;
+        self.blocks_seen.extend(&batch.blocks);
+        batch.columns.iter().for_each(|column| self.dictionaries.delivered(column));
+        self.guess_from(row_bytes as f64 / batch.rows.max(1) as f64);
+    }
+
+    fn guess_from(&mut self, row_bytes: f64) {
+        let asked = self.plan.ticket.max_message_bytes.unwrap_or(usize::MAX);
+        // The rest is left for the header.
+        let target = TARGET_MESSAGE_BYTES.min(asked - asked / 8);
+        self.guess = ((target as f64 / row_bytes) as usize).clamp(1, MAX_UNASKED_BATCH_ROWS);
+    }
+
+    fn wanted_rows(&self) -> usize {
+        self.plan.ticket.batch_rows.unwrap_or(self.guess).min(self.plan.rows() - self.position)
+    }
+
+    /// Where it is free to, a batch stops at a block's edge, so that its bitmaps and keys can be shared.
+    fn next_rows(&self) -> usize {
+        let rows = self.wanted_rows();
+        match self.plan.locate(self.position..self.position + rows).next() {
+            Some(first) if self.plan.ticket.batch_rows.is_none() && first.len >= 1 << 10 => first.len,
+            _ => rows,
+        }
+    }
+
+    fn cut(&self, rows: usize) -> Result<Batch, Overflow> {
+        let ticket = &self.plan.ticket;
+        let may_be_large = ticket.max_message_bytes.is_some() || ticket.batch_rows.is_some() || rows <= 1;
+        let max_message_bytes = if may_be_large { self.hard_message_limit() } else { DEFAULT_MAX_MESSAGE_BYTES };
+        let ranges: Vec<BlockRange> = self.plan.locate(self.position..self.position + rows).collect();
+        let table = &self.plan.dataset.table;
+        let no_rows = ranges.is_empty().then(|| table.blocks().first().cloned().unwrap_or_else(|| self.empty_block()));
+
+        let mut scratch = self.budget.read_scratch();
+        let mut cutter = Cutter::new(max_message_bytes, &mut scratch, &self.dictionaries);
+        let mut columns = Vec::with_capacity(self.plan.columns.len());
+        let mut runs = Vec::with_capacity(ranges.len());
+        for &column in &self.plan.columns {
+            runs.clear();
+            runs.extend(no_rows.iter().map(|block| Run { source: &block.columns()[column], start: 0, len: 0 }));
+            runs.extend(ranges.iter().map(|&BlockRange { block, start, len }| Run {
+                source: &table.blocks()[block].columns()[column],
+                start,
+                len,
+            }));
+            columns.push(cutter.column(table.schema().field(column), &runs)?);
+        }
+        let tally = cutter.tally();
+        scratch.shrink_to(tally.copied);
+        let blocks = ranges.iter().map(|range| range.block).collect();
+        Ok(Batch { rows, columns, max_message_bytes, tally, scratch, blocks })
+    }
+
+    fn empty_block(&self) -> Block {
+        let fields = self.plan.dataset.table.schema().fields();
+        Block::new(0, fields.iter().map(|field| ArrayData::new_empty(field.data_type())).collect::<Vec<_>>())
+    }
+
+    fn explain(&self, rows: usize, overflow: Overflow) -> Error {
+        let position = self.position;
+        let (what, way_out) = match (rows, self.plan.ticket.max_message_bytes) {
+            (0, _) => ("an empty batch".to_owned(), "raise `max_message_bytes`"),
+            (1, Some(_)) => (format!("row {position} of the stream"), "raise `max_message_bytes`"),
+            (1, None) => (format!("row {position} of the stream"), "read fewer columns"),
+            (_, asked) => (
+                format!("the batch of {rows} rows from row {position} of the stream"),
+                asked.map_or("lower `batch_rows`", |_| "lower `batch_rows` or raise `max_message_bytes`"),
+            ),
+        };
+        overflow.explain(&what, way_out)
+    }
+}

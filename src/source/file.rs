@@ -1,0 +1,155 @@
+//! An open source file, which several threads may read at once.
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use indicatif::ProgressBar;
+use rayon::prelude::*;
+use twox_hash::XxHash3_128;
+
+use crate::error::{Result, invalid, refuse};
+use crate::ingest::unreadable;
+
+/// Part of every version: a change gives all sources new ones.
+const HASHED_CHUNK: u64 = 256 << 10;
+const PARALLEL_READ: usize = 8 << 20;
+
+#[derive(Debug, Clone)]
+enum Content {
+    Disk(Arc<File>, Option<SystemTime>),
+    Embedded(&'static [u8]),
+}
+
+#[derive(Debug, Clone)]
+pub struct SourceFile {
+    content: Content,
+    len: u64,
+    progress: ProgressBar,
+}
+
+impl SourceFile {
+    pub fn open(path: &Path, progress: &ProgressBar) -> Result<Self> {
+        // Opening a pipe would wait for its writer.
+        if !fs::metadata(path).map_err(invalid)?.is_file() {
+            refuse!("it is not a regular file; save it to one first");
+        }
+        let file = File::open(path).map_err(invalid)?;
+        let metadata = file.metadata().map_err(invalid)?;
+        let content = Content::Disk(Arc::new(file), metadata.modified().ok());
+        Ok(Self { content, len: metadata.len(), progress: progress.clone() })
+    }
+
+    pub fn embedded(bytes: &'static [u8]) -> Self {
+        Self { content: Content::Embedded(bytes), len: bytes.len() as u64, progress: ProgressBar::hidden() }
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    /// Up to `len` bytes from `start`, for a look at a header.
+    pub fn peek(&self, start: u64, len: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; self.len.saturating_sub(start).min(len as u64) as usize];
+        self.fill(start, &mut bytes).map_err(unreadable)?;
+        Ok(bytes)
+    }
+
+    /// Fills `bytes` from `start`, on all cores if there is much to read.
+    pub fn read_exact_at(&self, start: u64, bytes: &mut [u8]) -> Result<()> {
+        bytes.par_chunks_mut(PARALLEL_READ).enumerate().try_for_each(|(at, chunk)| {
+            self.fill(start + (at * PARALLEL_READ) as u64, chunk).map_err(unreadable)?;
+            self.progress.inc(chunk.len() as u64);
+            Ok(())
+        })
+    }
+
+    pub fn reader(&self, position: u64) -> Reader {
+        Reader(BufReader::new(Cursor { file: self.clone(), position }))
+    }
+
+    /// A hash of the contents. Chunks are hashed apart, so that all cores can help.
+    pub fn hash(&self) -> Result<u128> {
+        let chunks = (0..self.len.div_ceil(HASHED_CHUNK) as usize).into_par_iter().with_min_len(16);
+        let hashes = chunks.map_init(Vec::new, |bytes, chunk| {
+            let start = chunk as u64 * HASHED_CHUNK;
+            bytes.resize(HASHED_CHUNK.min(self.len - start) as usize, 0);
+            self.fill(start, bytes).map_err(unreadable)?;
+            Ok(XxHash3_128::oneshot(bytes).to_le_bytes())
+        });
+        Ok(XxHash3_128::oneshot(hashes.collect::<Result<Vec<_>>>()?.as_flattened()))
+    }
+
+    /// Rows and hash are read apart, so they agree only if the file stayed as it was.
+    pub fn check_unchanged(&self) -> Result<()> {
+        if let Content::Disk(file, modified) = &self.content {
+            let now = file.metadata().map_err(invalid)?;
+            if now.len() != self.len || now.modified().ok() != *modified {
+                refuse!("it changed while it was being read; wait until its writer has finished");
+            }
+        }
+        Ok(())
+    }
+
+    fn fill(&self, start: u64, bytes: &mut [u8]) -> io::Result<()> {
+        match &self.content {
+            Content::Disk(file, _) => file.read_exact_at(bytes, start),
+            Content::Embedded(all) => all.get(start as usize..).unwrap_or_default().read_exact(bytes),
+        }
+    }
+}
+
+struct Cursor {
+    file: SourceFile,
+    position: u64,
+}
+
+impl Read for Cursor {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        let len = self.file.len.saturating_sub(self.position).min(bytes.len().min(PARALLEL_READ) as u64);
+        self.file.fill(self.position, &mut bytes[..len as usize])?;
+        self.file.progress.inc(len);
+        self.position += len;
+        Ok(len as usize)
+    }
+}
+
+impl Seek for Cursor {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let position = match to {
+            SeekFrom::Start(position) => Some(position),
+            SeekFrom::Current(step) => self.position.checked_add_signed(step),
+            SeekFrom::End(step) => self.file.len.checked_add_signed(step),
+        };
+        self.position = position.ok_or(io::ErrorKind::UnexpectedEof)?;
+        Ok(self.position)
+    }
+}
+
+/// A buffered reader that keeps its buffer over short seeks, of which IPC bodies need many.
+pub struct Reader(BufReader<Cursor>);
+
+impl Read for Reader {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        self.0.read(bytes)
+    }
+}
+
+impl Seek for Reader {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        match to {
+            SeekFrom::Start(position) => {
+                let step = position.checked_signed_diff(self.stream_position()?);
+                self.0.seek_relative(step.ok_or(io::ErrorKind::UnexpectedEof)?).map(|()| position)
+            }
+            other => self.0.seek(other),
+        }
+    }
+
+    fn stream_position(&mut self) -> io::Result<u64> {
+        self.0.stream_position()
+    }
+}

@@ -1,0 +1,157 @@
+//! Turns a plan into its messages, lazily.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use serde::Serialize;
+
+use super::compress::Compressor;
+use super::{Message, grpc};
+use crate::dataset::Dataset;
+use crate::error::Result;
+use crate::segment::Budget;
+use crate::slice::cut::Overflow;
+use crate::slice::{Batch, Cost, Plan, Slicer, nanos_since};
+
+pub struct Encoder {
+    slicer: Slicer,
+    budget: Arc<Budget>,
+    schema: Option<Message>,
+}
+
+/// The first batch has the stream's outline, and the last its cost if that was asked for.
+#[derive(Serialize)]
+struct AppMetadata<'a> {
+    #[serde(flatten)]
+    outline: Option<Outline<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cost: Option<Cost>,
+}
+
+#[derive(Serialize)]
+struct Outline<'a> {
+    version: &'a str,
+    rows: usize,
+    padded_rows: usize,
+}
+
+impl Encoder {
+    pub fn new(plan: Plan, budget: &Arc<Budget>) -> Result<Self> {
+        let began = Instant::now();
+        let schema = Message::schema(&plan.schema);
+        if let Some(limit) = plan.ticket.max_message_bytes.filter(|&limit| grpc::message_len(&schema) > limit) {
+            return Err(Overflow::Bytes(limit).explain("the schema", "raise `max_message_bytes`"));
+        }
+        let mut slicer = Slicer::new(plan, budget);
+        slicer.cost.encode_ns += nanos_since(began);
+        Ok(Self { slicer, budget: budget.clone(), schema: Some(schema) })
+    }
+
+    pub fn dataset(&self) -> &Dataset {
+        &self.slicer.plan().dataset
+    }
+
+    pub fn cost(&self) -> Cost {
+        self.slicer.cost
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.slicer.is_done()
+    }
+
+    /// Whether the next call should be made off the async workers.
+    pub fn next_is_long(&self) -> bool {
+        self.slicer.plan().ticket.compression.is_some() || self.slicer.next_is_long()
+    }
+
+    /// The next record batch, after the schema and dictionaries that it needs.
+    pub fn next_messages(&mut self) -> Result<Vec<Message>> {
+        loop {
+            let mut batch = self.slicer.propose()?;
+            let row_bytes = batch.tally.of_rows();
+            let mut messages = self.encode(&mut batch)?;
+            let largest = |whole_dictionary: bool| {
+                let of_kind = messages.iter().filter(|message| message.is_whole_dictionary == whole_dictionary);
+                of_kind.map(grpc::message_len).max().unwrap_or(0)
+            };
+            let hard_limit = self.slicer.hard_message_limit();
+            if largest(true) > hard_limit {
+                let way_out = "it is sent whole, so raise `max_message_bytes` or leave its column out";
+                return Err(Overflow::Bytes(hard_limit).explain("an ordered dictionary", way_out));
+            }
+            if largest(false) > batch.max_message_bytes {
+                self.slicer.reject(batch.rows, Overflow::Bytes(batch.max_message_bytes))?;
+                continue;
+            }
+            self.slicer.accept(&batch, row_bytes);
+            if let Some(last) = messages.last_mut() {
+                last.body.hold(batch.scratch);
+            }
+            return Ok(self.schema.take().into_iter().chain(messages).collect());
+        }
+    }
+
+    fn encode(&mut self, batch: &mut Batch) -> Result<Vec<Message>> {
+        let began = Instant::now();
+        let compression = self.slicer.plan().ticket.compression;
+        let mut compressor = compression.map(|compression| Compressor::new(compression, &self.budget));
+        let mut messages = Message::of_batch(batch.rows, &batch.columns, compressor.as_mut())?;
+        if let Some(compressor) = compressor {
+            compressor.correct(&mut batch.tally);
+        }
+        // The clock stops here, so that the client and the span see the same figures.
+        self.slicer.cost.encode_ns += nanos_since(began);
+        if let Some(record_batch) = messages.last_mut() {
+            record_batch.app_metadata = self.app_metadata(batch);
+        }
+        Ok(messages)
+    }
+
+    fn app_metadata(&self, batch: &Batch) -> Vec<u8> {
+        let plan = self.slicer.plan();
+        let is_first = self.slicer.cost.messages == 0;
+        let outline = is_first.then(|| Outline { version: &plan.dataset.version, rows: plan.rows(), padded_rows: 0 });
+        let wants_cost = plan.ticket.cost == Some(true) && self.slicer.ends_with(batch);
+        if !is_first && !wants_cost {
+            return Vec::new();
+        }
+        let cost = wants_cost.then(|| self.slicer.cost_with(batch));
+        serde_json::to_vec(&AppMetadata { outline, cost }).expect("metadata is plain data")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow_array::{FixedSizeListArray, RecordBatch, UInt8Array};
+    use arrow_schema::{DataType, Field};
+
+    use super::*;
+    use crate::dataset::{Block, Table};
+    use crate::segment::Rope;
+    use crate::slice::Ticket;
+
+    #[test]
+    fn framed_tensor_bytes_lie_in_their_blocks_even_across_block_edges() {
+        const ROW_BYTES: usize = 100_000;
+        let batches = [301, 7, 692].map(|rows| {
+            let (item, values) = (Field::new_list_field(DataType::UInt8, true), vec![1_u8; rows * ROW_BYTES]);
+            let tensors =
+                FixedSizeListArray::new(item.into(), ROW_BYTES as i32, Arc::new(UInt8Array::from(values)), None);
+            RecordBatch::try_from_iter([("tensor", Arc::new(tensors) as _)]).unwrap()
+        });
+        let table = Table::new(batches[0].schema(), batches.iter().map(Block::from)).unwrap();
+        let values = |block: &Block| block.columns()[0].child_data()[0].buffers()[0].as_ptr_range();
+        let blocks: Vec<_> = table.blocks().iter().map(values).collect();
+        let dataset = Arc::new(Dataset { name: "d".into(), version: "v".into(), table });
+        let ticket = Ticket { start: Some(3), batch_rows: Some(16), ..Ticket::whole("d") };
+
+        let mut encoder = Encoder::new(Plan::new(dataset, ticket).unwrap(), &Budget::new(0)).unwrap();
+        let mut sent = Rope::default();
+        while !encoder.is_done() {
+            encoder.next_messages().unwrap().into_iter().for_each(|message| grpc::frame(message, &mut sent));
+        }
+        let in_blocks = sent.pieces().filter(|piece| blocks.iter().any(|block| block.contains(&piece.as_ptr())));
+        assert_eq!(in_blocks.map(<[u8]>::len).sum::<usize>(), 997 * ROW_BYTES);
+        assert!(sent.len() < 997 * ROW_BYTES + 20_000);
+    }
+}

@@ -1,0 +1,200 @@
+"""Runs the real binary, and talks to it as a stock client would."""
+
+import json
+import os
+import re
+import subprocess
+import tempfile
+import time
+import urllib.error
+import urllib.request
+from contextlib import contextmanager
+from pathlib import Path
+
+import grpc
+import numpy as np
+import psutil
+import pyarrow as pa
+import pytest
+from pyarrow import flight
+
+ROOT = Path(__file__).parent.parent
+FIXTURES = ROOT / "tests/fixtures"
+BINARY = os.environ.get("SLICEWIRE_BINARY") or str(
+    Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "debug/slicewire"
+)
+ANY_PORTS = {"SLICEWIRE_LISTEN": "127.0.0.1:0", "SLICEWIRE_HTTP": "127.0.0.1:0"}
+# Without probing, the client's window stays small, so a stream that is not read backs up into the server.
+SMALL_WINDOW = [("grpc.use_local_subchannel_pool", 1), ("grpc.http2.bdp_probe", 0)]
+MB = 1_000_000
+
+
+def environment(extra=None):
+    own = {name: value for name, value in os.environ.items() if not name.startswith("SLICEWIRE_")}
+    return {name: value for name, value in (own | ANY_PORTS | (extra or {})).items() if value is not None}
+
+
+def run(*arguments, env=None, **options):
+    command = [BINARY, *map(str, arguments)]
+    return subprocess.run(command, env=environment(env), capture_output=True, text=True, timeout=60, **options)
+
+
+def failed_start(*arguments, **options):
+    """The message with which `serve` refuses to start."""
+    done = run("serve", *arguments, **options)
+    assert done.returncode == 1, done.stderr
+    assert "listening" not in done.stdout
+    assert "panicked" not in done.stderr
+    return done.stderr[done.stderr.index("error: ") :]
+
+
+def wait_for(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.01)
+    return found
+
+
+def ticket(dataset, **fields):
+    return flight.Ticket(json.dumps({"dataset": dataset, **fields}))
+
+
+def command(dataset, **fields):
+    return flight.FlightDescriptor.for_command(json.dumps({"dataset": dataset, **fields}))
+
+
+@contextmanager
+def refused(tag, *words):
+    with pytest.raises((pa.ArrowException, flight.FlightError, OSError)) as caught:
+        yield
+    message = str(caught.value)
+    assert re.search(rf"\b{tag}: ", message), message
+    assert all(str(word) in message for word in words), message
+
+
+def length_delimited(key, value):
+    """One protobuf field."""
+    length, left = b"", len(value)
+    while left > 127:
+        length, left = length + bytes([left & 127 | 128]), left >> 7
+    return key + length + bytes([left]) + value
+
+
+class Server:
+    def __init__(self, *arguments, env=None, **options):
+        self.log_file = tempfile.NamedTemporaryFile()  # noqa: SIM115
+        env = environment({"SLICEWIRE_LOG_FORMAT": "json"} | (env or {}))
+        command = [BINARY, "serve", *map(str, arguments)]
+        self.process = subprocess.Popen(
+            command, env=env, stdout=subprocess.PIPE, stderr=self.log_file, text=True, **options
+        )
+        listening, status = self.process.stdout.readline(), self.process.stdout.readline()
+        assert listening.startswith("listening on grpc://"), self.log()
+        assert status.startswith("status on http://")
+        self.url, self.http = listening.split()[-1], status.split()[-1]
+        self.client = flight.connect(self.url)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.client.close()
+        self.process.kill()
+        self.process.communicate()
+        assert "panicked" not in self.log()
+
+    def log(self):
+        return Path(self.log_file.name).read_text()
+
+    def spans(self):
+        lines = [json.loads(line) for line in self.log().split("\n")[:-1]]
+        return [line["span"] for line in lines if line.get("span", {}).get("name") == "do_get"]
+
+    @contextmanager
+    def span(self):
+        """A dict that, after the block, holds the span of the one read made in it."""
+        marker = f"marker-{time.monotonic_ns()}"
+        with refused("not_found"):
+            self.get(marker)
+        before = wait_for(lambda: (spans := self.spans()) and spans[-1]["dataset"] == marker and len(spans))
+        found = {}
+        yield found
+        found.update(wait_for(lambda: self.spans()[before:])[0])
+
+    def get(self, dataset, **fields):
+        return self.client.do_get(ticket(dataset, **fields)).read_all()
+
+    def chunks(self, dataset, **fields):
+        """Each batch with its metadata."""
+        chunks = self.client.do_get(ticket(dataset, **fields))
+        return [(chunk.data, json.loads(bytes(chunk.app_metadata or b"{}"))) for chunk in chunks]
+
+    def cost(self, dataset, **fields):
+        return self.chunks(dataset, cost=True, **fields)[-1][1]["cost"]
+
+    def call(self, method, request):
+        """The raw messages of a call, through another gRPC library."""
+        with grpc.insecure_channel(self.url.removeprefix("grpc://"), [("grpc.max_receive_message_length", -1)]) as link:
+            return list(link.unary_stream(f"/arrow.flight.protocol.FlightService/{method}")(request, timeout=60))
+
+    def message_sizes(self, dataset, **fields):
+        request = length_delimited(b"\x0a", ticket(dataset, **fields).ticket)
+        return [len(message) for message in self.call("DoGet", request)]
+
+    def act(self, action, **body):
+        [result] = self.client.do_action(flight.Action(action, json.dumps(body).encode() if body else b""))
+        return json.loads(result.body.to_pybytes())
+
+    def describe(self, dataset):
+        return self.act("describe", dataset=dataset)
+
+    def stats(self):
+        return self.act("stats")
+
+    def names(self):
+        return [info.descriptor.path[0].decode() for info in self.client.list_flights()]
+
+    def http_get(self, path):
+        try:
+            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(self.http + path) as answer:
+                return answer.status, answer.read().decode()
+        except urllib.error.HTTPError as answer:
+            return answer.code, answer.read().decode()
+
+    def cli(self, *arguments, **options):
+        return run(*arguments, env={"SLICEWIRE_SERVER": self.url}, **options)
+
+    def resident(self):
+        return psutil.Process(self.process.pid).memory_info().rss
+
+    def peak_resident(self):
+        return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())[1])
+
+
+def tensors(values):
+    kind = pa.fixed_shape_tensor(pa.from_numpy_dtype(values.dtype), values.shape[1:])
+    return kind.wrap_array(pa.FixedSizeListArray.from_arrays(pa.array(values.ravel()), values[0].size))
+
+
+def images(rows, shape=(32, 32, 3), seed=0):
+    """A table of `id` and random `image` tensors."""
+    pixels = np.random.default_rng(seed).integers(0, 256, (rows, *shape), np.uint8)
+    return pa.table({"id": np.arange(rows), "image": tensors(pixels)})
+
+
+def write_ipc(path, table, batch_rows=None, **options):
+    """A stream if the name ends in .arrows, and otherwise a file."""
+    new_writer = pa.ipc.new_stream if path.suffix == ".arrows" else pa.ipc.new_file
+    with new_writer(str(path), table.schema, options=pa.ipc.IpcWriteOptions(**options)) as writer:
+        writer.write_table(table, batch_rows)
+    return path
+
+
+def assert_same_rows(got, expected):
+    """Equal types, metadata and values, however dictionaries are keyed."""
+    got.validate(full=True)
+    assert got.schema.equals(expected.schema, check_metadata=True), f"{got.schema}\n!=\n{expected.schema}"
+    assert got.num_rows == expected.num_rows
+    for name, mine, theirs in zip(got.column_names, got.columns, expected.columns):
+        assert mine.equals(theirs) or mine.to_pylist() == theirs.to_pylist(), f"{name}: {mine.type}"
