@@ -3,6 +3,7 @@
 import argparse
 import os
 import platform
+import sys
 import tempfile
 from pathlib import Path
 
@@ -15,7 +16,14 @@ from report import Report
 SUITES = {"scan": reads.scan, "small": reads.small, "blocks": reads.blocks}
 
 
+# The client reuses its buffers. With glibc's defaults it spends up to a third of a scan on page faults, at random.
+CLIENT_MALLOC = "glibc.malloc.mmap_threshold=33554432:glibc.malloc.trim_threshold=1073741824"
+
+
 def main() -> None:
+    if "GLIBC_TUNABLES" not in os.environ:  # read only at start-up
+        os.execve(sys.executable, sys.orig_argv, os.environ | {"GLIBC_TUNABLES": CLIENT_MALLOC})
+    del os.environ["GLIBC_TUNABLES"]  # each server has its own
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)} (default: all)")
     parser.add_argument("--rounds", type=int, default=5, help="how often each server is started anew (default: 5)")

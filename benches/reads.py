@@ -5,7 +5,7 @@ import random
 import socket
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
 
@@ -15,7 +15,8 @@ from pyarrow import flight
 from report import Report
 from servers import MB, PYARROW, SLICEWIRE, TCP, TONIC, Running, serving
 
-SCANS = 5
+FLIGHT = {"slicewire": SLICEWIRE, "pyarrow": PYARROW, "tonic": TONIC}
+PASSES = 3
 SMALL_READS = 4_000
 # With probing on, gRPC would raise the frame size again. It also sizes the window, so that is set here.
 SMALL_FRAMES = [
@@ -50,32 +51,42 @@ def tcp_scan(url: str, values: Array, checked: bool) -> None:
         raise ValueError(f"{arrived} bytes arrived, not {len(expected)}")
 
 
-def throughput(server: Running, size: int, read: Callable[[bool], None], repeats: int = SCANS) -> dict[str, float]:
-    """One pass that checks every byte and warms up, then timed ones that count rows."""
-    read(True)
-    seconds, cpu = [], server.cpu_seconds()
-    for _ in range(repeats):
-        began = time.perf_counter()
+def race(report: Report, size: int, readers: Mapping[str, tuple[Running, Callable[[bool], None]]]) -> None:
+    """One round: a pass that checks every byte and warms up, then timed passes in turn, which count rows."""
+    seconds: dict[str, list[float]] = {name: [] for name in readers}
+    cpu = dict.fromkeys(readers, 0.0)
+    for _, read in readers.values():
+        read(True)
+    for name, (server, read) in list(readers.items()) * PASSES:
+        cpu_before, began = server.cpu_seconds(), time.perf_counter()
         read(False)
-        seconds.append(time.perf_counter() - began)
-    cpu = server.cpu_seconds() - cpu
-    return {"GB/s": size / 1e9 / statistics.median(seconds), "CPU s/GB": cpu / repeats / (size / 1e9)}
+        seconds[name].append(time.perf_counter() - began)
+        cpu[name] += server.cpu_seconds() - cpu_before
+    gb = size / 1e9
+    for name in readers:
+        report.add(name, {"GB/s": gb / statistics.median(seconds[name]), "CPU s/GB": cpu[name] / PASSES / gb})
 
 
 def scan(data: Data, report: Report) -> None:
     values = data.large_rows
     source = data.arrow("large", values)
-    for name, command in report.turns({"slicewire": SLICEWIRE, "pyarrow": PYARROW, "tonic": TONIC, "TCP": TCP}):
-        with serving(command, source) as server:
-            loading, loaded = server.peak_mb(), server.resident_mb()
-            server.forget_peak()
-            if name == "TCP":
-                report.add(name, throughput(server, values.nbytes, partial(tcp_scan, server.url, values)))
-            else:
-                for label, options in [(name, []), (f"{name}, 16 KiB frames", SMALL_FRAMES)]:
-                    with flight.connect(server.url, generic_options=options) as client:
-                        report.add(label, throughput(server, values.nbytes, partial(flight_scan, client, values)))
-            report.add(name, {"peak MB loading": loading, "MB added by scans": server.peak_mb() - loaded})
+    for _ in range(report.rounds):
+        with ExitStack() as stack:
+            servers = {name: stack.enter_context(serving(command, source)) for name, command in FLIGHT.items()}
+            readers = {}
+            for label, options in [("", []), (", 16 KiB frames", SMALL_FRAMES)]:
+                for name, server in servers.items():
+                    client = stack.enter_context(flight.connect(server.url, generic_options=options))
+                    readers[name + label] = (server, partial(flight_scan, client, values))
+            servers["TCP"] = tcp = stack.enter_context(serving(TCP, source))
+            readers["TCP"] = (tcp, partial(tcp_scan, tcp.url, values))
+
+            loaded = {name: (server.peak_mb(), server.resident_mb()) for name, server in servers.items()}
+            for server in servers.values():
+                server.forget_peak()
+            race(report, values.nbytes, readers)
+            for name, (peak, resident) in loaded.items():
+                report.add(name, {"peak MB loading": peak, "MB added by scans": servers[name].peak_mb() - resident})
     report.ratio("GB/s", "slicewire", "pyarrow", "at least", 0.95)
     report.ratio("CPU s/GB", "slicewire", "pyarrow", "at most", 1.1)
     report.ratio("GB/s", "slicewire, 16 KiB frames", "tonic, 16 KiB frames", "at least", 1.5)
@@ -100,7 +111,7 @@ def latency(times: list[float]) -> dict[str, float]:
 def small(data: Data, report: Report) -> None:
     values = data.small_rows
     source = data.arrow("small", values)
-    for name, command in report.turns({"slicewire": SLICEWIRE, "pyarrow": PYARROW, "tonic": TONIC}):
+    for name, command in report.turns(FLIGHT):
         with serving(command, source) as server, flight.connect(server.url) as client:
             rng = random.Random(0)
             for _ in range(SMALL_READS // 10):

@@ -1,29 +1,31 @@
-//! Joins the small writes of one turn of a connection's task.
+//! Joins the writes of one turn of a connection's task, without copying the large ones.
 //!
 //! h2 writes and flushes once for each frame, and most clients keep frames at 16 KiB. So a flush
-//! here does nothing, and what has gathered goes out when the task is about to yield. Large writes
-//! pass by without a copy.
+//! here does nothing, and what has gathered goes out in one `writev` when the task is about to yield.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 
+use bytes::Buf;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use crate::segment::{Lent, Rope};
 use crate::sync::lock;
 
-/// Copying less than this is cheaper than a system call of its own.
-const MIN_PASSING_WRITE: usize = 32 << 10;
-/// Small enough to stay in the processor's cache until the kernel takes it.
-const MAX_GATHERED: usize = 256 << 10;
+/// Past this, writers wait for the socket.
+const MAX_GATHERED_BYTES: usize = 512 << 10;
+/// The most that one `writev` takes.
+const MAX_PIECES: usize = 1_024;
 
 pub struct BatchedIo<S>(Arc<Mutex<Batch<S>>>);
 
 struct Batch<S> {
     socket: S,
-    gathered: Vec<u8>,
-    written: usize,
+    gathered: Rope,
+    /// Frame headers and other crumbs, which follow `gathered`.
+    crumbs: Vec<u8>,
 }
 
 impl<S> Clone for BatchedIo<S> {
@@ -34,40 +36,32 @@ impl<S> Clone for BatchedIo<S> {
 
 impl<S: AsyncWrite + Unpin> BatchedIo<S> {
     pub fn new(socket: S) -> Self {
-        Self(Arc::new(Mutex::new(Batch { socket, gathered: Vec::new(), written: 0 })))
+        Self(Arc::new(Mutex::new(Batch { socket, gathered: Rope::default(), crumbs: Vec::new() })))
     }
 
     /// Writes what has gathered. The task must call this whenever it yields.
     pub fn poll_send(&self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         let mut batch = lock(&self.0);
         ready!(batch.poll_drain(context))?;
-        // An idle connection keeps no buffer.
-        batch.gathered = Vec::new();
         Pin::new(&mut batch.socket).poll_flush(context)
     }
 }
 
 impl<S: AsyncWrite + Unpin> Batch<S> {
-    /// Writes the gathered bytes and then `more` in one call. Returns how much of `more` went.
-    fn poll_write_through(&mut self, context: &mut Context<'_>, more: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
-        let waiting = &self.gathered[self.written..];
-        let slices: Vec<_> = std::iter::once(IoSlice::new(waiting)).chain(more.iter().copied()).collect();
-        let count = ready!(Pin::new(&mut self.socket).poll_write_vectored(context, &slices))?;
-        if count == 0 {
-            return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+    fn end_crumbs(&mut self) {
+        if !self.crumbs.is_empty() {
+            self.gathered.push(arrow_buffer::Buffer::from_vec(std::mem::take(&mut self.crumbs)));
         }
-        let Some(of_more) = count.checked_sub(waiting.len()) else {
-            self.written += count;
-            return Poll::Ready(Ok(0));
-        };
-        self.gathered.clear();
-        self.written = 0;
-        Poll::Ready(Ok(of_more))
     }
 
     fn poll_drain(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.end_crumbs();
         while !self.gathered.is_empty() {
-            ready!(self.poll_write_through(context, &[]))?;
+            let slices: Vec<_> = self.gathered.pieces().take(MAX_PIECES).map(IoSlice::new).collect();
+            match ready!(Pin::new(&mut self.socket).poll_write_vectored(context, &slices))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                written => self.gathered.advance(written),
+            }
         }
         Poll::Ready(Ok(()))
     }
@@ -83,22 +77,20 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for BatchedIo<S> {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let mut batch = lock(&self.0);
-        let len: usize = slices.iter().map(|slice| slice.len()).sum();
-        if len < MIN_PASSING_WRITE && batch.gathered.len() + len <= MAX_GATHERED {
-            if batch.gathered.len() + len > batch.gathered.capacity().max(MIN_PASSING_WRITE / 4) {
-                let room = MAX_GATHERED - batch.gathered.len();
-                batch.gathered.reserve_exact(room);
-            }
-            slices.iter().for_each(|slice| batch.gathered.extend_from_slice(slice));
-            return Poll::Ready(Ok(len));
+        let (lent, mut batch) = (Lent::take(), lock(&self.0));
+        if batch.gathered.len() + batch.crumbs.len() >= MAX_GATHERED_BYTES {
+            ready!(batch.poll_drain(context))?;
         }
-        loop {
-            let taken = ready!(batch.poll_write_through(context, slices))?;
-            if taken > 0 || len == 0 {
-                return Poll::Ready(Ok(taken));
+        for slice in slices {
+            match lent.share(slice) {
+                Some(piece) => {
+                    batch.end_crumbs();
+                    batch.gathered.push(piece);
+                }
+                None => batch.crumbs.extend_from_slice(slice),
             }
         }
+        Poll::Ready(Ok(slices.iter().map(|slice| slice.len()).sum()))
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -9,7 +9,7 @@ mod rope;
 
 pub use arena::{Arena, Extent};
 pub use budget::{Budget, Reservation};
-pub use rope::Rope;
+pub use rope::{Lent, Rope};
 
 /// Every stored buffer starts at a multiple of this, as Arrow recommends.
 pub const ALIGNMENT: usize = 64;

@@ -1,5 +1,6 @@
 //! Bytes that lie in several buffers.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::io::IoSlice;
 use std::sync::LazyLock;
@@ -10,6 +11,33 @@ use bytes::Buf;
 use super::{ALIGNMENT, Reservation};
 
 static ZEROS: LazyLock<Buffer> = LazyLock::new(|| Buffer::from_vec(vec![0_u8; ALIGNMENT]));
+
+/// Copying less than this is cheaper than sharing it.
+const MIN_LENT_BYTES: usize = 1 << 10;
+
+thread_local! {
+    static LENT: RefCell<Vec<Buffer>> = const { RefCell::new(Vec::new()) };
+}
+
+/// The buffers behind the slices that ropes have just shown to a writer on this thread.
+///
+/// hyper gives a socket plain slices, which a socket that writes later would have to copy. With
+/// this it can find their owners, and keep a share of them instead.
+pub struct Lent(Vec<Buffer>);
+
+impl Lent {
+    pub fn take() -> Self {
+        Self(LENT.take())
+    }
+
+    /// `slice` as a buffer, if it lies in one that was lent.
+    pub fn share(&self, slice: &[u8]) -> Option<Buffer> {
+        self.0.iter().find_map(|owner| {
+            let start = slice.as_ptr().addr().checked_sub(owner.as_ptr().addr())?;
+            (start + slice.len() <= owner.len()).then(|| owner.slice_with_length(start, slice.len()))
+        })
+    }
+}
 
 /// A sequence of shared buffers that reads as one. The transport writes it with `writev`, so bytes
 /// go from their blocks to the socket without being joined.
@@ -91,6 +119,8 @@ impl Buf for Rope {
     }
 
     fn chunks_vectored<'a>(&'a self, slots: &mut [IoSlice<'a>]) -> usize {
+        let large = self.pieces.iter().take(slots.len()).filter(|piece| piece.len() >= MIN_LENT_BYTES);
+        LENT.with_borrow_mut(|lent| lent.extend(large.cloned()));
         slots.iter_mut().zip(self.pieces()).map(|(slot, piece)| *slot = IoSlice::new(piece)).count()
     }
 

@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::segment::{Budget, Reservation};
 
 /// pyarrow's client is fastest with messages of this size.
-const TARGET_MESSAGE_BYTES: usize = 1_500_000;
+const TARGET_MESSAGE_BYTES: usize = 1 << 20;
 /// What Go, Rust, C# and Node clients accept by default, less gRPC's own prefix.
 const DEFAULT_MAX_MESSAGE_BYTES: usize = (4 << 20) - 8;
 /// Protobuf's limit.
