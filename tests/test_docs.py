@@ -1,0 +1,37 @@
+"""The docs' Python and console examples run, and their links lead somewhere."""
+
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+from harness import ROOT, Server
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text())
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "(?:python|console)")], ids=lambda page: page.name
+)
+def test_examples_run_against_the_demo(page, tmp_path):
+    with Server("--demo") as server:
+        program = "".join(blocks(page, "python")).replace("grpc://127.0.0.1:8815", server.url)
+        subprocess.run([sys.executable, "-c", program], check=True, cwd=tmp_path)
+        for line in re.findall(r"(?m)^\$ slicewire (.*)", "".join(blocks(page, "console"))):
+            done = server.cli(*shlex.split(line), cwd=tmp_path)
+            assert done.returncode == 0 and done.stdout, done.stderr
+
+
+def test_links_lead_to_files_and_headings():
+    for page in PAGES:
+        for path, heading in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page, path)
+            if heading:
+                headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
+                assert heading in [text.lower().replace(" ", "-") for text in headings], (page, heading)
