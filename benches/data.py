@@ -46,6 +46,11 @@ class Data:
         """3 KB each."""
         return self._rows(32, 32, 3)
 
+    @cached_property
+    def embeddings(self) -> Array:
+        """768 float32 each."""
+        return np.random.default_rng(0).standard_normal((self.size // 3072, 768), np.float32)
+
     def file(self, name: str, write: Callable[[Path], object]) -> Path:
         path = self.folder / name
         if not path.exists():

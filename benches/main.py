@@ -7,13 +7,14 @@ import sys
 import tempfile
 from pathlib import Path
 
+import loads
 import psutil
 import pyarrow as pa
 import reads
 from data import Data
 from report import Report
 
-SUITES = {"scan": reads.scan, "small": reads.small, "blocks": reads.blocks}
+SUITES = {"scan": reads.scan, "small": reads.small, "blocks": reads.blocks, "load": loads.load, "shards": loads.shards}
 
 
 # The client reuses its buffers. With glibc's defaults it spends up to a third of a scan on page faults, at random.

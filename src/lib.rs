@@ -40,3 +40,5 @@ pub use cli::main as run_command_line;
 pub use error::Error;
 pub use server::Server;
 pub use settings::Settings;
+#[cfg(fuzzing)]
+pub use source::fuzzing;

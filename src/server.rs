@@ -8,7 +8,7 @@ use indicatif::ProgressBar;
 
 use crate::error::{Result, refuse};
 use crate::net::{Lifetime, Listener};
-use crate::segment::{Arena, Budget, release_free_heap};
+use crate::segment::{Budget, release_free_heap};
 use crate::service::{Phase, Service};
 use crate::settings::Settings;
 use crate::source;
@@ -99,15 +99,18 @@ impl Drop for Server {
 }
 
 fn load_sources(settings: &Settings, service: &Service, progress: &ProgressBar) -> Result<()> {
-    let arena = || Arena::new(&service.budget);
-    let demo = settings.demo.then(|| source::demo::load(&arena()));
-    let sources = settings.sources.iter().map(|argument| source::load(argument, &arena(), progress));
-    for dataset in demo.into_iter().chain(sources) {
-        let dataset = dataset?;
-        let (name, version, table) = (dataset.name.as_str(), dataset.version.as_str(), &dataset.table);
-        progress
-            .suspend(|| tracing::info!(dataset = name, version, rows = table.rows(), bytes = table.bytes(), "loaded"));
-        service.catalog.add_source(dataset)?;
+    // A mistyped path is found before anything is read.
+    let shared = settings.source_options();
+    let specs = settings.sources.iter().map(|source| source::resolve(source, &shared)).collect::<Result<Vec<_>>>()?;
+    if settings.demo {
+        service.catalog.add_source(source::demo::load(&service.budget)?)?;
+    }
+    for spec in &specs {
+        for dataset in source::load(spec, &service.budget, progress)? {
+            let (name, version, table) = (dataset.name.as_str(), dataset.version.as_str(), &dataset.table);
+            tracing::info!(dataset = name, version, rows = table.rows(), bytes = table.bytes(), "loaded");
+            service.catalog.add_source(dataset)?;
+        }
     }
     release_free_heap();
     Ok(())

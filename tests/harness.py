@@ -107,6 +107,9 @@ class Server:
     def log(self):
         return Path(self.log_file.name).read_text()
 
+    def log_lines(self, text):
+        return wait_for(lambda: [line for line in self.log().splitlines() if text in line])
+
     def spans(self):
         lines = [json.loads(line) for line in self.log().split("\n")[:-1]]
         return [line["span"] for line in lines if line.get("span", {}).get("name") == "do_get"]

@@ -10,7 +10,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::terminal::{print, progress};
 use crate::error::{Result, Tag, invalid};
-use crate::settings::{Access, LogFormat, LogLevel, Settings};
+use crate::settings::{Access, Dtype, LogFormat, LogLevel, Settings};
 use crate::source::demo;
 use crate::{Server, telemetry};
 
@@ -18,11 +18,13 @@ use crate::{Server, telemetry};
 #[derive(Debug, Args)]
 #[command(after_help = "Examples:
   slicewire serve --demo
-  slicewire serve train.parquet images=x_train.npy --memory-limit 8GiB
+  slicewire serve train.parquet pairs=x.npy,y.npy 'logs=shards/*.parquet' --memory-limit 8GiB
+  slicewire serve tokens.bin --dtype uint16 --mmap
 
 Each option is also a key of the settings file (memory_limit) and a variable (SLICEWIRE_MEMORY_LIMIT).")]
 pub struct Serve {
-    /// Arrow IPC, Feather, Parquet or .npy files, as PATH or NAME=PATH
+    /// PATH, NAME=PATH, or NAME=PATH,PATH for columns side by side. A path is a file (Arrow, Feather, Parquet, .npy,
+    /// .npz, .safetensors, .bin), a folder or a quoted glob
     #[arg(value_name = "SOURCE")]
     sources: Vec<String>,
     /// A TOML settings file
@@ -49,6 +51,16 @@ struct Flags {
     #[arg(long, value_name = "SIZE")]
     #[serde(serialize_with = "exact_bytes")]
     memory_limit: Option<ByteSize>,
+    /// Serve uncompressed Arrow, .npy, .safetensors and .bin files from the page cache; they must not change
+    #[arg(long)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    mmap: bool,
+    /// The type of the little-endian values in .bin files
+    #[arg(long)]
+    dtype: Option<Dtype>,
+    /// How many bytes precede the values in .bin files [default: 0]
+    #[arg(long, value_name = "N")]
+    header_bytes: Option<u64>,
     /// What anyone who can connect may do; needed to listen beyond loopback
     #[arg(long, value_name = "ACCESS")]
     anonymous: Option<Access>,

@@ -1,9 +1,13 @@
 //! Datasets: named, versioned lists of immutable blocks.
 
+mod agreement;
+mod beside;
 mod block;
 pub mod size;
 mod table;
 
+pub use agreement::{Agreement, pair_columns};
+pub use beside::side_by_side;
 pub use block::Block;
 pub use table::{BlockRange, Table, find_columns};
 
@@ -17,6 +21,8 @@ pub struct Dataset {
     pub name: String,
     pub version: String,
     pub table: Table,
+    /// Whether reading it may wait for a disk.
+    pub is_mapped: bool,
 }
 
 pub fn check_name(name: &str) -> Result<()> {

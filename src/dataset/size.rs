@@ -1,20 +1,20 @@
-//! How many bytes arrays hold, found without a pass over their rows.
+//! How many bytes arrays hold.
 
-use arrow_buffer::Buffer;
-use arrow_data::ArrayData;
+use arrow_buffer::{ArrowNativeType, Buffer};
+use arrow_data::{ArrayData, MAX_INLINE_VIEW_LEN};
 use arrow_schema::{DataType, UnionMode};
 
-/// The bytes of an array's rows, without dictionaries. Where rows point freely into shared data
-/// (views, dense unions and runs), all of that data counts.
+/// The bytes of an array's rows, without dictionaries. For part of an array whose rows point freely
+/// into shared data, that data's share is an estimate.
 pub fn bytes_of_rows(data: &ArrayData) -> usize {
     bytes_of_range(data, 0, data.len())
 }
 
-/// The bytes of an array with its dictionaries.
+/// The bytes of all that an array refers to, found without a pass over its rows.
 pub fn bytes_in_all(data: &ArrayData) -> usize {
-    let mut bytes = bytes_of_rows(data);
-    for_each_dictionary(data, &mut |values| bytes += bytes_of_rows(values));
-    bytes
+    let own: usize = data.buffers().iter().map(Buffer::len).sum();
+    own + data.nulls().map_or(0, |nulls| nulls.len().div_ceil(8))
+        + data.child_data().iter().map(bytes_in_all).sum::<usize>()
 }
 
 /// Visits the values of every dictionary in an array, outer ones first.
@@ -33,7 +33,13 @@ fn bytes_of_range(data: &ArrayData, start: usize, len: usize) -> usize {
         return 0;
     }
     let children = data.child_data();
-    let whole_children = || children.iter().map(bytes_of_rows).sum::<usize>();
+    // The children's bytes, in the proportion of `used` to their rows.
+    let share_of_children = |used: usize| {
+        let rows = children.iter().map(ArrayData::len).fold(1, usize::saturating_add) - 1;
+        let bytes: usize = children.iter().map(bytes_of_rows).sum();
+        (bytes as u128 * used.min(rows) as u128 / rows.max(1) as u128) as usize
+    };
+    let rows = start..start + len;
     let with_offsets = |width: usize, first: usize, end: usize| {
         let values = children.first().map_or(end - first, |items| bytes_of_range(items, first, end - first));
         width * (len + 1) + values
@@ -52,15 +58,23 @@ fn bytes_of_range(data: &ArrayData, start: usize, len: usize) -> usize {
                 let offsets = data.buffer::<i64>(0);
                 with_offsets(8, offsets[start] as usize, offsets[start + len] as usize)
             }
-            Utf8View | BinaryView => 16 * len + data.buffers()[1..].iter().map(Buffer::len).sum::<usize>(),
-            ListView(_) => 8 * len + whole_children(),
-            LargeListView(_) => 16 * len + whole_children(),
-            Union(_, UnionMode::Dense) => 5 * len + whole_children(),
-            RunEndEncoded(..) => whole_children(),
+            Utf8View | BinaryView => {
+                let lengths = data.buffer::<u128>(0)[rows].iter().map(|&view| view as u32);
+                let viewed: usize = lengths.filter(|&len| len > MAX_INLINE_VIEW_LEN).map(|len| len as usize).sum();
+                16 * len + viewed.min(data.buffers()[1..].iter().map(Buffer::len).sum())
+            }
+            ListView(_) => 8 * len + share_of_children(total(&data.buffer::<i32>(1)[rows])),
+            LargeListView(_) => 16 * len + share_of_children(total(&data.buffer::<i64>(1)[rows])),
+            Union(_, UnionMode::Dense) => 5 * len + share_of_children(len),
+            RunEndEncoded(..) => share_of_children(len.saturating_mul(2)),
             FixedSizeList(_, size) => bytes_of_range(&children[0], start * *size as usize, len * *size as usize),
             Struct(_) => children.iter().map(|child| bytes_of_range(child, start, len)).sum(),
             Union(..) => len + children.iter().map(|child| bytes_of_range(child, start, len)).sum::<usize>(),
             Dictionary(key, _) => len * key.primitive_width().unwrap_or(0),
             primitive => len * primitive.primitive_width().unwrap_or(0),
         }
+}
+
+fn total<O: ArrowNativeType>(sizes: &[O]) -> usize {
+    sizes.iter().map(|size| size.as_usize()).fold(0, usize::saturating_add)
 }

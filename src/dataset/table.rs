@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use arrow_data::ArrayData;
-use arrow_schema::SchemaRef;
+use arrow_schema::{Field, Schema, SchemaRef};
 
 use super::Block;
 use super::size::{bytes_of_rows, for_each_dictionary};
-use crate::error::{Result, Tag, listed, quoted, refuse};
+use crate::error::{Result, Tag, invalid, listed, quoted, refuse};
 
 /// Row numbers travel as JSON, whose readers are exact up to here.
 pub const MAX_ROWS: usize = (1 << 53) - 1;
@@ -83,6 +83,44 @@ impl Table {
     /// The mean size of a row of these columns.
     pub fn row_bytes(&self, columns: &[usize]) -> f64 {
         columns.iter().map(|&at| self.column_bytes[at] as f64).sum::<f64>() / self.rows().max(1) as f64
+    }
+
+    pub fn block_ends(&self) -> impl Iterator<Item = usize> {
+        self.ends.iter().copied()
+    }
+
+    /// `rows`, in the same memory.
+    pub fn blocks_of(&self, rows: Range<usize>) -> impl Iterator<Item = Block> {
+        self.locate(rows).map(|BlockRange { block, start, len }| self.blocks[block].slice(start, len))
+    }
+
+    /// Some of the columns, in the same memory.
+    pub fn select(&self, columns: &[usize]) -> Result<Self> {
+        let schema = self.schema.project(columns).map_err(invalid)?;
+        Self::new(schema.into(), self.blocks.iter().map(|block| block.select(columns)))
+    }
+
+    /// Replaces the column at `at` with `field`, whose data `change` makes from the old column's, block by block.
+    pub fn with_column(
+        self,
+        at: usize,
+        field: Field,
+        mut change: impl FnMut(&ArrayData) -> Result<ArrayData>,
+    ) -> Result<Self> {
+        let mut fields = self.schema.fields().to_vec();
+        fields[at] = field.into();
+        let blocks = self.blocks.into_iter().map(|block| {
+            let mut columns = block.columns().to_vec();
+            columns[at] = change(&columns[at])?;
+            Ok(Block::new(block.rows(), columns))
+        });
+        let blocks = blocks.collect::<Result<Vec<_>>>()?;
+        Self::new(Schema::new_with_metadata(fields, self.schema.metadata.clone()).into(), blocks)
+    }
+
+    pub fn with_metadata<K: Into<String>, V: Into<String>>(mut self, more: impl IntoIterator<Item = (K, V)>) -> Self {
+        SchemaRef::make_mut(&mut self.schema).metadata.extend(more);
+        self
     }
 
     /// Where `rows` lie, found in O(log blocks).

@@ -47,23 +47,47 @@ pub fn unreadable(cause: io::Error) -> Error {
 /// Takes the messages that follow a schema, and collects their rows.
 pub struct IpcDecoder<'a> {
     schema: SchemaRef,
+    kept_columns: Vec<usize>,
     arena: &'a Arena,
     dictionaries: HashMap<i64, ArrayRef>,
+    /// Whether a dictionary has grown by a delta. Each batch would then hold on to a longer copy of it.
+    has_deltas: bool,
     packer: Packer<'a>,
 }
 
 impl<'a> IpcDecoder<'a> {
-    pub fn new(schema: SchemaRef, arena: &'a Arena) -> Self {
-        Self { packer: Packer::new(schema.clone(), arena), schema, arena, dictionaries: HashMap::new() }
+    pub fn new(schema: SchemaRef, keeps: impl Fn(&str) -> bool, arena: &'a Arena) -> Result<Self> {
+        let kept_columns: Vec<_> = (0..schema.fields().len()).filter(|&at| keeps(schema.field(at).name())).collect();
+        let packer = Packer::new(Arc::new(schema.project(&kept_columns).map_err(invalid)?), arena);
+        Ok(Self { schema, kept_columns, arena, dictionaries: HashMap::new(), has_deltas: false, packer })
+    }
+
+    /// Views a batch where it lies in a mapped file. Returns false, having done nothing, for any
+    /// message that cannot be used so: a dictionary, or a batch that is compressed, unaligned or corrupt.
+    pub fn view_in_place(&mut self, message: Message, body: &Buffer) -> Result<bool> {
+        let header = message.header_as_record_batch().map(BatchHeader::read);
+        let usable = header.filter(|header| header.compression.is_none() && !self.has_deltas);
+        let Some(Ok(batch)) = usable.map(|header| self.view(&header, body, &self.schema, message.version())) else {
+            return Ok(false);
+        };
+        self.packer.keep(Block::from(&batch).select(&self.kept_columns))?;
+        Ok(true)
     }
 
     /// Decodes a message whose body is next in `body`, and leaves `body` somewhere within it.
     /// It seeks backwards only if the body is compressed.
     pub fn decode(&mut self, message: Message, body: &mut (impl Read + Seek)) -> Result<()> {
+        let budget = self.arena.budget();
         if let Some(batch) = message.header_as_record_batch() {
-            let (header, bytes) = read_body(batch, message.bodyLength(), body, |len| self.arena.allocate(len))?;
-            let batch = self.view(&header, &bytes, &self.schema, message.version())?;
-            return self.packer.adopt(Block::from(&batch));
+            let is_final = !self.has_deltas && self.kept_columns.len() == self.schema.fields().len();
+            let allocate = |len| if is_final { self.arena.allocate(len) } else { Extent::alone(budget, len) };
+            let (header, bytes) = read_body(batch, message.bodyLength(), body, allocate)?;
+            let block = Block::from(&self.view(&header, &bytes, &self.schema, message.version())?);
+            return if is_final {
+                self.packer.adopt(block)
+            } else {
+                self.packer.copy(&block.select(&self.kept_columns))
+            };
         }
         let Some((dictionary, Some(batch))) = message.header_as_dictionary_batch().map(|found| (found, found.data()))
         else {
@@ -74,11 +98,17 @@ impl<'a> IpcDecoder<'a> {
             refuse!("an IPC dictionary has the id {}, which no column uses", dictionary.id());
         };
         let schema = Arc::new(Schema::new(vec![Field::new("", value_type.clone(), true)]));
-        let budget = self.arena.budget();
         let (header, bytes) = read_body(batch, message.bodyLength(), body, |len| Extent::alone(budget, len))?;
         let mut values = self.view(&header, &bytes, &schema, message.version())?.column(0).clone();
         match self.dictionaries.get(&dictionary.id()) {
-            Some(earlier) if dictionary.isDelta() => values = self.extend(&schema, earlier, &values)?,
+            Some(earlier) if dictionary.isDelta() => {
+                values = self.extend(&schema, earlier, &values)?;
+                // A file has all its deltas before its first batch, which then all share the result.
+                if self.packer.has_rows() {
+                    self.has_deltas = true;
+                    self.packer.prune_dictionaries();
+                }
+            }
             // Many writers repeat a dictionary with every batch.
             Some(earlier) if contain(|| Ok(earlier.to_data() == values.to_data()))? => return Ok(()),
             _ => {}

@@ -5,8 +5,12 @@ mod copier;
 mod ipc_decoder;
 pub mod ipc_schema;
 mod packer;
+mod pickle;
+pub mod ray;
 
 pub use batch_header::BatchHeader;
 pub use copier::Copier;
 pub use ipc_decoder::{IpcDecoder, MAX_HEADER_BYTES, parse_message, unreadable};
 pub use packer::Packer;
+#[cfg(fuzzing)]
+pub use pickle::ray_shape_as_json;

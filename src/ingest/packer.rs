@@ -14,6 +14,7 @@ const MAX_WAITING_COLUMNS: usize = 1 << 14;
 
 pub struct Packer<'a> {
     schema: SchemaRef,
+    arena: &'a Arena,
     blocks: Vec<Block>,
     waiting: Vec<Block>,
     waiting_bytes: usize,
@@ -25,12 +26,22 @@ impl<'a> Packer<'a> {
     pub fn new(schema: SchemaRef, arena: &'a Arena) -> Self {
         Self {
             schema,
+            arena,
             blocks: Vec::new(),
             waiting: Vec::new(),
             waiting_bytes: 0,
             copier: Copier::new(arena, Dictionaries::always_whole()),
             merger: Copier::for_merging(arena),
         }
+    }
+
+    pub fn has_rows(&self) -> bool {
+        !(self.blocks.is_empty() && self.waiting.is_empty())
+    }
+
+    /// Has later copies keep only the entries that they use of all but small or ordered dictionaries.
+    pub fn prune_dictionaries(&mut self) {
+        self.copier = Copier::new(self.arena, Dictionaries::new(0, usize::MAX));
     }
 
     /// Adds a block that lies in segments already.

@@ -5,7 +5,7 @@ use std::panic::AssertUnwindSafe;
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex};
 
-use arrow_buffer::{Buffer, MutableBuffer};
+use arrow_buffer::{ArrowNativeType, Buffer, MutableBuffer, ScalarBuffer, ToByteSlice};
 
 use super::pages::{HUGE_PAGE, Pages, whole_pages};
 use super::{ALIGNMENT, Budget, Reservation, TINY_BYTES};
@@ -42,6 +42,15 @@ impl Arena {
 
     pub fn budget(&self) -> &Arc<Budget> {
         &self.budget
+    }
+
+    /// Stores `len` numbers, each of which `number` makes from its position.
+    pub fn numbers<T: ArrowNativeType>(&self, len: usize, number: impl Fn(usize) -> T) -> Result<ScalarBuffer<T>> {
+        let mut extent = self.allocate(len.saturating_mul(size_of::<T>()))?;
+        for (at, place) in extent.chunks_exact_mut(size_of::<T>()).enumerate() {
+            place.copy_from_slice(number(at).to_byte_slice());
+        }
+        Ok(extent.seal().into())
     }
 
     /// Reserves and then allocates `len` zeroed bytes, for data that lives as long as its neighbours.

@@ -4,11 +4,13 @@
 
 mod arena;
 mod budget;
+mod mapped;
 mod pages;
 mod rope;
 
 pub use arena::{Arena, Extent};
 pub use budget::{Budget, Reservation};
+pub use mapped::{map_file, page_in};
 pub use rope::{Lent, Rope};
 
 /// Every stored buffer starts at a multiple of this, as Arrow recommends.

@@ -4,7 +4,7 @@ use futures::Stream;
 
 use super::{LONG_REQUEST_BYTES, ReadRecord};
 use crate::error::{Result, refuse};
-use crate::segment::Rope;
+use crate::segment::{Rope, page_in};
 use crate::slice::Ticket;
 use crate::sync::off_thread_if;
 use crate::wire::{Encoder, Message};
@@ -75,6 +75,9 @@ impl Read {
         let (encoder, chunk, outcome) = off_thread_if(encoder.next_is_long(), move || {
             let mut chunk = Rope::default();
             let outcome = fill(&mut encoder, &mut chunk, framing);
+            if encoder.dataset().is_mapped {
+                chunk.pieces().for_each(page_in);
+            }
             Ok((encoder, chunk, outcome))
         })
         .await?;

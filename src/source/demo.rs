@@ -1,24 +1,27 @@
 //! The dataset that `--demo` serves.
 
+use std::path::Path;
 use std::sync::Arc;
 
+use indicatif::ProgressBar;
+
 use super::file::SourceFile;
-use super::{Version, parquet};
-use crate::dataset::{Dataset, Table};
+use super::{Loaded, Loader};
+use crate::dataset::Dataset;
 use crate::error::Result;
-use crate::segment::Arena;
+use crate::segment::{Arena, Budget};
+use crate::settings::SourceOptions;
 
 pub const NAME: &str = "digits";
 pub const CREDIT: &str = "Optical Recognition of Handwritten Digits, by E. Alpaydin and C. Kaynak (1998), \
                           UCI Machine Learning Repository, CC BY 4.0, as bundled with scikit-learn";
 
-pub fn load(arena: &Arena) -> Result<Dataset> {
-    let file = SourceFile::embedded(include_bytes!("../../assets/digits.parquet"));
-    let table = parquet::read(&file, arena)?;
-    let mut schema = table.schema().as_ref().clone();
-    schema.metadata.insert("credit", CREDIT);
-    let mut version = Version::default();
-    version.add(&file.hash()?.to_le_bytes());
-    let table = Table::new(Arc::new(schema), table.into_blocks())?;
-    Ok(Dataset { name: NAME.to_owned(), version: version.finish(table.schema()), table })
+pub fn load(budget: &Arc<Budget>) -> Result<Dataset> {
+    let file = SourceFile::in_memory(bytes::Bytes::from_static(include_bytes!("../../assets/digits.parquet")));
+    let (arena, options, progress, path) =
+        (Arena::new(budget), SourceOptions::default(), ProgressBar::hidden(), Path::new(NAME));
+    let Loaded { table, version, .. } =
+        Loaded::only(Loader::new(&arena, &options, &progress).read(&file, path, NAME)?, path)?;
+    let version = version.finish(table.schema());
+    Ok(Dataset { name: NAME.to_owned(), version, table: table.with_metadata([("credit", CREDIT)]), is_mapped: false })
 }

@@ -5,14 +5,18 @@ use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::SystemTime;
 
+use arrow_buffer::Buffer;
+use bytes::Bytes;
 use indicatif::ProgressBar;
 use rayon::prelude::*;
 use twox_hash::XxHash3_128;
 
 use crate::error::{Result, invalid, refuse};
 use crate::ingest::unreadable;
+use crate::segment::{Budget, map_file};
 
 /// Part of every version: a change gives all sources new ones.
 const HASHED_CHUNK: u64 = 256 << 10;
@@ -21,30 +25,45 @@ const PARALLEL_READ: usize = 8 << 20;
 #[derive(Debug, Clone)]
 enum Content {
     Disk(Arc<File>, Option<SystemTime>),
-    Embedded(&'static [u8]),
+    InMemory(Bytes),
 }
 
 #[derive(Debug, Clone)]
 pub struct SourceFile {
     content: Content,
     len: u64,
+    mapping: Option<Buffer>,
     progress: ProgressBar,
 }
 
 impl SourceFile {
-    pub fn open(path: &Path, progress: &ProgressBar) -> Result<Self> {
+    /// With a budget to count it in, the file is also mapped.
+    pub fn open(path: &Path, progress: &ProgressBar, map_in: Option<&Arc<Budget>>) -> Result<Self> {
         // Opening a pipe would wait for its writer.
         if !fs::metadata(path).map_err(invalid)?.is_file() {
             refuse!("it is not a regular file; save it to one first");
         }
         let file = File::open(path).map_err(invalid)?;
         let metadata = file.metadata().map_err(invalid)?;
+        let mapping = map_in.filter(|_| metadata.len() > 0).map(|budget| map_file(&file, budget)).transpose();
+        let mapping =
+            mapping.map_err(|cause| invalid(format_args!("it cannot be mapped: {cause}; serve it without --mmap")))?;
         let content = Content::Disk(Arc::new(file), metadata.modified().ok());
-        Ok(Self { content, len: metadata.len(), progress: progress.clone() })
+        Ok(Self { content, len: metadata.len(), mapping, progress: progress.clone() })
     }
 
-    pub fn embedded(bytes: &'static [u8]) -> Self {
-        Self { content: Content::Embedded(bytes), len: bytes.len() as u64, progress: ProgressBar::hidden() }
+    pub fn in_memory(bytes: Bytes) -> Self {
+        Self {
+            len: bytes.len() as u64,
+            content: Content::InMemory(bytes),
+            mapping: None,
+            progress: ProgressBar::hidden(),
+        }
+    }
+
+    /// Part of the file where it lies, if the file is mapped.
+    pub fn mapped(&self, start: u64, len: usize) -> Option<Buffer> {
+        self.mapping.as_ref()?.try_slice_with_length(start as usize, len).ok()
     }
 
     pub fn len(&self) -> u64 {
@@ -71,20 +90,36 @@ impl SourceFile {
         Reader(BufReader::new(Cursor { file: self.clone(), position }))
     }
 
-    /// A hash of the contents. Chunks are hashed apart, so that all cores can help.
-    pub fn hash(&self) -> Result<u128> {
+    /// Runs `read`, and meanwhile hashes the contents if that is `wanted`. A failed read ends the hashing.
+    pub fn read_and_hash<T: Send>(&self, read: impl FnOnce() -> Result<T> + Send, wanted: bool) -> Result<(T, u128)> {
+        let failed = AtomicBool::new(false);
+        let read = || read().inspect_err(|_| failed.store(true, Relaxed));
+        let hash = || if wanted { self.hash(&failed) } else { Ok(0) };
+        // Shards are read in parallel already, and a small one is not worth sharing out.
+        let (read, hash) = if self.len < PARALLEL_READ as u64 { (read(), hash()) } else { rayon::join(read, hash) };
+        let outcome = (read?, hash?);
+        self.check_unchanged().map(|()| outcome)
+    }
+
+    /// Chunks are hashed apart, so that all cores can help.
+    fn hash(&self, given_up: &AtomicBool) -> Result<u128> {
         let chunks = (0..self.len.div_ceil(HASHED_CHUNK) as usize).into_par_iter().with_min_len(16);
         let hashes = chunks.map_init(Vec::new, |bytes, chunk| {
+            if given_up.load(Relaxed) {
+                refuse!("its hash is no longer needed");
+            }
             let start = chunk as u64 * HASHED_CHUNK;
             bytes.resize(HASHED_CHUNK.min(self.len - start) as usize, 0);
             self.fill(start, bytes).map_err(unreadable)?;
+            // For a mapped file, this pass is the wait.
+            self.progress.inc(self.mapping.as_ref().map_or(0, |_| bytes.len() as u64));
             Ok(XxHash3_128::oneshot(bytes).to_le_bytes())
         });
         Ok(XxHash3_128::oneshot(hashes.collect::<Result<Vec<_>>>()?.as_flattened()))
     }
 
     /// Rows and hash are read apart, so they agree only if the file stayed as it was.
-    pub fn check_unchanged(&self) -> Result<()> {
+    fn check_unchanged(&self) -> Result<()> {
         if let Content::Disk(file, modified) = &self.content {
             let now = file.metadata().map_err(invalid)?;
             if now.len() != self.len || now.modified().ok() != *modified {
@@ -97,7 +132,7 @@ impl SourceFile {
     fn fill(&self, start: u64, bytes: &mut [u8]) -> io::Result<()> {
         match &self.content {
             Content::Disk(file, _) => file.read_exact_at(bytes, start),
-            Content::Embedded(all) => all.get(start as usize..).unwrap_or_default().read_exact(bytes),
+            Content::InMemory(all) => all.get(start as usize..).unwrap_or_default().read_exact(bytes),
         }
     }
 }

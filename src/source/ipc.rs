@@ -1,26 +1,28 @@
 //! Arrow IPC files and streams, and Feather.
 
 use std::io::{Read, Seek, SeekFrom};
+use std::path::Path;
 use std::sync::Arc;
 
+use super::Loader;
 use super::file::{Reader, SourceFile};
 use crate::dataset::Table;
 use crate::error::{Result, Size, invalid, refuse};
 use crate::ingest::{IpcDecoder, MAX_HEADER_BYTES, ipc_schema, parse_message, unreadable};
-use crate::segment::Arena;
 
 const MAGIC: &[u8] = b"ARROW1";
 const CONTINUATION: u32 = u32::MAX;
 
-pub fn read_stream(file: &SourceFile, arena: &Arena) -> Result<Table> {
+pub fn read_stream(file: &SourceFile, path: &Path, loader: &Loader) -> Result<Table> {
     let mut messages = Messages { file, reader: file.reader(0) };
-    let Some(header) = messages.header()? else {
+    let Some(mut header) = messages.header()? else {
         refuse!("it is not an Arrow IPC stream: it has no schema");
     };
-    let mut decoder = IpcDecoder::new(Arc::new(ipc_schema::from_message(&header)?), arena);
+    let schema = Arc::new(ipc_schema::from_message(&mut header)?);
+    let mut decoder = IpcDecoder::new(schema, |column| loader.keeps(column), loader.arena)?;
     loop {
         if messages.left()? == 0 {
-            tracing::warn!("an Arrow stream has no end marker; if its writer was interrupted, rows are missing");
+            tracing::warn!(?path, "an Arrow stream has no end marker; if its writer was interrupted, rows are missing");
             break;
         }
         match messages.header()? {
@@ -35,12 +37,10 @@ pub fn read_stream(file: &SourceFile, arena: &Arena) -> Result<Table> {
 }
 
 /// Goes by the footer, since Polars writes no readable schema at the start.
-pub fn read_file(file: &SourceFile, arena: &Arena) -> Result<Table> {
-    let footer = read_footer(file)?;
-    let footer = arrow_ipc::root_as_footer(&footer)
-        .map_err(|cause| invalid(format_args!("its footer is corrupt: {}", cause.to_string().trim())))?;
-    let schema = footer.schema().ok_or_else(|| invalid("its footer is corrupt: it has no schema"))?;
-    let mut decoder = IpcDecoder::new(Arc::new(ipc_schema::convert(schema)?), arena);
+pub fn read_file(file: &SourceFile, loader: &Loader) -> Result<Table> {
+    let mut footer = read_footer(file)?;
+    let (schema, footer) = ipc_schema::from_footer(&mut footer)?;
+    let mut decoder = IpcDecoder::new(Arc::new(schema), |column| loader.keeps(column), loader.arena)?;
     let mut messages = Messages { file, reader: file.reader(0) };
     for block in [footer.dictionaries(), footer.recordBatches()].into_iter().flatten().flatten() {
         messages.reader.seek(SeekFrom::Start(block.offset() as u64)).map_err(unreadable)?;
@@ -100,7 +100,10 @@ impl Messages<'_> {
         if len > left {
             refuse!("it is truncated or corrupt: a message claims {}, but {} remain", Size(len), Size(left));
         }
-        decoder.decode(message, &mut self.reader)?;
+        let mapped = self.file.mapped(self.file.len() - left as u64, len);
+        if !mapped.map_or(Ok(false), |body| decoder.view_in_place(message, &body))? {
+            decoder.decode(message, &mut self.reader)?;
+        }
         self.reader.seek(SeekFrom::Start(self.file.len() - (left - len) as u64)).map_err(unreadable)?;
         Ok(())
     }

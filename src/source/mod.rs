@@ -1,50 +1,127 @@
-//! Files, read into datasets.
+//! Files, folders and globs, read into datasets.
 
 pub mod demo;
 mod dense;
 mod file;
+mod folder;
 mod format;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod ipc;
+mod listing;
+mod loader;
+mod members;
 mod npy;
 mod parquet;
+mod raw;
+mod reshape;
+mod spec;
 mod version;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use indicatif::ProgressBar;
 
-use crate::dataset::{Dataset, check_name};
-use crate::error::Result;
-use crate::segment::Arena;
-use file::SourceFile;
-use format::Format;
+use crate::dataset::{Dataset, Table, check_name, find_columns, side_by_side};
+use crate::error::{Result, Tag, quoted, refuse};
+use crate::segment::{Arena, Budget};
+use crate::settings::{Source, SourceOptions};
+use loader::Loader;
+use spec::Place;
+pub use spec::Spec;
 use version::Version;
 
-/// Loads `PATH` or `NAME=PATH`.
-pub fn load(argument: &str, arena: &Arena, progress: &ProgressBar) -> Result<Dataset> {
-    let (name, path) = match argument.split_once('=').filter(|_| !Path::new(argument).exists()) {
-        Some((name, path)) => (Some(name), Path::new(path)),
-        None => (None, Path::new(argument)),
-    };
-    load_file(name, path, arena, progress).map_err(|error| error.context(format_args!("cannot load {path:?}")))
+/// Rows that have been read, before they are named.
+struct Loaded {
+    /// The split or member, where one place makes several datasets.
+    part: Option<String>,
+    table: Table,
+    version: Version,
 }
 
-fn load_file(name: Option<&str>, path: &Path, arena: &Arena, progress: &ProgressBar) -> Result<Dataset> {
-    let file = SourceFile::open(path, progress)?;
-    let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-    let name = name.unwrap_or(&stem);
-    check_name(name)?;
-    progress.inc_length(file.len());
-    let format = Format::of_file(path, &file)?;
-    let read = || match format {
-        Format::IpcFile => ipc::read_file(&file, arena),
-        Format::IpcStream => ipc::read_stream(&file, arena),
-        Format::Parquet => parquet::read(&file, arena),
-        Format::Npy => npy::read(&file, &stem, arena),
+impl Loaded {
+    fn within(self, outer: Option<&str>) -> Self {
+        let parts: Vec<_> = outer.into_iter().chain(self.part.as_deref()).collect();
+        Self { part: (!parts.is_empty()).then(|| parts.join("/")), ..self }
+    }
+
+    /// For a place that is joined to others, and so must be one table.
+    fn only(mut loaded: Vec<Self>, path: &Path) -> Result<Self> {
+        if loaded.len() != 1 {
+            let sizes = loaded.iter().take(10).map(|one| {
+                format!("{} has {} rows", quoted(one.part.as_deref().unwrap_or_default()), one.table.rows())
+            });
+            let sizes = sizes.collect::<Vec<_>>().join(", ");
+            refuse!("{path:?} is several datasets ({sizes}), and cannot be joined to others; serve it alone");
+        }
+        Ok(loaded.remove(0))
+    }
+}
+
+/// Finds what a source refers to, without reading it.
+pub fn resolve(source: &Source, shared: &SourceOptions) -> Result<Spec> {
+    let spec = Spec::new(source, shared).and_then(|spec| check_name(&spec.name).map(|()| spec));
+    spec.map_err(|error| error.context(format_args!("cannot load {source}")))
+}
+
+/// The source's dataset, or one for each of its splits or members.
+pub fn load(spec: &Spec, budget: &Arc<Budget>, progress: &ProgressBar) -> Result<Vec<Dataset>> {
+    let arena = Arena::new(budget);
+    let loader = Loader::new(&arena, &spec.options, progress);
+    let datasets = read_places(&spec.places, &loader).and_then(|loaded| {
+        let is_by_member =
+            loaded.iter().map(|one| one.table.schema().fields().len()).all(|columns| columns == 1) && loaded.len() > 1;
+        loaded.into_iter().map(|loaded| finish(spec, loaded, is_by_member, &loader)).collect()
+    });
+    datasets.map_err(|error| error.context(format_args!("cannot load {}", quoted(&spec.name))))
+}
+
+fn read_places(places: &[Place], loader: &Loader) -> Result<Vec<Loaded>> {
+    let read = |place: &Place| match place {
+        Place::File(path) => {
+            loader.expect([path.as_path()]);
+            loader.read_path(path, &path.file_stem().unwrap_or_default().to_string_lossy())
+        }
+        Place::Folder(root, pattern) => folder::read(root, pattern.as_deref(), loader).map_err(|error| {
+            error.context(format_args!("{:?}", pattern.as_ref().map_or(root.clone(), |pattern| root.join(pattern))))
+        }),
     };
-    let (table, hash) = rayon::join(read, || file.hash());
-    let (table, mut version) = (table?, Version::default());
-    version.add(&hash?.to_le_bytes());
-    file.check_unchanged()?;
-    Ok(Dataset { name: name.to_owned(), version: version.finish(table.schema()), table })
+    if let [only] = places {
+        return read(only);
+    }
+    let (mut version, mut tables) = (Version::default(), Vec::new());
+    for place in places {
+        let loaded = Loaded::only(read(place)?, place.path())?;
+        version.add_nested(&loaded.version);
+        tables.push((format!("{:?}", place.path()), loaded.table));
+    }
+    Ok(vec![Loaded { part: None, table: side_by_side(&tables)?, version }])
+}
+
+/// Applies the source's options, and gives the dataset its name and version. Where each member
+/// `is_by_member` a dataset, the options name columns that not every one has.
+fn finish(spec: &Spec, loaded: Loaded, is_by_member: bool, loader: &Loader) -> Result<Dataset> {
+    let Loaded { part, mut table, mut version } = loaded;
+    let name = part.map_or_else(|| spec.name.clone(), |part| format!("{}/{part}", spec.name));
+    check_name(&name)?;
+    let options = &spec.options;
+    if let Some(columns) = options.columns.as_ref().filter(|_| !is_by_member) {
+        let kept = find_columns(table.schema(), columns).map_err(|error| match error.kind() {
+            Tag::NotFound => {
+                Tag::NotFound.error(format_args!("{error}, and among those left out {}", loader.unread_columns()))
+            }
+            _ => error,
+        });
+        table = table.select(&kept?)?;
+    }
+    for (column, shape) in &options.shapes {
+        let at = find_columns(table.schema(), std::slice::from_ref(column))?[0];
+        table = reshape::with_shape(table, at, shape, loader.arena).map_err(|error| {
+            error.context(format_args!("the column {} cannot have the shape {shape:?}", quoted(column)))
+        })?;
+    }
+    version.add_json(&options.shapes);
+    let version = options.version.clone().unwrap_or_else(|| version.finish(table.schema()));
+    Ok(Dataset { name, version, table, is_mapped: loader.maps() })
 }

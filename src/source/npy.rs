@@ -12,6 +12,7 @@ use crate::error::{Result, Size, contain, invalid, quoted, refuse, shortened};
 use crate::ingest::unreadable;
 use crate::segment::Arena;
 
+const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy itself stops at 10,000 bytes unless it is told otherwise.
 const MAX_HEADER_BYTES: usize = 256 << 10;
 /// The header's parser recurses, and backtracks at each level.
@@ -27,33 +28,40 @@ pub fn read(file: &SourceFile, column: &str, arena: &Arena) -> Result<Table> {
 
 /// Reads the header of an array that should take `total_len` bytes with it, and gives its length.
 pub fn read_header(reader: &mut dyn Read, total_len: u64) -> Result<(DenseArray, u64)> {
-    let mut bytes = Vec::new();
-    let mut read_more = |len: usize| {
-        let start = bytes.len();
-        bytes.resize(start + len, 0);
-        reader.read_exact(&mut bytes[start..]).map_err(unreadable).map(|()| bytes[start..].to_vec())
+    let mut read = |len: usize| {
+        let mut bytes = vec![0; len];
+        reader.read_exact(&mut bytes).map_err(unreadable).map(|()| bytes)
     };
-    let length_bytes = if read_more(8)?[6] == 1 { 2 } else { 4 };
-    let text_len = read_more(length_bytes)?.iter().rev().fold(0, |len, &byte| len << 8 | usize::from(byte));
+    let Some(&[version @ 1..=3, 0]) = read(8)?.strip_prefix(MAGIC) else {
+        refuse!("its header is corrupt, or of an .npy version after 3.0");
+    };
+    let length_bytes = if version == 1 { 2 } else { 4 };
+    let text_len = read(length_bytes)?.iter().rev().fold(0, |len, &byte| len << 8 | usize::from(byte));
     if text_len > MAX_HEADER_BYTES {
         refuse!("its header claims {}; the limit is {}", Size(text_len), Size(MAX_HEADER_BYTES));
     }
-    check_depth(&read_more(text_len)?)?;
+    let (mut text, header_len) = (read(text_len)?, (8 + length_bytes + text_len) as u64);
+    check_depth(&text)?;
+    // Before version 3 the text is Latin-1, and npyz reads only UTF-8.
+    if version < 3 {
+        text = text.into_iter().map(char::from).collect::<String>().into_bytes();
+    }
+    let as_version_3 = [MAGIC, &[3, 0], &(text.len() as u32).to_le_bytes(), &text].concat();
     let header = contain(|| {
-        NpyHeader::from_reader(&bytes[..])
+        NpyHeader::from_reader(&as_version_3[..])
             .map_err(|cause| invalid(format_args!("its header is corrupt: {}", shortened(&cause.to_string(), 300))))
     })?;
 
     let shape = header.shape().iter().map(|&axis| axis as usize).collect();
     let array = DenseArray { element: element(&header.dtype())?, shape, fortran: header.order() == Order::Fortran };
-    let (wanted, held) = (array.byte_len()?, total_len.saturating_sub(bytes.len() as u64) as usize);
+    let (wanted, held) = (array.byte_len()?, total_len.saturating_sub(header_len) as usize);
     if wanted > held {
         refuse!("it is truncated: its header claims {} of data, but it holds {}", Size(wanted), Size(held));
     }
     if wanted < held {
         refuse!("{} follow its array, and would be left out; save each array to its own file", Size(held - wanted));
     }
-    Ok((array, bytes.len() as u64))
+    Ok((array, header_len))
 }
 
 fn check_depth(text: &[u8]) -> Result<()> {

@@ -107,6 +107,12 @@ impl DenseArray {
 pub fn read(name: &str, array: &DenseArray, mut input: Input, arena: &Arena) -> Result<Table> {
     let len = array.byte_len()?;
     if let Element::Scalar(Scalar::Number(data_type), big_endian) = &array.element {
+        if let (Input::File(file, start), false) = (&input, array.fortran || *big_endian)
+            && start.is_multiple_of(array.element.width() as u64)
+            && let Some(in_place) = file.mapped(*start, len)
+        {
+            return of_numbers(name, array, data_type, in_place);
+        }
         let mut extent = array.read_whole(&mut input, arena.allocate(len)?)?;
         if *big_endian {
             scalar::swap_bytes(&mut extent, array.element.width());

@@ -1,7 +1,7 @@
 //! The element types of dense arrays, and their conversion to Arrow's.
 
 use arrow_array::builder::{BinaryBuilder, StringBuilder};
-use arrow_array::{Array, BooleanArray};
+use arrow_array::{Array, BooleanArray, Float32Array};
 use arrow_buffer::{BooleanBuffer, Buffer};
 use arrow_data::ArrayData;
 use arrow_schema::DataType;
@@ -15,6 +15,8 @@ pub enum Scalar {
     Number(DataType),
     /// One byte.
     Bool,
+    /// The upper half of a float32, as which it is served.
+    BFloat16,
     /// This many characters, padded with zeros.
     Utf32(usize),
     /// This many bytes, padded with zeros.
@@ -27,6 +29,7 @@ impl Scalar {
         match self {
             Self::Number(data_type) => data_type.primitive_width().unwrap_or(0),
             Self::Bool => 1,
+            Self::BFloat16 => 2,
             Self::Utf32(characters) => characters.saturating_mul(4),
             Self::Bytes(len) => *len,
             Self::Time(_) => 8,
@@ -46,6 +49,10 @@ impl Scalar {
             Self::Number(data_type) => numbers(data_type, Buffer::from(&*bytes))?,
             Self::Bool => BooleanArray::from(BooleanBuffer::collect_bool(count, |at| bytes[at] != 0)).into_data(),
             Self::Time(kind) => kind.convert(bytes.as_chunks().0.iter().map(|count| i64::from_le_bytes(*count)))?,
+            Self::BFloat16 => {
+                let widened = bytes.as_chunks().0.iter().map(|&[low, high]| f32::from_le_bytes([0, 0, low, high]));
+                Float32Array::from_iter_values(widened).into_data()
+            }
             Self::Bytes(_) => {
                 let mut values = BinaryBuilder::new();
                 elements.for_each(|padded| values.append_value(unpadded(padded, &0)));

@@ -3,52 +3,96 @@
 mod pages;
 mod sizing;
 
+use std::sync::Arc;
+
+use arrow_schema::SchemaRef;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
-use parquet::errors::ParquetError;
+use parquet::arrow::{ARROW_SCHEMA_META_KEY, ProjectionMask, encode_arrow_schema};
+use parquet::file::metadata::ParquetMetaDataReader;
 use rayon::prelude::*;
 
+use super::Loader;
 use super::file::SourceFile;
+use super::loader::WAVE;
 use crate::dataset::{Block, Table};
-use crate::error::{Error, Result, contain, invalid, refuse};
-use crate::ingest::Packer;
+use crate::error::{Result, contain, invalid, refuse};
+use crate::ingest::{Packer, ipc_schema};
 use crate::segment::Arena;
 use pages::Pages;
 
+/// A file, and the columns to read from it.
+struct Reading<'a> {
+    file: &'a SourceFile,
+    metadata: ArrowReaderMetadata,
+    mask: ProjectionMask,
+    schema: SchemaRef,
+    arena: &'a Arena,
+}
+
 /// Decodes the row groups in parallel, a few megabytes at a time.
-pub fn read(file: &SourceFile, arena: &Arena) -> Result<Table> {
+pub fn read(file: &SourceFile, loader: &Loader) -> Result<Table> {
     if file.len() < 12 || file.peek(file.len() - 4, 4)? != b"PAR1" {
         refuse!("it is truncated: a Parquet file ends with a footer, and this has none");
     }
-    let footer = Pages::new(file, arena.budget().reserve(0)?);
-    let metadata = contain(|| ArrowReaderMetadata::load(&footer, ArrowReaderOptions::new()).map_err(corrupt))?;
-    let groups = (0..metadata.metadata().num_row_groups()).into_par_iter();
-    let groups = groups.map(|group| contain(|| read_group(file, &metadata, group, arena)));
-    let mut packer = Packer::new(metadata.schema().clone(), arena);
-    for group in groups.collect::<Result<Vec<_>>>()? {
-        group.into_blocks().into_iter().try_for_each(|block| packer.adopt(block))?;
+    let metadata = contain(|| read_footer(&Pages::new(file, loader.arena.budget().reserve(0)?)))?;
+    let all = metadata.schema();
+    let kept: Vec<_> = (0..all.fields().len()).filter(|&at| loader.keeps(all.field(at).name())).collect();
+    let schema = Arc::new(all.project(&kept).map_err(invalid)?);
+    let mask = ProjectionMask::roots(metadata.parquet_schema(), kept);
+    let reading = Reading { file, metadata, mask, schema, arena: loader.arena };
+
+    let footer = reading.metadata.metadata();
+    let mut packer = Packer::new(reading.schema.clone(), loader.arena);
+    for wave in Vec::from_iter(0..footer.num_row_groups()).chunks(WAVE) {
+        let groups = wave.par_iter().map(|&group| contain(|| reading.read_group(group)));
+        for group in groups.collect::<Result<Vec<_>>>()? {
+            group.into_blocks().into_iter().try_for_each(|block| packer.adopt(block))?;
+        }
     }
-    check_rows(packer.finish()?, metadata.metadata().file_metadata().num_rows())
+    check_rows(packer.finish()?, footer.file_metadata().num_rows())
 }
 
-fn read_group(file: &SourceFile, metadata: &ArrowReaderMetadata, group: usize, arena: &Arena) -> Result<Table> {
-    let group_metadata = metadata.metadata().row_group(group);
-    let mut packer = Packer::new(metadata.schema().clone(), arena);
-    if group_metadata.num_rows() == 0 {
-        return packer.finish();
+/// The stored Arrow schema is read as any IPC schema is, which turns Ray's pickles into JSON.
+fn read_footer(pages: &Pages) -> Result<ArrowReaderMetadata> {
+    let footer = ParquetMetaDataReader::new().parse_and_finish(pages).map_err(|cause| pages.explain(cause))?;
+    let mut pairs = footer.file_metadata().key_value_metadata().cloned().unwrap_or_default();
+    for stored in
+        pairs.iter_mut().filter(|pair| pair.key == ARROW_SCHEMA_META_KEY).filter_map(|pair| pair.value.as_mut())
+    {
+        let mut message = BASE64_STANDARD.decode(&*stored).map_err(|cause| pages.explain(cause))?;
+        let prefix = if message.starts_with(&[0xff; 4]) { message.len().min(8) } else { 0 };
+        *stored = encode_arrow_schema(&ipc_schema::from_message(&mut message[prefix..])?);
     }
-    let pages = Pages::new(file, arena.budget().reserve(0)?);
-    let sizing =
-        sizing::of_group(group_metadata, &pages, arena.budget().limit()).map_err(|cause| pages.explain(cause))?;
-    let _decoding = arena.budget().reserve(sizing.scratch_bytes)?;
-    let batches = ParquetRecordBatchReaderBuilder::new_with_metadata(pages.clone(), metadata.clone())
-        .with_row_groups(vec![group])
-        .with_batch_size(sizing.batch_rows)
-        .build()
-        .map_err(corrupt)?;
-    for batch in batches {
-        packer.copy(&Block::from(&batch.map_err(|cause| pages.explain(cause))?))?;
+    let footer = footer.into_builder().set_key_value_metadata(Some(pairs)).build();
+    let metadata = ArrowReaderMetadata::try_new(Arc::new(footer), ArrowReaderOptions::new());
+    let metadata = metadata.map_err(|cause| pages.explain(cause))?;
+    ipc_schema::check_types(metadata.schema())?;
+    Ok(metadata)
+}
+
+impl Reading<'_> {
+    fn read_group(&self, group: usize) -> Result<Table> {
+        let (outline, budget) = (self.metadata.metadata().row_group(group), self.arena.budget());
+        let mut packer = Packer::new(self.schema.clone(), self.arena);
+        if outline.num_rows() == 0 {
+            return packer.finish();
+        }
+        let pages = Pages::new(self.file, budget.reserve(0)?);
+        let sizing =
+            sizing::of_group(outline, &self.mask, &pages, budget.limit()).map_err(|cause| pages.explain(cause))?;
+        let _decoding = budget.reserve(sizing.scratch_bytes)?;
+        let batches = ParquetRecordBatchReaderBuilder::new_with_metadata(pages.clone(), self.metadata.clone())
+            .with_row_groups(vec![group])
+            .with_projection(self.mask.clone())
+            .with_batch_size(sizing.batch_rows)
+            .build()
+            .map_err(|cause| pages.explain(cause))?;
+        for batch in batches {
+            packer.copy(&Block::from(&batch.map_err(|cause| pages.explain(cause))?))?;
+        }
+        check_rows(packer.finish()?, outline.num_rows())
     }
-    check_rows(packer.finish()?, group_metadata.num_rows())
 }
 
 fn check_rows(table: Table, declared: i64) -> Result<Table> {
@@ -56,8 +100,4 @@ fn check_rows(table: Table, declared: i64) -> Result<Table> {
         refuse!("it is corrupt: its footer declares {declared} rows where its pages hold {}", table.rows());
     }
     Ok(table)
-}
-
-fn corrupt(cause: ParquetError) -> Error {
-    invalid(format_args!("it is corrupt or unsupported: {cause}"))
 }

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use parquet::arrow::ProjectionMask;
 use parquet::basic::Type;
 use parquet::column::page::{Page, PageReader};
 use parquet::errors::Result;
@@ -23,10 +24,10 @@ pub struct Sizing {
     pub scratch_bytes: usize,
 }
 
-pub fn of_group(group: &RowGroupMetaData, pages: &Pages, memory_limit: usize) -> Result<Sizing> {
+pub fn of_group(group: &RowGroupMetaData, mask: &ProjectionMask, pages: &Pages, memory_limit: usize) -> Result<Sizing> {
     let rows = count(group.num_rows()).max(1);
     let (mut decoded, mut open_pages) = (0_usize, 0);
-    for column in group.columns() {
+    for (_, column) in group.columns().iter().enumerate().filter(|(leaf, _)| mask.leaf_included(*leaf)) {
         decoded = decoded.saturating_add(decoded_bytes(column, rows, pages)?);
         open_pages += count(column.uncompressed_size()).min(USUAL_PAGE_BYTES);
     }

@@ -1,5 +1,7 @@
 //! The server's settings, and the layers that they come from.
 
+mod source;
+
 use std::path::Path;
 
 use bytesize::ByteSize;
@@ -9,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use tracing::level_filters::LevelFilter;
 
 use crate::error::{Result, invalid};
+pub(crate) use source::{Dtype, Source, SourceOptions};
 
 const VARIABLE_PREFIX: &str = "SLICEWIRE";
 
@@ -25,7 +28,11 @@ pub struct Settings {
     pub demo: bool,
     /// How long a shutdown waits for streams in flight.
     pub drain_seconds: u64,
-    pub(crate) sources: Vec<String>,
+    /// Whether to serve uncompressed files from the page cache. They must then not change.
+    pub mmap: bool,
+    pub(crate) sources: Vec<Source>,
+    pub(crate) dtype: Option<Dtype>,
+    pub(crate) header_bytes: Option<u64>,
     pub(crate) memory_limit: Option<ByteSize>,
     pub(crate) anonymous: Option<Access>,
     pub(crate) log_format: LogFormat,
@@ -76,7 +83,10 @@ impl Default for Settings {
             demo: false,
             // Docker kills a container ten seconds after it asked it to stop.
             drain_seconds: 8,
+            mmap: false,
             sources: Vec::new(),
+            dtype: None,
+            header_bytes: None,
             memory_limit: None,
             anonymous: None,
             log_format: LogFormat::Text,
@@ -94,10 +104,10 @@ impl Settings {
         Self::layered(file, Config::default())
     }
 
-    /// Adds a source, written as on the command line: `PATH` or `NAME=PATH`.
+    /// Adds a source, written as on the command line: `PATH` or `NAME=PATH[,PATH]...`.
     #[must_use]
     pub fn with_source(mut self, source: impl Into<String>) -> Self {
-        self.sources.push(source.into());
+        self.sources.push(Source::Argument(source.into()));
         self
     }
 
@@ -106,6 +116,16 @@ impl Settings {
     pub fn with_memory_limit(mut self, bytes: u64) -> Self {
         self.memory_limit = Some(ByteSize(bytes));
         self
+    }
+
+    /// The options for sources that have none of their own.
+    pub(crate) fn source_options(&self) -> SourceOptions {
+        SourceOptions {
+            mmap: Some(self.mmap),
+            dtype: self.dtype,
+            header_bytes: self.header_bytes,
+            ..Default::default()
+        }
     }
 
     /// Like [`Self::load`], with `flags` on top.

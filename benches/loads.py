@@ -1,0 +1,83 @@
+"""Loading files: from the start of slicewire's process until it listens, beside a library call in Python."""
+
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+from data import Array, Data, as_table
+from pyarrow import flight
+from reads import flight_scan
+from report import Report
+from servers import MB, SLICEWIRE, serving
+
+PEER = """
+import re, sys, time, numpy, pyarrow.dataset, pyarrow.parquet
+began = time.perf_counter()
+loaded = {call}(sys.argv[1])
+print(time.perf_counter() - began, re.findall(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[0])
+"""
+# Makes the limit on open files the common one.
+FEW_DESCRIPTORS = ["sh", "-c", 'ulimit -n 1024 && exec "$@"', "sh"]
+
+
+def with_library(call: str, path: Path) -> dict[str, float]:
+    """A fresh process too, but its start and imports are not timed."""
+    seconds, peak = subprocess.check_output([sys.executable, "-c", PEER.format(call=call), path], text=True).split()
+    return {"seconds": float(seconds), "peak MB": int(peak) * 1024 / MB}
+
+
+def with_slicewire(path: Path, values: Array) -> dict[str, float]:
+    with serving([*FEW_DESCRIPTORS, *SLICEWIRE], f"d={path}") as server, flight.connect(server.url) as client:
+        figures = {"seconds": server.start_seconds, "peak MB": server.peak_mb()}
+        flight_scan(client, values, checked=True)
+    return figures
+
+
+def write_parquet(values: Array, group_bytes: int | None, path: Path) -> None:
+    pq.write_table(as_table(values), path, row_group_size=group_bytes and group_bytes // values[0].nbytes)
+
+
+def load(data: Data, report: Report) -> None:
+    images, embeddings = data.large_rows, data.embeddings
+    read_table = "pyarrow.parquet.read_table"
+    cases = {
+        "Parquet images": (images, "images.parquet", partial(write_parquet, images, 128 << 20), read_table, 1.0),
+        "Parquet embeddings": (
+            embeddings,
+            "embeddings.parquet",
+            partial(write_parquet, embeddings, None),
+            read_table,
+            1.0,
+        ),
+        ".npy": (images, "tensor.npy", partial(np.save, arr=images), "numpy.load", 1.5),
+    }
+    for case, (values, name, write, call, bound) in cases.items():
+        path = data.file(name, write)
+        own, peer = f"{case}, slicewire", f"{case}, {call.split('.')[0]}"
+        loaders: dict[str, Callable[[], dict[str, float]]] = {
+            own: partial(with_slicewire, path, values),
+            peer: partial(with_library, call, path),
+        }
+        path.read_bytes()  # into the page cache
+        for who, measure in report.turns(loaders):
+            report.add(who, measure())
+        report.ratio("seconds", own, peer, "at most", bound)
+        report.bound("peak MB", own, "at most", 1.25 * values.nbytes / MB + 64)
+
+
+def shards(data: Data, report: Report) -> None:
+    def write(count: int, folder: Path) -> None:
+        folder.mkdir()
+        for shard in range(count):
+            write_parquet(data.small_rows[shard * rows : (shard + 1) * rows], None, folder / f"part-{shard}.parquet")
+
+    rows = max(1, min(16, len(data.small_rows) // 10_000))
+    for who, count in report.turns({"1,000 shards": 1_000, "10,000 shards": 10_000}):
+        folder = data.file(f"shards-{count}", partial(write, count))
+        report.add(who, with_slicewire(folder, data.small_rows[: count * rows]))
+    report.ratio("seconds", "10,000 shards", "1,000 shards", "at most", 12)
+    report.bound("peak MB", "10,000 shards", "at most", 1.25 * data.small_rows[: 10_000 * rows].nbytes / MB + 64)

@@ -1,0 +1,119 @@
+//! A source, as the command line or the settings file gives it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use clap::ValueEnum;
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+
+#[derive(Debug, Clone, Serialize)]
+pub enum Source {
+    /// `PATH` or `NAME=PATH[,PATH]...`
+    Argument(String),
+    Table(SourceTable),
+}
+
+/// One `[[sources]]` of the settings file.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SourceTable {
+    pub name: Option<String>,
+    #[serde(deserialize_with = "one_or_many")]
+    pub path: Vec<String>,
+    columns: Option<Vec<String>>,
+    version: Option<String>,
+    #[serde(default)]
+    shapes: BTreeMap<String, Vec<usize>>,
+    mmap: Option<bool>,
+    dtype: Option<Dtype>,
+    header_bytes: Option<u64>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct SourceOptions {
+    pub columns: Option<Vec<String>>,
+    pub version: Option<String>,
+    pub shapes: BTreeMap<String, Vec<usize>>,
+    pub mmap: Option<bool>,
+    pub dtype: Option<Dtype>,
+    pub header_bytes: Option<u64>,
+}
+
+/// The type of the values in a raw file.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Dtype {
+    Uint8,
+    Uint16,
+    Uint32,
+    Uint64,
+    Int8,
+    Int16,
+    Int32,
+    Int64,
+    Float16,
+    Bfloat16,
+    Float32,
+    Float64,
+}
+
+impl SourceTable {
+    /// Its own options, and those of `shared` where it has none.
+    pub fn options(&self, shared: &SourceOptions) -> SourceOptions {
+        SourceOptions {
+            columns: self.columns.clone(),
+            version: self.version.clone(),
+            shapes: self.shapes.clone(),
+            mmap: self.mmap.or(shared.mmap),
+            dtype: self.dtype.or(shared.dtype),
+            header_bytes: self.header_bytes.or(shared.header_bytes),
+        }
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Argument(argument) => write!(out, "{argument:?}"),
+            Self::Table(table) => write!(out, "{:?}", table.name.clone().unwrap_or_else(|| table.path.join(","))),
+        }
+    }
+}
+
+/// Written out, since `#[serde(untagged)]` would hide what is wrong inside a table.
+impl<'de> Deserialize<'de> for Source {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct TextOrTable;
+        impl<'de> Visitor<'de> for TextOrTable {
+            type Value = Source;
+
+            fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+                out.write_str("a path, or a table with `path`")
+            }
+
+            fn visit_str<E>(self, argument: &str) -> Result<Source, E> {
+                Ok(Source::Argument(argument.to_owned()))
+            }
+
+            fn visit_map<M: MapAccess<'de>>(self, table: M) -> Result<Source, M::Error> {
+                SourceTable::deserialize(MapAccessDeserializer::new(table)).map(Source::Table)
+            }
+        }
+        deserializer.deserialize_any(TextOrTable)
+    }
+}
+
+fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "`path` must be a path or a list of paths")]
+    enum Paths {
+        One(String),
+        Many(Vec<String>),
+    }
+    Ok(match Paths::deserialize(deserializer)? {
+        Paths::One(path) => vec![path],
+        Paths::Many(paths) => paths,
+    })
+}

@@ -1,0 +1,55 @@
+//! What the targets in `fuzz/` call.
+
+use std::path::Path;
+use std::sync::{Arc, Once};
+
+use indicatif::ProgressBar;
+
+use super::Loader;
+use super::file::SourceFile;
+use crate::dataset::Dataset;
+use crate::segment::{Arena, Budget};
+use crate::settings::SourceOptions;
+use crate::slice::{Plan, Ticket};
+use crate::wire::Encoder;
+
+const MEMORY_LIMIT: usize = 32 << 20;
+const MAX_BATCHES: usize = 8;
+
+fn read_some(dataset: Arc<Dataset>, ticket: Ticket, budget: &Arc<Budget>) {
+    let plan = ticket.check().and_then(|()| Plan::new(dataset, ticket));
+    let Ok(mut encoder) = plan.and_then(|plan| Encoder::new(plan, budget)) else { return };
+    (0..MAX_BATCHES).take_while(|_| !encoder.is_done() && encoder.next_messages().is_ok()).for_each(drop);
+}
+
+/// Loads `bytes` as a file of this name, and reads from what loads.
+pub fn file(name: &str, bytes: &[u8]) {
+    static HOOK: Once = Once::new();
+    HOOK.call_once(crate::error::silence_contained_panics);
+    let (budget, options, progress) = (Budget::new(MEMORY_LIMIT), SourceOptions::default(), ProgressBar::hidden());
+    let (arena, file) = (Arena::new(&budget), SourceFile::in_memory(bytes.to_vec().into()));
+    for loaded in Loader::new(&arena, &options, &progress).read(&file, Path::new(name), "x").unwrap_or_default() {
+        let dataset =
+            Arc::new(Dataset { name: "d".into(), version: "v".into(), table: loaded.table, is_mapped: false });
+        crate::catalog::Description::of(&dataset);
+        read_some(dataset, Ticket { start: Some(1), batch_rows: Some(7), ..Ticket::whole("d") }, &budget);
+    }
+}
+
+/// Reads from the demo with `bytes` as the ticket.
+pub fn ticket(bytes: &[u8]) {
+    static DEMO: std::sync::LazyLock<(Arc<Dataset>, Arc<Budget>)> = std::sync::LazyLock::new(|| {
+        let budget = Budget::new(MEMORY_LIMIT);
+        (Arc::new(super::demo::load(&budget).expect("the demo loads")), budget)
+    });
+    if let Ok(ticket) = Ticket::parse(bytes) {
+        read_some(DEMO.0.clone(), ticket, &DEMO.1);
+    }
+}
+
+/// Reads `bytes` as Ray's extension metadata.
+pub fn pickle(bytes: &[u8]) {
+    if let Some(shape) = crate::ingest::ray_shape_as_json(bytes) {
+        assert!(serde_json::from_str::<serde_json::Value>(&shape).is_ok());
+    }
+}

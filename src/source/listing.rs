@@ -1,0 +1,117 @@
+//! The files under a folder, in natural order.
+
+use std::path::{Path, PathBuf};
+
+use glob::{MatchOptions, Pattern};
+use walkdir::WalkDir;
+
+use super::format::foreign_folder;
+use crate::error::{Result, invalid, refuse};
+
+#[derive(Debug, Clone)]
+pub struct Entry {
+    pub path: PathBuf,
+    /// The folders between the listed one and this.
+    pub folders: Vec<String>,
+    pub name: String,
+}
+
+#[derive(Debug, Default)]
+pub struct Listing {
+    pub files: Vec<Entry>,
+    pub folders: Vec<Entry>,
+}
+
+impl Entry {
+    pub fn stem(&self) -> &str {
+        self.name.rsplit_once('.').map_or(&self.name, |(stem, _)| stem)
+    }
+
+    pub fn parts(&self) -> impl Iterator<Item = &String> {
+        self.folders.iter().chain([&self.name])
+    }
+
+    pub fn relative_path(&self) -> String {
+        self.parts().map(String::as_str).collect::<Vec<_>>().join("/")
+    }
+
+    pub fn log_skipped(&self, why: &str) {
+        tracing::info!(path = ?self.path, why, "skipped");
+    }
+}
+
+/// Follows symbolic links, and leaves out names that start with a dot. A folder that matches
+/// `pattern` is listed whole.
+pub fn list(root: &Path, pattern: Option<&str>) -> Result<Listing> {
+    let compile =
+        |pattern: &str| Pattern::new(pattern).map_err(|cause| invalid(cause).context("the glob is malformed"));
+    let whole = pattern.map(|pattern| compile(pattern.trim_end_matches('/'))).transpose()?;
+    let levels = pattern.unwrap_or_default().split_terminator('/').take_while(|level| *level != "**");
+    let levels = levels.map(compile).collect::<Result<Vec<_>>>()?;
+    let within_level = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
+
+    let mut listing = Listing::default();
+    let mut walk = WalkDir::new(root).follow_links(true).into_iter();
+    while let Some(found) = walk.next() {
+        let path = found.as_ref().map_or_else(|error| error.path().unwrap_or(root), |found| found.path());
+        let relative = path.strip_prefix(root).unwrap_or(path);
+        let mut folders: Vec<_> = relative.iter().map(|part| part.to_string_lossy().into_owned()).collect();
+        let name = folders.pop().unwrap_or_default();
+        let entry = Entry { path: path.to_owned(), folders, name };
+        let is_folder = found.as_ref().is_ok_and(|found| found.file_type().is_dir());
+        let is_root = entry.name.is_empty();
+        let is_excluded = !is_root && levels.get(entry.folders.len()).is_some_and(|level| !level.matches(&entry.name));
+        if is_excluded || entry.name.starts_with('.') {
+            if !is_excluded {
+                entry.log_skipped("its name starts with a dot");
+            }
+            if is_folder {
+                walk.skip_current_dir();
+            }
+            continue;
+        }
+        let matches = |whole: &Pattern| relative.ancestors().any(|path| whole.matches_path_with(path, within_level));
+        let is_wanted = whole.as_ref().is_none_or(matches);
+        // A link that leads nowhere may have been a shard.
+        found.map_err(invalid)?;
+        if is_folder && is_wanted {
+            foreign_folder(&entry.path)?;
+        }
+        match is_folder {
+            true if is_wanted && !is_root => listing.folders.push(entry),
+            false if is_wanted => listing.files.push(entry),
+            _ => {}
+        }
+    }
+    if listing.files.is_empty() {
+        refuse!("{}", if pattern.is_some() { "the glob matches no file" } else { "the folder is empty" });
+    }
+    listing
+        .files
+        .sort_by_cached_key(|file| file.parts().map(|part| (natural_key(part), part.clone())).collect::<Vec<_>>());
+    Ok(listing)
+}
+
+/// Runs of digits, and the runs between them.
+pub fn digit_runs(text: &str) -> impl Iterator<Item = &str> {
+    let mut rest = text;
+    std::iter::from_fn(move || {
+        let is_digit = rest.chars().next()?.is_ascii_digit();
+        let run;
+        (run, rest) = rest.split_at(rest.find(|c: char| c.is_ascii_digit() != is_digit).unwrap_or(rest.len()));
+        Some(run)
+    })
+}
+
+pub fn is_number(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// Orders numbers by value, however they are padded: `part-2`, `part-010`, `part-11`.
+fn natural_key(name: &str) -> String {
+    let widened = |run: &str| match run.trim_start_matches('0') {
+        digits if is_number(run) => format!("{:03}{digits}", digits.len()),
+        _ => run.to_owned(),
+    };
+    digit_runs(name).map(widened).collect()
+}
