@@ -11,10 +11,21 @@ import loads
 import psutil
 import pyarrow as pa
 import reads
+import uploads
 from data import Data
 from report import Report
 
-SUITES = {"scan": reads.scan, "small": reads.small, "blocks": reads.blocks, "load": loads.load, "shards": loads.shards}
+SUITES = {
+    "scan": reads.scan,
+    "small": reads.small,
+    "blocks": reads.blocks,
+    "load": loads.load,
+    "shards": loads.shards,
+    "upload": uploads.upload,
+    "appends": uploads.appends,
+    "memory": uploads.memory,
+    "busy": uploads.reads_under_load,
+}
 
 
 # The client reuses its buffers. With glibc's defaults it spends up to a third of a scan on page faults, at random.

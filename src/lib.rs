@@ -22,6 +22,8 @@ mod ingest;
 mod source;
 mod wire;
 
+mod store;
+
 mod catalog;
 
 mod service;

@@ -12,6 +12,7 @@ use crate::segment::{Budget, release_free_heap};
 use crate::service::{Phase, Service};
 use crate::settings::Settings;
 use crate::source;
+use crate::store::Store;
 use crate::sync::off_thread;
 
 /// A server that answers on the current tokio runtime. Dropping it cuts its connections at once.
@@ -57,7 +58,7 @@ impl Server {
         }
         let limit = settings.memory_limit.map_or_else(Budget::default_limit, |limit| Ok(limit.as_u64() as usize))?;
         let server = Self {
-            service: Arc::new(Service::new(Budget::new(limit))),
+            service: Arc::new(Service::new(Budget::new(limit), &settings)),
             flight: (flight.address, Lifetime::default()),
             http: (http.address, Lifetime::default()),
             patience: Duration::from_secs(settings.drain_seconds),
@@ -65,7 +66,7 @@ impl Server {
         flight.serve(server.service.clone(), true, &server.flight.1);
         http.serve(server.service.clone(), false, &server.http.1);
         let service = server.service.clone();
-        off_thread(move || load_sources(&settings, &service, &progress)).await?;
+        off_thread(move || load(&settings, &service, &progress)).await?;
         server.service.enter(Phase::Serving);
         Ok(server)
     }
@@ -98,10 +99,11 @@ impl Drop for Server {
     }
 }
 
-fn load_sources(settings: &Settings, service: &Service, progress: &ProgressBar) -> Result<()> {
-    // A mistyped path is found before anything is read.
+fn load(settings: &Settings, service: &Service, progress: &ProgressBar) -> Result<()> {
+    // A mistyped path or a locked directory is found before anything is read.
     let shared = settings.source_options();
     let specs = settings.sources.iter().map(|source| source::resolve(source, &shared)).collect::<Result<Vec<_>>>()?;
+    let store = settings.data_dir.as_deref().map(Store::open).transpose()?;
     if settings.demo {
         service.catalog.add_source(source::demo::load(&service.budget)?)?;
     }
@@ -112,6 +114,7 @@ fn load_sources(settings: &Settings, service: &Service, progress: &ProgressBar) 
             service.catalog.add_source(dataset)?;
         }
     }
+    store.map(|store| service.catalog.recover(store, progress)).transpose()?;
     release_free_heap();
     Ok(())
 }

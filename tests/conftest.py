@@ -17,3 +17,11 @@ def server(tmp_path_factory, pictures):
     one, many = write_ipc(folder / "one.arrow", pictures), write_ipc(folder / "many.arrow", pictures, 100)
     with Server("--demo", one, many, f"nested/none={write_ipc(folder / 'none.arrow', pictures[:0])}") as running:
         yield running
+
+
+@pytest.fixture(params=["memory", "disk"])
+def blank(request, tmp_path):
+    """A server of one test's own, with and without a data directory."""
+    with Server("--demo", *(["--data-dir", tmp_path / "data"] if request.param == "disk" else [])) as running:
+        running.durable, running.idle_memory = request.param == "disk", running.memory_used()
+        yield running

@@ -149,6 +149,27 @@ class Server:
         [result] = self.client.do_action(flight.Action(action, json.dumps(body).encode() if body else b""))
         return json.loads(result.body.to_pybytes())
 
+    def begin_put(self, dataset, schema, **fields):
+        """The writer and the result reader of an upload."""
+        return self.client.do_put(command(dataset, **fields), schema)
+
+    def put(self, dataset, table, chunk_rows=None, **fields):
+        writer, results = self.begin_put(dataset, table.schema, **{"rows": len(table)} | fields)
+        with writer:
+            writer.write_table(table, chunk_rows)
+            writer.done_writing()
+            result = results.read()
+        return json.loads(result.to_pybytes())
+
+    def derive(self, dataset, *tickets, **fields):
+        return self.act("derive", dataset=dataset, **{"from": tickets}, **fields)
+
+    def drop(self, dataset, **fields):
+        return self.act("drop", dataset=dataset, **fields)
+
+    def memory_used(self):
+        return self.stats()["memory_used"]
+
     def describe(self, dataset):
         return self.act("describe", dataset=dataset)
 
@@ -184,6 +205,10 @@ def images(rows, shape=(32, 32, 3), seed=0):
     """A table of `id` and random `image` tensors."""
     pixels = np.random.default_rng(seed).integers(0, 256, (rows, *shape), np.uint8)
     return pa.table({"id": np.arange(rows), "image": tensors(pixels)})
+
+
+def numbers(*values):
+    return pa.table({"id": pa.array(values, pa.int64())})
 
 
 def write_ipc(path, table, batch_rows=None, **options):

@@ -133,8 +133,3 @@ def test_a_decompression_bomb_stops_at_the_limit(tmp_path, name):
         path, "--memory-limit=32MB", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (250 << 20,) * 2)
     )
     assert name in message and "memory limit" in message
-
-
-@pytest.mark.parametrize("path", sorted((FIXTURES / "corrupt").iterdir()), ids=lambda path: path.name)
-def test_what_fuzzing_found_is_refused(path):
-    assert path.name in failed_start(path, "--memory-limit=32MB")

@@ -1,61 +1,133 @@
-//! Names, and the state that each now stands for.
+//! Names, the state that each now stands for, and the writes that change it.
 
+mod derive;
 mod describe;
+mod name_locks;
+mod write;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
+use foldhash::HashMap;
+use indicatif::ProgressBar;
+
+pub use derive::Derive;
 pub use describe::Description;
+pub use write::{Mode, Receipt, Write};
 
-use crate::dataset::{Dataset, check_name};
-use crate::error::{Result, Tag, listed, quoted, refuse};
+use crate::dataset::{Dataset, Id, check_name};
+use crate::error::{Error, Result, Tag, listed, quoted, refuse};
+use crate::segment::{Budget, Reservation};
 use crate::slice::{Plan, Ticket};
+use crate::store::{Recovered, Store};
 use crate::sync::lock;
+use name_locks::NameLocks;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Catalog {
-    datasets: Mutex<BTreeMap<String, Arc<Dataset>>>,
+    entries: Mutex<BTreeMap<String, Entry>>,
+    writing: NameLocks,
+    store: OnceLock<Store>,
+    budget: Arc<Budget>,
+}
+
+#[derive(Debug)]
+struct Entry {
+    current: Arc<Dataset>,
+    /// A source has none, and cannot be written.
+    lineage: Option<Lineage>,
+}
+
+/// The versions since a dataset was created or replaced. Each is a prefix of the current rows.
+#[derive(Debug)]
+struct Lineage {
+    rows_at: HashMap<Id, usize>,
+    /// Covers the schema, the list of blocks and `rows_at`, where those are large.
+    _bookkeeping: Option<Reservation>,
 }
 
 impl Catalog {
+    pub fn new(budget: &Arc<Budget>) -> Self {
+        Self {
+            entries: Mutex::default(),
+            writing: NameLocks::default(),
+            store: OnceLock::new(),
+            budget: budget.clone(),
+        }
+    }
+
     pub fn add_source(&self, dataset: Dataset) -> Result<()> {
-        let mut datasets = lock(&self.datasets);
-        if datasets.contains_key(&dataset.name) {
+        let mut entries = lock(&self.entries);
+        if entries.contains_key(&dataset.name) {
             refuse!("two datasets are named {}; give one another name with NAME=PATH", quoted(&dataset.name));
         }
-        datasets.insert(dataset.name.clone(), Arc::new(dataset));
+        entries.insert(dataset.name.clone(), Entry { current: Arc::new(dataset), lineage: None });
         Ok(())
     }
 
+    /// Adds the stored datasets to the sources, and stores every later write.
+    pub fn recover(&self, store: Store, progress: &ProgressBar) -> Result<()> {
+        let sources = self.list(b"");
+        if let Some(source) = sources.iter().find(|source| store.holds(&source.name)) {
+            refuse!(
+                "{} is both a source and in the data directory; give the source another name with NAME=PATH",
+                quoted(&source.name)
+            );
+        }
+        for Recovered { name, table, versions } in store.recover(&self.budget, progress)? {
+            let version = versions.last().map(|(version, _)| version.to_string()).unwrap_or_default();
+            tracing::info!(dataset = name, version, rows = table.rows(), bytes = table.bytes(), "recovered");
+            let mut rows = 0;
+            let rows_at = versions.into_iter().map(|(version, added)| {
+                rows += added;
+                (version, rows)
+            });
+            let lineage = Some(Lineage { rows_at: rows_at.collect(), _bookkeeping: None });
+            let current = Arc::new(Dataset::new(name.clone(), version, table));
+            lock(&self.entries).insert(name, Entry { current, lineage });
+        }
+        self.store.set(store).map_err(|_| Tag::Internal.error("the data directory was opened twice"))
+    }
+
+    pub fn store(&self) -> Option<&Store> {
+        self.store.get()
+    }
+
     pub fn len(&self) -> usize {
-        lock(&self.datasets).len()
+        lock(&self.entries).len()
     }
 
     /// The datasets whose names begin with `prefix`, in order of name.
     pub fn list(&self, prefix: &[u8]) -> Vec<Arc<Dataset>> {
-        lock(&self.datasets).values().filter(|dataset| dataset.name.as_bytes().starts_with(prefix)).cloned().collect()
+        let entries = lock(&self.entries);
+        entries
+            .values()
+            .filter(|entry| entry.current.name.as_bytes().starts_with(prefix))
+            .map(|entry| entry.current.clone())
+            .collect()
     }
 
     /// The given version of a dataset, or its current one.
     pub fn get(&self, name: &str, version: Option<&str>) -> Result<Arc<Dataset>> {
         check_name(name)?;
-        let datasets = lock(&self.datasets);
-        match (datasets.get(name), version) {
-            (Some(current), None) => Ok(current.clone()),
-            (Some(current), Some(version)) if current.version == version => Ok(current.clone()),
-            (current, Some(version)) => Err(Tag::StaleVersion.error(format_args!(
-                "version {} of {} cannot be served; {}",
-                quoted(version),
-                quoted(name),
-                current.map_or("the dataset is gone".to_owned(), |current| {
-                    format!("the current one is {}: start again on that", quoted(&current.version))
-                }),
-            ))),
-            (None, None) => Err(Tag::NotFound.error(format_args!(
-                "there is no dataset {}; the datasets are {}",
-                quoted(name),
-                listed(datasets.keys())
-            ))),
+        let entries = lock(&self.entries);
+        let Some(Entry { current, lineage }) = entries.get(name) else {
+            let missing = self.unreadable(name).unwrap_or_else(|| not_found(name, &entries));
+            return Err(match version {
+                Some(version) => stale(name, version, format_args!("the dataset is gone ({missing})")),
+                None => missing,
+            });
+        };
+        let Some(version) = version.filter(|&version| version != current.version) else {
+            return Ok(current.clone());
+        };
+        match lineage.as_ref().and_then(|lineage| lineage.rows_at.get(&Id::parse(version)?)) {
+            Some(&rows) => Ok(Arc::new(Dataset { version: version.to_owned(), rows, ..Dataset::clone(current) })),
+            None => Err(stale(
+                name,
+                version,
+                format_args!("the current one is {}: start again on that", quoted(&current.version)),
+            )),
         }
     }
 
@@ -63,4 +135,20 @@ impl Catalog {
         ticket.check()?;
         Plan::new(self.get(&ticket.dataset, ticket.version.as_deref())?, ticket)
     }
+
+    fn unreadable(&self, name: &str) -> Option<Error> {
+        self.store()?.unreadable(name)
+    }
+}
+
+fn not_found(name: &str, entries: &BTreeMap<String, Entry>) -> Error {
+    Tag::NotFound.error(format_args!(
+        "there is no dataset {}; the datasets are {}",
+        quoted(name),
+        listed(entries.keys())
+    ))
+}
+
+fn stale(name: &str, version: &str, why: impl std::fmt::Display) -> Error {
+    Tag::StaleVersion.error(format_args!("version {} of {} cannot be served; {why}", quoted(version), quoted(name)))
 }

@@ -15,6 +15,7 @@ use super::preview;
 use super::terminal::{print, progress};
 use crate::error::{Result, invalid, refuse};
 use crate::json::parse_request;
+use crate::slice::Compression;
 
 const PREVIEW_ROWS: u64 = 10;
 
@@ -44,8 +45,8 @@ pub struct Get {
     #[arg(long)]
     version: Option<String>,
     /// Compress on the wire, for a slow link
-    #[arg(long, value_name = "CODEC", value_parser = ["lz4", "zstd"])]
-    compression: Option<String>,
+    #[arg(long, value_name = "CODEC")]
+    compression: Option<Compression>,
     #[command(flatten)]
     client: ClientOptions,
 }

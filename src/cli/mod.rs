@@ -5,6 +5,7 @@ mod export;
 mod get;
 mod inspect;
 mod preview;
+mod put;
 mod ready;
 mod serve;
 mod terminal;
@@ -30,6 +31,8 @@ enum Command {
     Ls(inspect::Ls),
     Info(inspect::Info),
     Get(get::Get),
+    Put(put::Put),
+    Drop(put::DropDataset),
     Ready(ready::Ready),
 }
 
@@ -54,6 +57,8 @@ fn run(command: Command) -> Result<()> {
             Command::Ls(ls) => ls.run().await,
             Command::Info(info) => info.run().await,
             Command::Get(get) => get.run().await,
+            Command::Put(put) => put.run().await,
+            Command::Drop(drop) => drop.run().await,
             Command::Ready(ready) => ready.run().await,
         }
     });

@@ -47,6 +47,9 @@ struct Flags {
     /// The address for /healthz and /readyz [default: 127.0.0.1:8816]
     #[arg(long, value_name = "HOST:PORT")]
     http: Option<String>,
+    /// Keep uploaded and derived datasets in this folder, so that they outlive the server
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<String>,
     /// The most memory for data and reads, such as 8GiB [default: 80% of the container's or machine's]
     #[arg(long, value_name = "SIZE")]
     #[serde(serialize_with = "exact_bytes")]
@@ -67,6 +70,9 @@ struct Flags {
     /// How long SIGTERM or Ctrl-C waits for streams in flight [default: 8]
     #[arg(long, value_name = "SECONDS")]
     drain_seconds: Option<u64>,
+    /// How long an upload may send nothing before it is ended [default: 600]
+    #[arg(long, value_name = "SECONDS")]
+    upload_idle_seconds: Option<u64>,
     /// The form of the logs on standard error [default: text]
     #[arg(long, value_name = "FORMAT")]
     log_format: Option<LogFormat>,
@@ -88,6 +94,8 @@ impl Serve {
             tracing::warn!("SLICEWIRE_TOKEN has no effect: this release has no tokens");
         }
         let mut stop = StopSignals::listen()?;
+        // A limit on file size then fails the write that passes it, and does not end the process.
+        let _file_too_large = signal(SignalKind::from_raw(libc::SIGXFSZ));
         let (shows_demo, bar) = (settings.demo, progress("loading", "{bytes} of {total_bytes}"));
         let server = tokio::select! {
             server = Server::start_showing(settings, bar.clone()) => Some(server),

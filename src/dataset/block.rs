@@ -46,6 +46,11 @@ impl Block {
         Self::new(rows, self.columns.iter().map(part).collect::<Vec<_>>())
     }
 
+    pub fn halves(&self) -> [Self; 2] {
+        let half = self.rows / 2;
+        [self.slice(0, half), self.slice(half, self.rows - half)]
+    }
+
     /// Some of the columns, in the same memory.
     pub fn select(&self, columns: &[usize]) -> Self {
         Self::new(self.rows, columns.iter().map(|&at| self.columns[at].clone()).collect::<Vec<_>>())

@@ -3,12 +3,16 @@
 mod agreement;
 mod beside;
 mod block;
+mod id;
 pub mod size;
 mod table;
+
+use std::sync::Arc;
 
 pub use agreement::{Agreement, pair_columns};
 pub use beside::side_by_side;
 pub use block::Block;
+pub use id::Id;
 pub use table::{BlockRange, Table, find_columns};
 
 use crate::error::{Result, quoted, refuse};
@@ -16,13 +20,21 @@ use crate::error::{Result, quoted, refuse};
 const MAX_NAME_BYTES: usize = 255;
 
 /// One immutable state of a dataset.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Dataset {
     pub name: String,
     pub version: String,
-    pub table: Table,
+    /// An earlier version is the first `rows` of a table that has grown since.
+    pub rows: usize,
+    pub table: Arc<Table>,
     /// Whether reading it may wait for a disk.
     pub is_mapped: bool,
+}
+
+impl Dataset {
+    pub fn new(name: String, version: String, table: Table) -> Self {
+        Self { name, version, rows: table.rows(), table: Arc::new(table), is_mapped: false }
+    }
 }
 
 pub fn check_name(name: &str) -> Result<()> {

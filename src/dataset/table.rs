@@ -38,7 +38,7 @@ impl Table {
         Ok(table)
     }
 
-    fn push(&mut self, block: Block) -> Result<()> {
+    pub fn push(&mut self, block: Block) -> Result<()> {
         if block.rows() == 0 {
             return Ok(());
         }
@@ -46,18 +46,33 @@ impl Table {
         if end > MAX_ROWS {
             return Err(Tag::TooLarge.error(format_args!("a dataset holds at most {MAX_ROWS} rows")));
         }
-        for (total, column) in self.column_bytes.iter_mut().zip(block.columns()) {
-            *total += bytes_of_rows(column);
-        }
-        let known = self.blocks.last().map(dictionaries).unwrap_or_default();
-        for (at, values) in dictionaries(&block).into_iter().enumerate() {
-            if !known.get(at).is_some_and(|known| known.ptr_eq(values)) {
-                self.dictionary_bytes += bytes_of_rows(values);
-            }
-        }
+        self.count(&block, usize::saturating_add);
         self.ends.push(end);
         self.blocks.push(block);
         Ok(())
+    }
+
+    /// Keeps the first `blocks` blocks.
+    pub fn truncate(&mut self, blocks: usize) {
+        self.ends.truncate(blocks);
+        while self.blocks.len() > blocks
+            && let Some(last) = self.blocks.pop()
+        {
+            self.count(&last, usize::saturating_sub);
+        }
+    }
+
+    /// Changes the totals by the bytes of a block that follows the last one.
+    fn count(&mut self, block: &Block, change: fn(usize, usize) -> usize) {
+        for (total, column) in self.column_bytes.iter_mut().zip(block.columns()) {
+            *total = change(*total, bytes_of_rows(column));
+        }
+        let known = self.blocks.last().map(dictionaries).unwrap_or_default();
+        for (at, values) in dictionaries(block).into_iter().enumerate() {
+            if !known.get(at).is_some_and(|known| known.ptr_eq(values)) {
+                self.dictionary_bytes = change(self.dictionary_bytes, bytes_of_rows(values));
+            }
+        }
     }
 
     pub fn schema(&self) -> &SchemaRef {

@@ -4,13 +4,13 @@ use arrow_flight::{Action, ActionType, Empty};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::catalog::Description;
+use crate::catalog::{Derive, Description};
 use crate::error::{Result, Tag, listed, quoted};
 use crate::json::parse_request;
 use crate::service::Service;
 
 /// What a client may look for in `stats` before it relies on it.
-const FEATURES: &[&str] = &["partitions", "lz4", "zstd", "cost"];
+const FEATURES: &[&str] = &["partitions", "lz4", "zstd", "cost", "upload", "derive"];
 
 struct Known {
     name: &'static str,
@@ -23,6 +23,16 @@ const ACTIONS: &[Known] = &[
         name: "describe",
         description: r#"{"dataset"} gives its version, rows, blocks and bytes, and each column's dtype and shape."#,
         run: describe,
+    },
+    Known {
+        name: "derive",
+        description: r#"{"dataset", "from": [ticket, ...], "join", "copy", "mode", "if_version"} makes a dataset from slices of others."#,
+        run: derive,
+    },
+    Known {
+        name: "drop",
+        description: r#"{"dataset", "if_version"} removes an uploaded or derived dataset."#,
+        run: drop,
     },
     Known {
         name: "stats",
@@ -54,7 +64,26 @@ fn describe(service: &Service, body: &[u8]) -> Result<Value> {
         version: Option<String>,
     }
     let Describe { dataset, version } = parse_request("describe action", body)?;
-    Ok(json!(Description::of(&*service.catalog.get(&dataset, version.as_deref())?)))
+    Ok(json!(Description::of(&*service.catalog.get(&dataset, version.as_deref())?)?))
+}
+
+fn derive(service: &Service, body: &[u8]) -> Result<Value> {
+    service.check_writable()?;
+    let _place = service.admit_upload()?;
+    Ok(json!(service.catalog.derive(parse_request::<Derive>("derive action", body)?)?))
+}
+
+fn drop(service: &Service, body: &[u8]) -> Result<Value> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct DropDataset {
+        dataset: String,
+        if_version: Option<String>,
+    }
+    service.check_writable()?;
+    let DropDataset { dataset, if_version } = parse_request("drop action", body)?;
+    service.catalog.drop_dataset(dataset.clone(), if_version)?;
+    Ok(json!({"dataset": dataset}))
 }
 
 fn stats(service: &Service, _: &[u8]) -> Result<Value> {
@@ -65,6 +94,6 @@ fn stats(service: &Service, _: &[u8]) -> Result<Value> {
         "datasets": service.catalog.len(),
         "active_streams": service.active_streams(),
         "server_version": env!("CARGO_PKG_VERSION"),
-        "features": FEATURES,
+        "features": FEATURES.iter().chain(service.catalog.store().map(|_| &"durable")).collect::<Vec<_>>(),
     }))
 }

@@ -6,6 +6,7 @@
 mod actions;
 mod discovery;
 mod do_get;
+mod do_put;
 mod reply;
 mod request;
 
@@ -35,6 +36,7 @@ async fn route(service: Arc<Service>, request: Request) -> Result<Response> {
     }
     service.check_ready()?;
     match method {
+        Some("DoPut") => do_put::answer(service, body).await,
         Some("ListFlights") => reply::to_message(service, body, discovery::list_flights).await,
         Some("GetFlightInfo") => reply::to_message(service, body, discovery::get_flight_info).await,
         Some("PollFlightInfo") => reply::to_message(service, body, discovery::poll_flight_info).await,

@@ -18,10 +18,12 @@ use crate::wire::grpc::frame_protobuf;
 
 fn code(tag: Tag) -> Code {
     match tag {
-        Tag::InvalidRequest | Tag::SchemaMismatch => Code::InvalidArgument,
+        Tag::InvalidRequest | Tag::SchemaMismatch | Tag::IncompleteUpload => Code::InvalidArgument,
         Tag::OutOfRange => Code::OutOfRange,
         Tag::NotFound => Code::NotFound,
-        Tag::StaleVersion => Code::FailedPrecondition,
+        Tag::AlreadyExists => Code::AlreadyExists,
+        Tag::Forbidden => Code::PermissionDenied,
+        Tag::StaleVersion | Tag::ReadOnly => Code::FailedPrecondition,
         Tag::MemoryLimit | Tag::TooLarge => Code::ResourceExhausted,
         Tag::Unavailable => Code::Unavailable,
         Tag::Unimplemented => Code::Unimplemented,

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use crate::dataset::Block;
 use crate::error::{Result, invalid};
 use crate::segment::{ALIGNMENT, Arena, Extent, Rope};
-use crate::slice::cut::{Cut, Cutter, Dictionaries, DictionaryValues, Overflow, Run};
+use crate::slice::cut::{Cut, Cutter, Dictionaries, DictionaryValues, Overflow};
 use crate::tensor::nesting::children;
 
 /// Joins blocks into new ones that hold just their own bytes. A dictionary that is kept whole is
@@ -33,12 +33,7 @@ impl<'a> Copier<'a> {
     /// All the rows of `blocks`, of which there is at least one, as one block.
     pub fn join(&mut self, schema: &Schema, blocks: &[Block]) -> Result<Block, Overflow> {
         let mut scratch = self.arena.budget().reserve(0).map_err(Overflow::Memory)?;
-        let mut cutter = Cutter::new(usize::MAX, &mut scratch, &self.dictionaries);
-        let cut_column = |(at, field): (usize, &std::sync::Arc<_>)| {
-            let runs: Vec<_> = blocks.iter().map(|block| Run::whole(&block.columns()[at])).collect();
-            cutter.column(field, &runs)
-        };
-        let cuts = schema.fields().iter().enumerate().map(cut_column).collect::<Result<Vec<_>, _>>()?;
+        let cuts = Cutter::new(usize::MAX, &mut scratch, &self.dictionaries).blocks(schema, blocks)?;
         self.store(schema, blocks.iter().map(Block::rows).sum(), &cuts).map_err(Overflow::Memory)
     }
 

@@ -11,7 +11,7 @@ use arrow_array::{Array, ArrayRef, RecordBatch, make_array};
 use arrow_buffer::Buffer;
 use arrow_ipc::reader::RecordBatchDecoder;
 use arrow_ipc::{CompressionType, Message, MetadataVersion};
-use arrow_schema::{DataType, Field, Schema, SchemaRef};
+use arrow_schema::{DataType, Field, Schema, SchemaRef, UnionMode};
 use flatbuffers::FlatBufferBuilder;
 
 use super::copier::Copier;
@@ -52,6 +52,8 @@ pub struct IpcDecoder<'a> {
     dictionaries: HashMap<i64, ArrayRef>,
     /// Whether a dictionary has grown by a delta. Each batch would then hold on to a longer copy of it.
     has_deltas: bool,
+    /// Whether a writer may have sent a slice with all of its parent's data, which is then not kept.
+    may_carry_parents: bool,
     packer: Packer<'a>,
 }
 
@@ -59,7 +61,16 @@ impl<'a> IpcDecoder<'a> {
     pub fn new(schema: SchemaRef, keeps: impl Fn(&str) -> bool, arena: &'a Arena) -> Result<Self> {
         let kept_columns: Vec<_> = (0..schema.fields().len()).filter(|&at| keeps(schema.field(at).name())).collect();
         let packer = Packer::new(Arc::new(schema.project(&kept_columns).map_err(invalid)?), arena);
-        Ok(Self { schema, kept_columns, arena, dictionaries: HashMap::new(), has_deltas: false, packer })
+        let may_carry_parents = schema.fields().iter().any(|field| points_into_shared_data(field.data_type()));
+        Ok(Self {
+            schema,
+            kept_columns,
+            arena,
+            dictionaries: HashMap::new(),
+            has_deltas: false,
+            may_carry_parents,
+            packer,
+        })
     }
 
     /// Views a batch where it lies in a mapped file. Returns false, having done nothing, for any
@@ -74,20 +85,34 @@ impl<'a> IpcDecoder<'a> {
         Ok(true)
     }
 
+    /// Whether [`Self::decode`] would never seek backwards in this message's body.
+    pub fn reads_in_order(message: Message) -> bool {
+        let batch = message.header_as_record_batch().or_else(|| message.header_as_dictionary_batch()?.data());
+        batch.is_none_or(|batch| {
+            let buffers = batch.buffers().into_iter().flatten().filter(|buffer| buffer.length() != 0);
+            let edges = buffers.flat_map(|buffer| [buffer.offset(), buffer.offset().saturating_add(buffer.length())]);
+            batch.compression().is_none() && edges.is_sorted()
+        })
+    }
+
+    /// The first blocks of the table that [`Self::finish`] will give.
+    pub fn settled_blocks(&self) -> &[Block] {
+        self.packer.settled()
+    }
+
     /// Decodes a message whose body is next in `body`, and leaves `body` somewhere within it.
-    /// It seeks backwards only if the body is compressed.
     pub fn decode(&mut self, message: Message, body: &mut (impl Read + Seek)) -> Result<()> {
         let budget = self.arena.budget();
         if let Some(batch) = message.header_as_record_batch() {
-            let is_final = !self.has_deltas && self.kept_columns.len() == self.schema.fields().len();
-            let allocate = |len| if is_final { self.arena.allocate(len) } else { Extent::alone(budget, len) };
+            let is_trimmed = self.has_deltas || self.kept_columns.len() < self.schema.fields().len();
+            let may_be_dropped = is_trimmed || self.may_carry_parents;
+            let allocate = |len| if may_be_dropped { Extent::alone(budget, len) } else { self.arena.allocate(len) };
             let (header, bytes) = read_body(batch, message.bodyLength(), body, allocate)?;
             let block = Block::from(&self.view(&header, &bytes, &self.schema, message.version())?);
-            return if is_final {
-                self.packer.adopt(block)
-            } else {
-                self.packer.copy(&block.select(&self.kept_columns))
-            };
+            if is_trimmed || (self.may_carry_parents && block.bytes() < bytes.len() / 4 * 3) {
+                return self.packer.copy(&block.select(&self.kept_columns));
+            }
+            return self.packer.adopt(block);
         }
         let Some((dictionary, Some(batch))) = message.header_as_dictionary_batch().map(|found| (found, found.data()))
         else {
@@ -150,6 +175,12 @@ impl<'a> IpcDecoder<'a> {
                 .map_err(|cause| invalid(format_args!("an IPC batch is corrupt: {cause}")))
         })
     }
+}
+
+fn points_into_shared_data(data_type: &DataType) -> bool {
+    use DataType::{BinaryView, LargeListView, ListView, Union, Utf8View};
+    matches!(data_type, Utf8View | BinaryView | ListView(_) | LargeListView(_) | Union(_, UnionMode::Dense))
+        || children(data_type).iter().any(|child| points_into_shared_data(child.data_type()))
 }
 
 /// The type of the values of the dictionary with this id.

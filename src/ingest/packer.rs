@@ -39,6 +39,11 @@ impl<'a> Packer<'a> {
         !(self.blocks.is_empty() && self.waiting.is_empty())
     }
 
+    /// The blocks so far that will not be merged.
+    pub fn settled(&self) -> &[Block] {
+        &self.blocks
+    }
+
     /// Has later copies keep only the entries that they use of all but small or ordered dictionaries.
     pub fn prune_dictionaries(&mut self) {
         self.copier = Copier::new(self.arena, Dictionaries::new(0, usize::MAX));
@@ -64,7 +69,7 @@ impl<'a> Packer<'a> {
     /// Adds a block that must stay where it is, however small.
     pub fn keep(&mut self, block: Block) -> Result<()> {
         self.merge_waiting()?;
-        self.blocks.push(block);
+        self.blocks.extend(Some(block).filter(|block| block.rows() > 0));
         Ok(())
     }
 
@@ -74,11 +79,7 @@ impl<'a> Packer<'a> {
             Ok(copy) => self.adopt(copy),
             Err(Overflow::Memory(error)) => Err(error),
             Err(overflow) if block.rows() <= 1 => Err(overflow.explain("one row", "use a type with 64-bit offsets")),
-            Err(_) => {
-                let half = block.rows() / 2;
-                self.copy(&block.slice(0, half))?;
-                self.copy(&block.slice(half, block.rows() - half))
-            }
+            Err(_) => block.halves().iter().try_for_each(|half| self.copy(half)),
         }
     }
 

@@ -17,6 +17,9 @@ use crate::error::Tag;
 use crate::service::{Request, Response, Service};
 use crate::{flight, http};
 
+/// Enough for 80 MB/s over a link of 50 ms. It is also what an upload can have waiting outside the budget.
+const UPLOAD_WINDOW_BYTES: u32 = 4 << 20;
+const MAX_FRAME_BYTES: u32 = 1 << 20;
 /// More calls than this on one connection wait in the client.
 const MAX_STREAMS: u32 = 1_024;
 /// Thousands of cancelled calls on one connection are ordinary, and must not close it.
@@ -50,6 +53,9 @@ pub async fn serve(socket: TcpStream, service: Arc<Service>, serves_flight: bool
         .http2()
         .timer(TokioTimer::new())
         .auto_date_header(false)
+        .initial_stream_window_size(UPLOAD_WINDOW_BYTES)
+        .initial_connection_window_size(2 * UPLOAD_WINDOW_BYTES)
+        .max_frame_size(MAX_FRAME_BYTES)
         .max_concurrent_streams(MAX_STREAMS)
         .max_pending_accept_reset_streams(MAX_UNSEEN_RESETS);
     let requests = service_fn(move |request| answer(service.clone(), serves_flight, request));

@@ -2,7 +2,7 @@
 
 mod source;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
 use clap::ValueEnum;
@@ -28,6 +28,10 @@ pub struct Settings {
     pub demo: bool,
     /// How long a shutdown waits for streams in flight.
     pub drain_seconds: u64,
+    /// Where uploaded and derived datasets are kept. Without it they last until the server stops.
+    pub data_dir: Option<PathBuf>,
+    /// How long an upload may send nothing before it is ended.
+    pub upload_idle_seconds: u64,
     /// Whether to serve uncompressed files from the page cache. They must then not change.
     pub mmap: bool,
     pub(crate) sources: Vec<Source>,
@@ -83,6 +87,8 @@ impl Default for Settings {
             demo: false,
             // Docker kills a container ten seconds after it asked it to stop.
             drain_seconds: 8,
+            data_dir: None,
+            upload_idle_seconds: 600,
             mmap: false,
             sources: Vec::new(),
             dtype: None,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_schema::SchemaRef;
 
 use super::Ticket;
-use crate::dataset::{BlockRange, Dataset, find_columns};
+use crate::dataset::{Block, BlockRange, Dataset, Table, find_columns};
 use crate::error::{Result, Tag, invalid, quoted};
 
 /// More endpoints would not fit the 4 MiB message that most clients accept.
@@ -25,7 +25,7 @@ pub struct Plan {
 impl Plan {
     pub fn new(dataset: Arc<Dataset>, ticket: Ticket) -> Result<Self> {
         let table = &dataset.table;
-        let (start, rows) = (ticket.start.unwrap_or(0), table.rows());
+        let (start, rows) = (ticket.start.unwrap_or(0), dataset.rows);
         if start > rows {
             return Err(Tag::OutOfRange.error(format_args!(
                 "`start` {start} is past the end of {}, which has {rows} rows",
@@ -56,6 +56,13 @@ impl Plan {
     /// Where the stream's rows at `positions` lie.
     pub fn locate(&self, positions: Range<usize>) -> impl Iterator<Item = BlockRange> {
         self.dataset.table.locate(self.range.start + positions.start..self.range.start + positions.end)
+    }
+
+    /// The slice as a table that shares the dataset's memory.
+    pub fn view(&self) -> Result<Table> {
+        let blocks = self.dataset.table.blocks_of(self.range.clone());
+        let selected = |block: Block| if self.ticket.columns.is_some() { block.select(&self.columns) } else { block };
+        Table::new(self.schema.clone(), blocks.map(selected))
     }
 
     /// Tickets that pin the version, and whose streams, joined in order, are this one.

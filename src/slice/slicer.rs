@@ -49,11 +49,21 @@ pub struct Slicer {
 
 impl Slicer {
     pub fn new(plan: Plan, budget: &Arc<Budget>) -> Self {
+        let message_bytes = plan.ticket.max_message_bytes.unwrap_or(DEFAULT_MAX_MESSAGE_BYTES);
+        Self::with_largest_dictionary(plan, budget, message_bytes / 4)
+    }
+
+    /// For batches that become blocks, to which the ticket's word on messages does not apply.
+    pub fn for_copying(mut plan: Plan, budget: &Arc<Budget>) -> Self {
+        (plan.ticket.batch_rows, plan.ticket.max_message_bytes) = (None, None);
+        Self::with_largest_dictionary(plan, budget, usize::MAX)
+    }
+
+    fn with_largest_dictionary(plan: Plan, budget: &Arc<Budget>, largest: usize) -> Self {
         let whole_dataset = plan.rows() == plan.dataset.table.rows();
         let credit = if whole_dataset { usize::MAX } else { plan.rows() * DICTIONARY_CREDIT_PER_ROW };
-        let message_bytes = plan.ticket.max_message_bytes.unwrap_or(DEFAULT_MAX_MESSAGE_BYTES);
         let mut slicer = Self {
-            dictionaries: Dictionaries::new(credit, message_bytes / 4),
+            dictionaries: Dictionaries::new(credit, largest),
             budget: budget.clone(),
             position: 0,
             guess: 1,

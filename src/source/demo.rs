@@ -23,5 +23,5 @@ pub fn load(budget: &Arc<Budget>) -> Result<Dataset> {
     let Loaded { table, version, .. } =
         Loaded::only(Loader::new(&arena, &options, &progress).read(&file, path, NAME)?, path)?;
     let version = version.finish(table.schema());
-    Ok(Dataset { name: NAME.to_owned(), version, table: table.with_metadata([("credit", CREDIT)]), is_mapped: false })
+    Ok(Dataset::new(NAME.to_owned(), version, table.with_metadata([("credit", CREDIT)])))
 }

@@ -29,9 +29,8 @@ pub fn file(name: &str, bytes: &[u8]) {
     let (budget, options, progress) = (Budget::new(MEMORY_LIMIT), SourceOptions::default(), ProgressBar::hidden());
     let (arena, file) = (Arena::new(&budget), SourceFile::in_memory(bytes.to_vec().into()));
     for loaded in Loader::new(&arena, &options, &progress).read(&file, Path::new(name), "x").unwrap_or_default() {
-        let dataset =
-            Arc::new(Dataset { name: "d".into(), version: "v".into(), table: loaded.table, is_mapped: false });
-        crate::catalog::Description::of(&dataset);
+        let dataset = Arc::new(Dataset::new("d".into(), "v".into(), loaded.table));
+        assert!(crate::catalog::Description::of(&dataset).is_ok());
         read_some(dataset, Ticket { start: Some(1), batch_rows: Some(7), ..Ticket::whole("d") }, &budget);
     }
 }

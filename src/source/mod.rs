@@ -77,6 +77,12 @@ pub fn load(spec: &Spec, budget: &Arc<Budget>, progress: &ProgressBar) -> Result
     datasets.map_err(|error| error.context(format_args!("cannot load {}", quoted(&spec.name))))
 }
 
+/// The rows of a file in the data directory.
+pub fn read_stored(path: &Path, arena: &Arena, progress: &ProgressBar) -> Result<Table> {
+    let unhashed = SourceOptions { version: Some(String::new()), ..SourceOptions::default() };
+    Ok(Loaded::only(Loader::new(arena, &unhashed, progress).read_path(path, "")?, path)?.table)
+}
+
 fn read_places(places: &[Place], loader: &Loader) -> Result<Vec<Loaded>> {
     let read = |place: &Place| match place {
         Place::File(path) => {
@@ -123,5 +129,5 @@ fn finish(spec: &Spec, loaded: Loaded, is_by_member: bool, loader: &Loader) -> R
     }
     version.add_json(&options.shapes);
     let version = options.version.clone().unwrap_or_else(|| version.finish(table.schema()));
-    Ok(Dataset { name, version, table, is_mapped: loader.maps() })
+    Ok(Dataset { is_mapped: loader.maps(), ..Dataset::new(name, version, table) })
 }

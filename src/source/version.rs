@@ -4,6 +4,8 @@ use arrow_schema::Schema;
 use serde::Serialize;
 use twox_hash::XxHash3_128;
 
+use crate::dataset::Id;
+
 /// Raise this when the same files and options begin to give other rows.
 const LOADER_REVISION: u32 = 1;
 
@@ -28,6 +30,6 @@ impl Version {
     pub fn finish(mut self, schema: &Schema) -> String {
         self.add(&LOADER_REVISION.to_le_bytes());
         schema.fields().iter().for_each(|field| self.add(field.name().as_bytes()));
-        format!("{:032x}", self.0)
+        Id(self.0).to_string()
     }
 }

@@ -142,7 +142,7 @@ mod tests {
         let table = Table::new(batches[0].schema(), batches.iter().map(Block::from)).unwrap();
         let values = |block: &Block| block.columns()[0].child_data()[0].buffers()[0].as_ptr_range();
         let blocks: Vec<_> = table.blocks().iter().map(values).collect();
-        let dataset = Arc::new(Dataset { name: "d".into(), version: "v".into(), table, is_mapped: false });
+        let dataset = Arc::new(Dataset::new("d".into(), "v".into(), table));
         let ticket = Ticket { start: Some(3), batch_rows: Some(16), ..Ticket::whole("d") };
 
         let mut encoder = Encoder::new(Plan::new(dataset, ticket).unwrap(), &Budget::new(0)).unwrap();

@@ -3,6 +3,7 @@
 mod compress;
 mod encoder;
 pub mod grpc;
+pub mod ipc_stream;
 mod message;
 
 pub use encoder::Encoder;

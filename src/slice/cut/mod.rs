@@ -9,12 +9,13 @@ mod indirect;
 mod span;
 
 use arrow_data::ArrayData;
-use arrow_schema::{DataType, Field, UnionMode};
+use arrow_schema::{DataType, Field, Schema, UnionMode};
 
 pub use dictionary::{Dictionaries, DictionaryCut, DictionaryValues};
 pub use span::Run;
 use span::{Span, Spans};
 
+use crate::dataset::Block;
 use crate::error::{Error, Size, Tag};
 use crate::segment::{Reservation, Rope};
 
@@ -87,6 +88,12 @@ impl<'a> Cutter<'a> {
 
     pub fn tally(&self) -> Tally {
         self.tally
+    }
+
+    /// Joins all the rows of `blocks`, of which there is at least one.
+    pub fn blocks(&mut self, schema: &Schema, blocks: &[Block]) -> Cutting<Vec<Cut>> {
+        let runs = |at: usize| blocks.iter().map(|block| Run::whole(&block.columns()[at])).collect::<Vec<_>>();
+        schema.fields().iter().enumerate().map(|(at, field)| self.column(field, &runs(at))).collect()
     }
 
     /// Joins `runs`, of which there is at least one, into an array of `field`'s type.

@@ -3,7 +3,6 @@
 mod hive;
 mod hugging_face;
 mod images;
-mod joiner;
 mod shards;
 mod splits;
 

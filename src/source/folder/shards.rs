@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use rayon::prelude::*;
 
 use super::hive;
-use super::joiner::Joiner;
 use super::splits::numbered;
-use crate::dataset::side_by_side;
+use crate::dataset::{Table, pair_columns, side_by_side};
 use crate::error::{Result, invalid, listed, quoted, refuse};
+use crate::ingest::{Joiner, ray};
 use crate::source::format::Format;
 use crate::source::listing::{Entry, digit_runs, is_number};
 use crate::source::loader::WAVE;
@@ -51,8 +51,8 @@ fn join(files: Vec<&Entry>, column: &str, loader: &Loader) -> Result<(Loaded, Ve
             version.add_nested(&shard.version);
             rows.push(shard.table.rows());
             joiner = Some(match joiner {
-                None => Joiner::new(shard.table, loader)?,
-                Some(joiner) => joiner.push(shard.table).map_err(|error| {
+                None => Joiner::new(shard.table, loader.arena, !loader.maps())?,
+                Some(joiner) => push(joiner, shard.table, loader).map_err(|error| {
                     error.context(format_args!("{:?} cannot be joined to {:?}", file.path, files[0].path))
                 })?,
             });
@@ -60,6 +60,23 @@ fn join(files: Vec<&Entry>, column: &str, loader: &Loader) -> Result<(Loaded, Ve
     }
     let table = joiner.ok_or_else(|| invalid("it has no shards"))?.finish()?;
     Ok((Loaded { part: None, table, version }, rows))
+}
+
+/// Ray tensors that differ in shape between shards become one variable-shaped column.
+fn push<'a>(mut joiner: Joiner<'a>, mut shard: Table, loader: &Loader<'a>) -> Result<Joiner<'a>> {
+    for (ours, theirs) in pair_columns(joiner.schema(), shard.schema())?.into_iter().enumerate() {
+        let differ = |joiner: &Joiner, shard: &Table| {
+            ray::differ_in_shape_alone(joiner.schema().field(ours), shard.schema().field(theirs))
+        };
+        if differ(&joiner, &shard) {
+            shard = ray::with_variable_shape(shard, theirs, loader.arena)?;
+        }
+        if differ(&joiner, &shard) {
+            let joined = ray::with_variable_shape(joiner.finish()?, ours, loader.arena)?;
+            joiner = Joiner::new(joined, loader.arena, !loader.maps())?;
+        }
+    }
+    joiner.push(shard).map(|()| joiner)
 }
 
 fn rows_of_partitions<'a>(

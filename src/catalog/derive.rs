@@ -1,0 +1,116 @@
+//! New datasets from slices of others.
+
+use serde::Deserialize;
+
+use super::write::block_list_bytes;
+use super::{Catalog, Mode, Receipt, Write};
+use crate::dataset::{Agreement, Table, side_by_side};
+use crate::error::{Result, Tag, refuse};
+use crate::ingest::{Copier, Joiner, Packer};
+use crate::segment::Arena;
+use crate::slice::cut::Dictionaries;
+use crate::slice::{Plan, Slicer, Ticket};
+
+const MAX_TICKETS: usize = 100_000;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Derive {
+    dataset: String,
+    from: Vec<Ticket>,
+    join: Option<Join>,
+    copy: Option<bool>,
+    mode: Option<Mode>,
+    if_version: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Join {
+    Rows,
+    Columns,
+}
+
+impl Catalog {
+    pub fn derive(&self, request: Derive) -> Result<Receipt> {
+        let Derive { dataset, from, join, copy, mode, if_version } = request;
+        let (write, copies) = (Write { dataset, mode: mode.unwrap_or_default(), if_version }, copy == Some(true));
+        let by_rows = join != Some(Join::Columns);
+        let plans = self.plan_all(from)?;
+        self.check_write(&write)?;
+        if by_rows {
+            // Before anything is copied.
+            for (at, plan) in plans.iter().enumerate() {
+                Agreement::new(&plans[0].schema, &plan.schema).map_err(|error| error.context(ticket_name(at)))?;
+            }
+        }
+
+        let is_mapped = !copies && plans.iter().any(|plan| plan.dataset.is_mapped);
+        let (arena, mut bookkeeping) = (Arena::new(&self.budget), self.budget.read_scratch());
+        let parts = plans.into_iter().enumerate().map(|(at, plan)| {
+            let part = if copies { copy_of(plan, &arena)? } else { plan.view()? };
+            bookkeeping.grow(block_list_bytes(&part))?;
+            Ok((ticket_name(at), part))
+        });
+        let parts = parts.collect::<Result<Vec<_>>>()?;
+        let table = if by_rows { join_rows(parts, &arena, copies)? } else { side_by_side(&parts)? };
+        drop((arena, bookkeeping));
+
+        let staged = self.store().map(|store| {
+            let mut staging = store.stage(table.schema().clone(), &self.budget)?;
+            table.blocks().iter().try_for_each(|block| staging.write(block))?;
+            staging.finish()
+        });
+        self.commit(&write, table, is_mapped, staged.transpose()?)
+    }
+
+    fn plan_all(&self, tickets: Vec<Ticket>) -> Result<Vec<Plan>> {
+        if tickets.is_empty() {
+            refuse!("`from` is empty; give at least one ticket");
+        }
+        if tickets.len() > MAX_TICKETS {
+            return Err(
+                Tag::TooLarge.error(format_args!("`from` has {} tickets; the limit is {MAX_TICKETS}", tickets.len()))
+            );
+        }
+        // Tickets for one dataset see one state of it, whatever is committed meanwhile.
+        let mut states = std::collections::HashMap::new();
+        let plan = |ticket: Ticket| {
+            if ticket.partitions.is_some() {
+                refuse!("`partitions` belongs in GetFlightInfo");
+            }
+            ticket.check()?;
+            let key = (ticket.dataset.clone(), ticket.version.clone());
+            let dataset = states.entry(key).or_insert_with(|| self.get(&ticket.dataset, ticket.version.as_deref()));
+            Plan::new(dataset.clone()?, ticket)
+        };
+        let plans = tickets.into_iter().map(plan).enumerate();
+        plans.map(|(at, plan)| plan.map_err(|error| error.context(ticket_name(at)))).collect()
+    }
+}
+
+fn ticket_name(at: usize) -> String {
+    format!("ticket {at} of `from`")
+}
+
+fn join_rows(parts: Vec<(String, Table)>, arena: &Arena, merges: bool) -> Result<Table> {
+    let mut parts = parts.into_iter();
+    let (_, first) = parts.next().expect("`from` is not empty");
+    let mut joiner = Joiner::new(first, arena, merges)?;
+    parts.try_for_each(|(name, part)| joiner.push(part).map_err(|error| error.context(name)))?;
+    joiner.finish()
+}
+
+/// The plan's rows in memory of their own.
+fn copy_of(plan: Plan, arena: &Arena) -> Result<Table> {
+    let schema = plan.schema.clone();
+    let mut slicer = Slicer::for_copying(plan, arena.budget());
+    let (mut copier, mut packer) =
+        (Copier::new(arena, Dictionaries::always_whole()), Packer::new(schema.clone(), arena));
+    while !slicer.is_done() {
+        let batch = slicer.propose()?;
+        packer.adopt(copier.store(&schema, batch.rows, &batch.columns)?)?;
+        slicer.accept(&batch, batch.tally.of_rows());
+    }
+    packer.finish()
+}

@@ -1,0 +1,147 @@
+//! `slicewire put` and `slicewire drop`.
+
+use std::sync::Arc;
+
+use arrow_flight::{FlightClient, FlightData, FlightDescriptor};
+use bytes::Buf;
+use clap::Args;
+use futures::{SinkExt, StreamExt, TryStreamExt};
+use indicatif::ProgressBar;
+use serde_json::json;
+
+use super::client::{ClientOptions, act, failed};
+use super::terminal::{print, printable, progress};
+use crate::catalog::{Mode, Receipt};
+use crate::dataset::Dataset;
+use crate::error::{Result, invalid};
+use crate::segment::Budget;
+use crate::settings::{Dtype, Source, SourceOptions};
+use crate::slice::{Compression, Plan, Ticket};
+use crate::source;
+use crate::sync::off_thread;
+use crate::wire::Encoder;
+
+/// Upload files as a dataset
+#[derive(Debug, Args)]
+#[command(after_help = "Examples:
+  slicewire put train.parquet
+  slicewire put train=more/ --mode append
+  slicewire put pairs=x.npy,y.npy --mode replace
+
+Each dataset arrives whole or not at all. One line is printed for each.")]
+pub struct Put {
+    /// Anything that `serve` reads: PATH, NAME=PATH or NAME=PATH,PATH
+    #[arg(value_name = "SOURCE", required = true)]
+    sources: Vec<String>,
+    /// What to do about a dataset of the same name
+    #[arg(long, default_value = "create")]
+    mode: Mode,
+    /// Write only if the dataset is at this version
+    #[arg(long, value_name = "VERSION")]
+    if_version: Option<String>,
+    /// Compress on the wire, for a slow link
+    #[arg(long, value_name = "CODEC")]
+    compression: Option<Compression>,
+    /// The type of the little-endian values in .bin files
+    #[arg(long)]
+    dtype: Option<Dtype>,
+    /// How many bytes precede the values in .bin files [default: 0]
+    #[arg(long, value_name = "N")]
+    header_bytes: Option<u64>,
+    #[command(flatten)]
+    client: ClientOptions,
+}
+
+/// Remove a dataset that was uploaded or derived
+#[derive(Debug, Args)]
+pub struct DropDataset {
+    /// The dataset's name
+    dataset: String,
+    /// Drop only if the dataset is at this version
+    #[arg(long, value_name = "VERSION")]
+    if_version: Option<String>,
+    #[command(flatten)]
+    client: ClientOptions,
+}
+
+impl Put {
+    pub async fn run(self) -> Result<()> {
+        // Files are mapped where they can be, and not hashed: the server gives the version.
+        let (dtype, header_bytes, version) = (self.dtype, self.header_bytes, Some(String::new()));
+        let options = SourceOptions { mmap: Some(true), dtype, header_bytes, version, ..SourceOptions::default() };
+        let specs = self.sources.iter().map(|argument| source::resolve(&Source::Argument(argument.clone()), &options));
+        let specs = specs.collect::<Result<Vec<_>>>()?;
+        let (mut client, budget) = (self.client.connect().await?, Budget::new(Budget::default_limit()?));
+        for spec in specs {
+            let loading = budget.clone();
+            let datasets =
+                off_thread(move || source::load(&spec, &loading, &progress("loading", "{bytes} of {total_bytes}")));
+            for dataset in datasets.await? {
+                self.report(&self.upload(&mut client, dataset, &budget).await?)?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn upload(&self, client: &mut FlightClient, dataset: Dataset, budget: &Arc<Budget>) -> Result<Receipt> {
+        let command =
+            json!({"dataset": dataset.name, "mode": self.mode, "rows": dataset.rows, "if_version": self.if_version});
+        let bar = progress("uploading", "{human_pos} of {human_len} rows");
+        bar.set_length(dataset.rows as u64);
+        let ticket = Ticket { compression: self.compression, ..Ticket::whole(&dataset.name) };
+        let encoder = Encoder::new(Plan::new(Arc::new(dataset), ticket)?, budget)?;
+        let (sender, messages) = futures::channel::mpsc::channel(2);
+        let sending = off_thread(move || send(encoder, FlightDescriptor::new_cmd(command.to_string()), sender, &bar));
+        let answer = async { client.do_put(messages.map(Ok)).await?.try_next().await };
+        // The command's `rows` keeps the server from committing what a failed sender left unfinished.
+        let ((), result) = tokio::try_join!(sending, async { answer.await.map_err(failed) })?;
+        serde_json::from_slice(&result.unwrap_or_default().app_metadata).map_err(invalid)
+    }
+
+    fn report(&self, receipt: &Receipt) -> Result<()> {
+        if self.client.json {
+            return print(json!(receipt));
+        }
+        let Receipt { dataset, version, rows, first_row, durable } = receipt;
+        let (name, version, kept) =
+            (printable(dataset), printable(version), if *durable { "on disk" } else { "in memory only" });
+        print(format_args!(
+            "{name}: wrote {} rows, and it now has {rows}, {kept}, as version {version}",
+            rows - first_row
+        ))
+    }
+}
+
+fn send(
+    mut encoder: Encoder,
+    descriptor: FlightDescriptor,
+    mut sender: futures::channel::mpsc::Sender<FlightData>,
+    bar: &ProgressBar,
+) -> Result<()> {
+    let mut descriptor = Some(descriptor);
+    while !encoder.is_done() {
+        for mut message in encoder.next_messages()? {
+            let data_body = message.body.copy_to_bytes(message.body.len());
+            let data = FlightData {
+                flight_descriptor: descriptor.take(),
+                data_header: message.header.into(),
+                data_body,
+                ..FlightData::default()
+            };
+            // The call has ended, and its answer says why.
+            if futures::executor::block_on(sender.send(data)).is_err() {
+                return Ok(());
+            }
+        }
+        bar.set_position(encoder.cost().rows as u64);
+    }
+    Ok(())
+}
+
+impl DropDataset {
+    pub async fn run(self) -> Result<()> {
+        let body = json!({"dataset": self.dataset, "if_version": self.if_version});
+        let result = act(&mut self.client.connect().await?, "drop", body).await?;
+        if self.client.json { print(result) } else { print(format_args!("dropped {}", printable(&self.dataset))) }
+    }
+}

@@ -1,0 +1,124 @@
+//! `DoPut`.
+//!
+//! An upload has a thread to itself, which decodes each message into its segment as the bytes
+//! arrive. So even one of a gigabyte is never held twice.
+
+mod command;
+mod incoming;
+mod messages;
+
+use std::io::Cursor;
+use std::sync::{Arc, mpsc};
+
+use arrow_flight::PutResult;
+use hyper::body::Incoming;
+
+use super::reply;
+use crate::catalog::{Mode, Receipt};
+use crate::dataset::{Agreement, Block, Table};
+use crate::error::{Result, Size, Tag, invalid, refuse};
+use crate::ingest::{IpcDecoder, ipc_schema, parse_message, ray};
+use crate::segment::Arena;
+use crate::service::{Response, Service};
+use crate::store::{Staged, Staging};
+use crate::sync::off_thread;
+use crate::wire::grpc::frame_protobuf;
+use command::Command;
+use incoming::BlockingBody;
+use messages::{Body, Messages};
+
+pub async fn answer(service: Arc<Service>, body: Incoming) -> Result<Response> {
+    service.check_writable()?;
+    let place = service.admit_upload()?;
+    let body = BlockingBody::new(body, service.upload_patience);
+    let receipt = off_thread(move || {
+        let _place = place;
+        let outcome = upload(&service, Messages::new(body, &service.budget));
+        outcome
+            .inspect_err(|error| tracing::info!(status = error.tag(), error = error.for_client(), "an upload failed"))
+    });
+    let app_metadata = serde_json::json!(receipt.await?).to_string().into();
+    Ok(reply::stream(futures::stream::iter([Ok(frame_protobuf(&PutResult { app_metadata }))])))
+}
+
+fn upload(service: &Service, mut messages: Messages) -> Result<Receipt> {
+    let (catalog, arena) = (&service.catalog, Arena::new(&service.budget));
+    let mut first = messages.next()?.ok_or_else(|| invalid("the upload has no messages"))?;
+    let command = Command::of(first.descriptor.take().ok_or_else(|| invalid("the first message has no descriptor"))?)?;
+    // What would fail at the commit fails now, before the client sends its data.
+    let appended_to = catalog.check_write(&command.write)?.filter(|_| command.write.mode == Mode::Append);
+    let appended_to = appended_to.map(|dataset| dataset.table.schema().clone());
+    while first.header.is_empty() {
+        first = messages.next()?.ok_or_else(|| Tag::IncompleteUpload.error("the upload ended before its schema"))?;
+    }
+    let schema = Arc::new(ipc_schema::from_message(&mut first.header)?);
+    if let Some(wanted) = appended_to {
+        Agreement::new(&wanted, ray::name_old_types(Table::new(schema.clone(), [])?, &arena)?.schema())?;
+    }
+    drop(first);
+
+    let decoder = IpcDecoder::new(schema.clone(), |_| true, &arena)?;
+    let (table, staged) = match catalog.store() {
+        None => (receive(&mut messages, decoder, &command, |_| Ok(()))?, None),
+        Some(store) => {
+            let staging = store.stage(schema, &service.budget)?;
+            let (table, staged) = while_staging(staging, |stage| receive(&mut messages, decoder, &command, stage))?;
+            (table, Some(staged))
+        }
+    };
+    let table = ray::name_old_types(table, &arena)?;
+    drop(arena);
+    catalog.commit(&command.write, table, false, staged)
+}
+
+/// Decodes the messages after the schema, and passes each block to `settled` as soon as it is final.
+fn receive(
+    messages: &mut Messages,
+    mut decoder: IpcDecoder,
+    command: &Command,
+    mut settled: impl FnMut(&Block) -> Result<()>,
+) -> Result<Table> {
+    let (mut rows, mut passed) = (0_usize, 0);
+    while let Some(envelope) = messages.next()? {
+        if envelope.header.is_empty() {
+            continue;
+        }
+        let message = parse_message(&envelope.header)?;
+        rows = rows.saturating_add(message.header_as_record_batch().map_or(0, |batch| batch.length().max(0) as usize));
+        command.check_not_exceeded(rows)?;
+        if message.bodyLength() as usize > envelope.body_len.next_multiple_of(8) {
+            refuse!(
+                "an IPC header claims a body of {} bytes, but it has {}",
+                message.bodyLength(),
+                Size(envelope.body_len)
+            );
+        }
+        match messages.body(envelope.spooled_body, IpcDecoder::reads_in_order(message))? {
+            Body::Arriving(mut body) => decoder.decode(message, &mut body)?,
+            Body::Spooled(bytes) => decoder.decode(message, &mut Cursor::new(&bytes[..]))?,
+        }
+        decoder.settled_blocks()[passed..].iter().try_for_each(&mut settled)?;
+        passed = decoder.settled_blocks().len();
+    }
+    command.check_complete(rows, messages.last_said_commit())?;
+    let table = decoder.finish()?;
+    table.blocks()[passed..].iter().try_for_each(settled)?;
+    Ok(table)
+}
+
+/// Runs `receive` while another thread writes its blocks to the disk.
+fn while_staging<'a>(
+    mut staging: Staging<'a>,
+    receive: impl FnOnce(&mut dyn FnMut(&Block) -> Result<()>) -> Result<Table>,
+) -> Result<(Table, Staged<'a>)> {
+    let (sender, blocks) = mpsc::channel::<Block>();
+    let (table, written) = std::thread::scope(|scope| {
+        let writer = scope.spawn(|| blocks.into_iter().try_for_each(|block| staging.write(&block)));
+        let table = receive(&mut |block| sender.send(block.clone()).map_err(|cause| Tag::Internal.error(cause)));
+        drop(sender);
+        (table, writer.join().unwrap_or_else(|_| Err(Tag::Internal.error("the disk writer failed"))))
+    });
+    // If the writer failed, that is why the receiver did.
+    written?;
+    Ok((table?, staging.finish()?))
+}

@@ -1,0 +1,116 @@
+//! Every step that changes the data directory. Tests make each of them fail in turn.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, IoSlice, Write};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use bytes::Buf;
+
+use crate::error::{Error, Result, Tag};
+use crate::segment::Rope;
+
+/// The most that one `writev` takes.
+const MAX_PIECES: usize = 1_024;
+
+#[derive(Debug, Default)]
+pub struct Disk {
+    #[cfg(test)]
+    pub script: std::sync::Mutex<super::tests::Script>,
+}
+
+pub fn failed(doing: &str, path: &Path, cause: &io::Error) -> Error {
+    use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+    match cause.kind() {
+        StorageFull | QuotaExceeded | FileTooLarge => Tag::TooLarge
+            .error(format_args!("the data directory has no room: {cause}; free some of its disk, or drop a dataset")),
+        _ => Tag::Internal.error(format_args!("cannot {doing} {path:?}: {cause}")),
+    }
+}
+
+impl Disk {
+    fn step<T>(&self, doing: &'static str, path: &Path, work: impl FnOnce() -> io::Result<T>) -> Result<T> {
+        #[cfg(test)]
+        crate::sync::lock(&self.script).next(doing, path).map_err(|cause| failed(doing, path, &cause))?;
+        work().map_err(|cause| failed(doing, path, &cause))
+    }
+
+    pub fn make_folder(&self, path: &Path) -> Result<()> {
+        self.step("make", path, || fs::create_dir_all(path))
+    }
+
+    /// Opens a file for writing, and makes it if need be.
+    pub fn open(&self, path: &Path) -> Result<File> {
+        self.step("open", path, || OpenOptions::new().write(true).create(true).truncate(false).open(path))
+    }
+
+    pub fn append(&self, mut file: &File, path: &Path, mut bytes: Rope) -> Result<()> {
+        self.step("write", path, || {
+            while !bytes.is_empty() {
+                let slices: Vec<_> = bytes.pieces().take(MAX_PIECES).map(IoSlice::new).collect();
+                match file.write_vectored(&slices)? {
+                    0 => return Err(io::ErrorKind::WriteZero.into()),
+                    written => bytes.advance(written),
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Durably makes `bytes` the rest of a file from `offset`.
+    pub fn write_from(&self, path: &Path, offset: u64, bytes: &[u8]) -> Result<()> {
+        let file = self.open(path)?;
+        self.step("write", path, || file.set_len(offset).and_then(|()| file.write_all_at(bytes, offset)))?;
+        self.sync(&file, path)
+    }
+
+    pub fn sync(&self, file: &File, path: &Path) -> Result<()> {
+        self.step("sync", path, || file.sync_all())
+    }
+
+    /// Makes the names in a folder durable.
+    pub fn sync_folder(&self, path: &Path) -> Result<()> {
+        self.step("sync", path, || File::open(path)?.sync_all())
+    }
+
+    pub fn rename(&self, from: &Path, to: &Path) -> Result<()> {
+        self.step("rename to", to, || fs::rename(from, to))
+    }
+
+    /// Atomically and durably replaces a small file.
+    pub fn publish(&self, folder: &Path, name: &str, bytes: &[u8]) -> Result<()> {
+        let draft = folder.join(format!("{name}.new"));
+        self.write_from(&draft, 0, bytes)?;
+        self.rename(&draft, &folder.join(name))?;
+        self.sync_folder(folder)
+    }
+
+    /// Removes what nothing refers to. If that fails, the next start does it.
+    pub fn discard(&self, path: &Path) {
+        let removed = self.step("remove", path, || match path.symlink_metadata() {
+            Ok(found) if found.is_dir() => fs::remove_dir_all(path),
+            Ok(_) => fs::remove_file(path),
+            Err(_) => Ok(()),
+        });
+        if let Err(error) = removed {
+            tracing::warn!(%error, "disk space stays in use until the next start");
+        }
+    }
+
+    /// Discards all in a folder but the names that are `wanted`.
+    pub fn sweep(&self, folder: &Path, wanted: impl Fn(&str) -> bool) {
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        entries
+            .filter(|entry| !wanted(&entry.file_name().to_string_lossy()))
+            .for_each(|entry| self.discard(&entry.path()));
+    }
+}
+
+/// Has the kernel begin to write a file out, so that the sync at its end has little left to do.
+pub fn begin_writing_out(_file: &File) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: the descriptor is open, and the call touches no memory of ours.
+    unsafe {
+        libc::sync_file_range(std::os::fd::AsRawFd::as_raw_fd(_file), 0, 0, libc::SYNC_FILE_RANGE_WRITE);
+    }
+}

@@ -1,0 +1,37 @@
+"""A real full disk, which needs root to mount, and an upload of a gigabyte in one message."""
+
+import subprocess
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from harness import MB, Server, images, numbers, refused
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", tmp_path], check=True)
+    yield tmp_path
+    subprocess.run(["umount", tmp_path], check=True)
+
+
+def test_a_full_disk_fails_writes_until_a_drop_frees_it(small_disk):
+    with Server("--data-dir", small_disk) as server:
+        server.put("large", images(2_000))
+        server.put("d", numbers(0))
+        with refused("too_large", "No space"):
+            for value in range(1, 10_000):
+                server.put("d", numbers(value), mode="append")
+        server.drop("large")
+        server.put("d", numbers(value), mode="append")
+    with Server("--data-dir", small_disk) as server:
+        assert server.get("d") == numbers(*range(value + 1))
+
+
+def test_a_gigabyte_in_one_chunk(tmp_path):
+    table = pa.table({"x": np.arange(125 * MB)})
+    with Server("--data-dir", tmp_path) as server:
+        server.put("d", table)
+        assert server.peak_resident() < 1.15 * table.nbytes + 64 * MB
+    with Server("--data-dir", tmp_path) as server:
+        assert server.get("d").equals(table)
