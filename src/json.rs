@@ -1,8 +1,11 @@
 //! Reads the JSON objects that clients send.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
+use std::marker::PhantomData;
 
-use serde::de::DeserializeOwned;
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{DeserializeOwned, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 
 use crate::error::{Result, invalid, quoted, refuse, shortened};
 
@@ -13,7 +16,10 @@ pub fn parse_request<T: DeserializeOwned>(what: &str, bytes: &[u8]) -> Result<T>
         refuse!(r#"the {what} must be a JSON object, such as {{"dataset": "train"}}"#);
     }
     let explain = |cause: &dyn Display| {
-        let cause = cause.to_string().replace("expected usize", "expected a whole number, 0 or more");
+        let cause = cause
+            .to_string()
+            .replace("expected u64", "expected usize")
+            .replace("expected usize", "expected a whole number, 0 or more");
         invalid(shortened(&cause, 900))
     };
     let mut json = serde_json::Deserializer::from_slice(bytes);
@@ -23,4 +29,25 @@ pub fn parse_request<T: DeserializeOwned>(what: &str, bytes: &[u8]) -> Result<T>
     })?;
     json.end().map_err(|cause| explain(&cause).context(format_args!("bad {what}")))?;
     Ok(request)
+}
+
+/// An optional member that must be an object, and not an array that serde would read by position.
+pub fn optional_object<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+    struct Object<T>(PhantomData<T>);
+    impl<'de, T: Deserialize<'de>> Visitor<'de> for Object<T> {
+        type Value = Option<T>;
+
+        fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+            out.write_str("an object")
+        }
+
+        fn visit_unit<E>(self) -> Result<Self::Value, E> {
+            Ok(None)
+        }
+
+        fn visit_map<M: MapAccess<'de>>(self, members: M) -> Result<Self::Value, M::Error> {
+            T::deserialize(MapAccessDeserializer::new(members)).map(Some)
+        }
+    }
+    deserializer.deserialize_any(Object(PhantomData))
 }

@@ -48,7 +48,11 @@ impl Catalog {
         let is_mapped = !copies && plans.iter().any(|plan| plan.dataset.is_mapped);
         let (arena, mut bookkeeping) = (Arena::new(&self.budget), self.budget.read_scratch());
         let parts = plans.into_iter().enumerate().map(|(at, plan)| {
-            let part = if copies { copy_of(plan, &arena)? } else { plan.view()? };
+            let part = if copies {
+                copy_of(plan, &arena)?
+            } else {
+                plan.view().map_err(|error| error.context(ticket_name(at)))?
+            };
             bookkeeping.grow(block_list_bytes(&part))?;
             Ok((ticket_name(at), part))
         });

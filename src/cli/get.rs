@@ -73,11 +73,14 @@ impl Get {
     pub async fn run(self) -> Result<()> {
         let export = self.output.as_deref().map(Export::create).transpose()?;
         let mut ticket = self.ticket()?;
-        if export.is_none() && ticket.get("stop").is_none_or(Value::is_null) {
-            let start = ticket.get("start").and_then(Value::as_u64).unwrap_or(0);
-            ticket.insert("stop".into(), start.saturating_add(PREVIEW_ROWS).into());
+        let is_set = |field: &str| ticket.get(field).is_some_and(|value| !value.is_null());
+        let number = |field: &str| ticket.get(field).and_then(Value::as_u64).unwrap_or(0);
+        // A preview numbers its rows as the dataset does, or from 0 if they are in another order.
+        let is_range = !["rows", "split", "shuffle", "shard"].into_iter().any(is_set);
+        let first_row = if is_range { number("start").saturating_add(number("skip")) } else { 0 };
+        if export.is_none() && !["stop", "limit", "rows"].into_iter().any(is_set) {
+            ticket.insert("limit".into(), PREVIEW_ROWS.into());
         }
-        let first_row = ticket.get("start").and_then(Value::as_u64).unwrap_or(0);
         let ticket = arrow_flight::Ticket::new(Value::from(ticket).to_string());
         let messages = self.client.connect().await?.do_get(ticket).await.map_err(failed)?.into_inner();
         let mut download = Download { messages, metadata: Map::new() };

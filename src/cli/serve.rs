@@ -44,7 +44,7 @@ struct Flags {
     /// The address for Arrow Flight; port 0 picks a free one [default: 127.0.0.1:8815]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<String>,
-    /// The address for /healthz and /readyz [default: 127.0.0.1:8816]
+    /// The address for /healthz, /readyz and /v1/get [default: 127.0.0.1:8816]
     #[arg(long, value_name = "HOST:PORT")]
     http: Option<String>,
     /// Keep uploaded and derived datasets in this folder, so that they outlive the server
@@ -67,6 +67,9 @@ struct Flags {
     /// What anyone who can connect may do; needed to listen beyond loopback
     #[arg(long, value_name = "ACCESS")]
     anonymous: Option<Access>,
+    /// Let web pages of these origins, or * for any, read through /v1/get
+    #[arg(long, value_name = "ORIGIN,...")]
+    cors_origin: Option<String>,
     /// How long SIGTERM or Ctrl-C waits for streams in flight [default: 8]
     #[arg(long, value_name = "SECONDS")]
     drain_seconds: Option<u64>,

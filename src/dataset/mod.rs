@@ -13,7 +13,7 @@ pub use agreement::{Agreement, pair_columns};
 pub use beside::side_by_side;
 pub use block::Block;
 pub use id::Id;
-pub use table::{BlockRange, Table, find_columns};
+pub use table::{BlockRange, MAX_ROWS, Table, find_columns};
 
 use crate::error::{Result, quoted, refuse};
 

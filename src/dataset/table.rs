@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
+use arrow_array::make_array;
 use arrow_data::ArrayData;
-use arrow_schema::{Field, Schema, SchemaRef};
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
 
 use super::Block;
 use super::size::{bytes_of_rows, for_each_dictionary};
@@ -19,6 +20,7 @@ pub struct Table {
     /// The number of rows up to the end of each block.
     ends: Vec<usize>,
     column_bytes: Vec<usize>,
+    blocks_with_nulls: Vec<usize>,
     dictionary_bytes: usize,
 }
 
@@ -33,7 +35,14 @@ pub struct BlockRange {
 impl Table {
     pub fn new(schema: SchemaRef, blocks: impl IntoIterator<Item = Block>) -> Result<Self> {
         let column_bytes = vec![0; schema.fields().len()];
-        let mut table = Self { schema, blocks: Vec::new(), ends: Vec::new(), column_bytes, dictionary_bytes: 0 };
+        let mut table = Self {
+            schema,
+            blocks: Vec::new(),
+            ends: Vec::new(),
+            blocks_with_nulls: column_bytes.clone(),
+            column_bytes,
+            dictionary_bytes: 0,
+        };
         blocks.into_iter().try_for_each(|block| table.push(block))?;
         Ok(table)
     }
@@ -64,8 +73,9 @@ impl Table {
 
     /// Changes the totals by the bytes of a block that follows the last one.
     fn count(&mut self, block: &Block, change: fn(usize, usize) -> usize) {
-        for (total, column) in self.column_bytes.iter_mut().zip(block.columns()) {
-            *total = change(*total, bytes_of_rows(column));
+        for (at, column) in block.columns().iter().enumerate() {
+            self.column_bytes[at] = change(self.column_bytes[at], bytes_of_rows(column));
+            self.blocks_with_nulls[at] = change(self.blocks_with_nulls[at], usize::from(holds_nulls(column)));
         }
         let known = self.blocks.last().map(dictionaries).unwrap_or_default();
         for (at, values) in dictionaries(block).into_iter().enumerate() {
@@ -95,9 +105,14 @@ impl Table {
         self.column_bytes.iter().sum::<usize>() + self.dictionary_bytes
     }
 
-    /// The mean size of a row of these columns.
-    pub fn row_bytes(&self, columns: &[usize]) -> f64 {
-        columns.iter().map(|&at| self.column_bytes[at] as f64).sum::<f64>() / self.rows().max(1) as f64
+    /// The mean size of a row of one column.
+    pub fn row_bytes(&self, column: usize) -> f64 {
+        self.column_bytes[column] as f64 / self.rows().max(1) as f64
+    }
+
+    /// Whether a column has nulls, at any depth, in its first `rows` rows.
+    pub fn has_nulls(&self, column: usize, rows: usize) -> bool {
+        self.blocks_with_nulls[column] > 0 && self.blocks_of(0..rows).any(|block| holds_nulls(&block.columns()[column]))
     }
 
     pub fn block_ends(&self) -> impl Iterator<Item = usize> {
@@ -149,6 +164,21 @@ impl Table {
             Some(BlockRange { block, start, len })
         })
     }
+}
+
+/// Only the items that its rows refer to count, since a view's lists share those of their parent.
+fn holds_nulls(data: &ArrayData) -> bool {
+    let items = |first: usize, end: usize| {
+        holds_nulls(&make_array(data.child_data()[0].clone()).slice(first, end - first).to_data())
+    };
+    data.null_count() > 0
+        || match data.data_type() {
+            DataType::List(_) => items(data.buffer::<i32>(0)[0] as usize, data.buffer::<i32>(0)[data.len()] as usize),
+            DataType::LargeList(_) => {
+                items(data.buffer::<i64>(0)[0] as usize, data.buffer::<i64>(0)[data.len()] as usize)
+            }
+            _ => data.child_data().iter().any(holds_nulls),
+        }
 }
 
 fn dictionaries(block: &Block) -> Vec<&ArrayData> {

@@ -10,7 +10,21 @@ use crate::json::parse_request;
 use crate::service::Service;
 
 /// What a client may look for in `stats` before it relies on it.
-const FEATURES: &[&str] = &["partitions", "lz4", "zstd", "cost", "upload", "derive"];
+const FEATURES: &[&str] = &[
+    "partitions",
+    "lz4",
+    "zstd",
+    "cost",
+    "upload",
+    "derive",
+    "window",
+    "rows",
+    "split",
+    "shuffle",
+    "shard",
+    "crop",
+    "http_get",
+];
 
 struct Known {
     name: &'static str,

@@ -32,9 +32,9 @@ impl<'a> Copier<'a> {
 
     /// All the rows of `blocks`, of which there is at least one, as one block.
     pub fn join(&mut self, schema: &Schema, blocks: &[Block]) -> Result<Block, Overflow> {
-        let mut scratch = self.arena.budget().reserve(0).map_err(Overflow::Memory)?;
+        let mut scratch = self.arena.budget().reserve(0).map_err(Overflow::Failed)?;
         let cuts = Cutter::new(usize::MAX, &mut scratch, &self.dictionaries).blocks(schema, blocks)?;
-        self.store(schema, blocks.iter().map(Block::rows).sum(), &cuts).map_err(Overflow::Memory)
+        self.store(schema, blocks.iter().map(Block::rows).sum(), &cuts).map_err(Overflow::Failed)
     }
 
     /// Copies columns that were cut with this copier's knowledge of dictionaries, or from the start.

@@ -77,7 +77,7 @@ impl<'a> Packer<'a> {
     pub fn copy(&mut self, block: &Block) -> Result<()> {
         match self.copier.join(&self.schema, std::slice::from_ref(block)) {
             Ok(copy) => self.adopt(copy),
-            Err(Overflow::Memory(error)) => Err(error),
+            Err(Overflow::Failed(error)) => Err(error),
             Err(overflow) if block.rows() <= 1 => Err(overflow.explain("one row", "use a type with 64-bit offsets")),
             Err(_) => block.halves().iter().try_for_each(|half| self.copy(half)),
         }
@@ -101,7 +101,7 @@ impl<'a> Packer<'a> {
         }
         match self.merger.join(&self.schema, blocks) {
             Ok(merged) => self.blocks.push(merged),
-            Err(Overflow::Memory(error)) => return Err(error),
+            Err(Overflow::Failed(error)) => return Err(error),
             // Together they have more rows or categories than their type can number.
             Err(_) => {
                 let (first, second) = blocks.split_at(blocks.len() / 2);

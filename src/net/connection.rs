@@ -5,14 +5,15 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
+use std::time::Duration;
 
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use tokio::net::TcpStream;
 
-use super::Lifetime;
 use super::batched_io::BatchedIo;
+use super::{Lifetime, Port};
 use crate::error::Tag;
 use crate::service::{Request, Response, Service};
 use crate::{flight, http};
@@ -20,6 +21,7 @@ use crate::{flight, http};
 /// Enough for 80 MB/s over a link of 50 ms. It is also what an upload can have waiting outside the budget.
 const UPLOAD_WINDOW_BYTES: u32 = 4 << 20;
 const MAX_FRAME_BYTES: u32 = 1 << 20;
+const LAST_WORDS: Duration = Duration::from_secs(2);
 /// More calls than this on one connection wait in the client.
 const MAX_STREAMS: u32 = 1_024;
 /// Thousands of cancelled calls on one connection are ordinary, and must not close it.
@@ -35,15 +37,15 @@ impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Executo
     }
 }
 
-async fn answer(service: Arc<Service>, serves_flight: bool, request: Request) -> Result<Response, Infallible> {
-    Ok(match (flight::is_grpc(&request), serves_flight) {
+async fn answer(service: Arc<Service>, port: Port, request: Request) -> Result<Response, Infallible> {
+    Ok(match (flight::is_grpc(&request), port.serves_flight) {
         (true, true) => flight::answer(service, request).await,
         (true, false) => flight::refusal(&Tag::Unimplemented.error("this is the HTTP port; Flight is at --listen")),
-        (false, _) => http::answer(service, request).await,
+        (false, _) => http::answer(service, request, port.is_loopback).await,
     })
 }
 
-pub async fn serve(socket: TcpStream, service: Arc<Service>, serves_flight: bool, lifetime: Lifetime) {
+pub async fn serve(socket: TcpStream, service: Arc<Service>, port: Port, lifetime: Lifetime) {
     // It fails only for a socket that is closed already.
     let _ = socket.set_nodelay(true);
     let io = BatchedIo::new(socket);
@@ -58,7 +60,7 @@ pub async fn serve(socket: TcpStream, service: Arc<Service>, serves_flight: bool
         .max_frame_size(MAX_FRAME_BYTES)
         .max_concurrent_streams(MAX_STREAMS)
         .max_pending_accept_reset_streams(MAX_UNSEEN_RESETS);
-    let requests = service_fn(move |request| answer(service.clone(), serves_flight, request));
+    let requests = service_fn(move |request| answer(service.clone(), port, request));
     let mut connection = pin!(protocols.serve_connection(TokioIo::new(io.clone()), requests));
 
     let mut drain = pin!(lifetime.draining.cancelled());
@@ -76,5 +78,7 @@ pub async fn serve(socket: TcpStream, service: Arc<Service>, serves_flight: bool
     });
     if let Err(cause) = outcome.await {
         tracing::debug!(%cause, "a connection failed");
+        // The last bytes may say why.
+        let _ = tokio::time::timeout(LAST_WORDS, poll_fn(|context| io.poll_send(context))).await;
     }
 }

@@ -45,6 +45,13 @@ impl Lifetime {
     }
 }
 
+/// What a connection needs to know of the listener that took it.
+#[derive(Debug, Clone, Copy)]
+struct Port {
+    serves_flight: bool,
+    is_loopback: bool,
+}
+
 pub struct Listener {
     socket: TcpListener,
     pub address: SocketAddr,
@@ -65,11 +72,11 @@ impl Listener {
 
     /// Answers in the background until `lifetime` ends. Without `flight`, gRPC is refused.
     pub fn serve(self, service: Arc<Service>, flight: bool, lifetime: &Lifetime) {
-        let own = lifetime.clone();
+        let (own, port) = (lifetime.clone(), Port { serves_flight: flight, is_loopback: self.is_loopback() });
         lifetime.spawn(async move {
             while let Some(accepted) = own.draining.run_until_cancelled(self.socket.accept()).await {
                 match accepted {
-                    Ok((socket, _)) => own.spawn(connection::serve(socket, service.clone(), flight, own.clone())),
+                    Ok((socket, _)) => own.spawn(connection::serve(socket, service.clone(), port, own.clone())),
                     Err(cause) => {
                         tracing::warn!(%cause, "cannot accept a connection");
                         tokio::time::sleep(ACCEPT_PAUSE).await;

@@ -2,6 +2,7 @@
 
 mod read;
 mod record;
+mod request;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
@@ -12,6 +13,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub use read::Read;
 pub use record::ReadRecord;
+pub use request::read_request;
 
 use crate::catalog::Catalog;
 use crate::error::{Error, Result, Tag};
@@ -41,6 +43,8 @@ pub struct Service {
     pub budget: Arc<Budget>,
     /// How long an upload may send nothing.
     pub upload_patience: Duration,
+    /// The origins of the web pages that may read over HTTP.
+    pub cors_origins: Vec<String>,
     is_writable: bool,
     upload_places: Arc<Semaphore>,
     phase: AtomicU8,
@@ -53,6 +57,12 @@ impl Service {
             catalog: Catalog::new(&budget),
             budget,
             upload_patience: Duration::from_secs(settings.upload_idle_seconds),
+            cors_origins: settings
+                .cors_origin
+                .split(',')
+                .map(|origin| origin.trim().trim_end_matches('/').to_owned())
+                .filter(|origin| !origin.is_empty())
+                .collect(),
             is_writable: settings.anonymous != Some(Access::Read),
             upload_places: Arc::new(Semaphore::new(MAX_UPLOADS)),
             phase: AtomicU8::new(Phase::Loading as u8),

@@ -22,7 +22,7 @@ const VARIABLE_PREFIX: &str = "SLICEWIRE";
 pub struct Settings {
     /// The `HOST:PORT` for Arrow Flight. Port 0 picks a free one.
     pub listen: String,
-    /// The `HOST:PORT` for health checks.
+    /// The `HOST:PORT` for the HTTP routes.
     pub http: String,
     /// Whether to serve the built-in dataset `digits`.
     pub demo: bool,
@@ -39,6 +39,7 @@ pub struct Settings {
     pub(crate) header_bytes: Option<u64>,
     pub(crate) memory_limit: Option<ByteSize>,
     pub(crate) anonymous: Option<Access>,
+    pub(crate) cors_origin: String,
     pub(crate) log_format: LogFormat,
     pub(crate) log_level: LogLevel,
 }
@@ -95,6 +96,7 @@ impl Default for Settings {
             header_bytes: None,
             memory_limit: None,
             anonymous: None,
+            cors_origin: String::new(),
             log_format: LogFormat::Text,
             log_level: LogLevel::Info,
         }

@@ -1,8 +1,12 @@
 //! From a ticket to batches and their cost. No I/O, no async, no gRPC.
 
+mod column;
 mod cost;
 pub mod cut;
+mod order;
+mod permutation;
 mod plan;
+mod shard;
 mod slicer;
 mod ticket;
 

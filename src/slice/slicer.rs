@@ -6,6 +6,7 @@ use std::time::Instant;
 use arrow_data::ArrayData;
 use foldhash::HashSet;
 
+use super::column::Column;
 use super::cut::{Cut, Cutter, Dictionaries, Overflow, Run, Tally};
 use super::{Cost, Plan, nanos_since};
 use crate::dataset::{Block, BlockRange};
@@ -20,6 +21,9 @@ const DEFAULT_MAX_MESSAGE_BYTES: usize = (4 << 20) - 8;
 const MAX_MESSAGE_BYTES: usize = i32::MAX as usize;
 /// Keeps the work for one message bounded when rows hold next to nothing.
 const MAX_UNASKED_BATCH_ROWS: usize = 1 << 22;
+const MAX_UNASKED_SCATTERED_ROWS: usize = 1 << 15;
+/// A scattered row is in this many lists of spans at once, or so.
+const SPANS_PER_SCATTERED_ROW: usize = 4;
 /// Whole dictionaries may add this much to each row of a stream.
 const DICTIONARY_CREDIT_PER_ROW: usize = 8;
 
@@ -60,7 +64,7 @@ impl Slicer {
     }
 
     fn with_largest_dictionary(plan: Plan, budget: &Arc<Budget>, largest: usize) -> Self {
-        let whole_dataset = plan.rows() == plan.dataset.table.rows();
+        let whole_dataset = plan.rows() == plan.dataset.table.rows() && !plan.order.is_scattered();
         let credit = if whole_dataset { usize::MAX } else { plan.rows() * DICTIONARY_CREDIT_PER_ROW };
         let mut slicer = Self {
             dictionaries: Dictionaries::new(credit, largest),
@@ -79,14 +83,13 @@ impl Slicer {
         &self.plan
     }
 
-    /// A stream has at least one batch, even without rows.
     pub fn is_done(&self) -> bool {
-        self.position == self.plan.rows() && self.cost.messages > 0
+        self.position == self.plan.rows() && self.cost.messages >= self.plan.order.min_batches()
     }
 
     /// Whether `batch` would end the stream.
     pub fn ends_with(&self, batch: &Batch) -> bool {
-        self.position + batch.rows == self.plan.rows()
+        self.position + batch.rows == self.plan.rows() && self.cost.messages + 1 >= self.plan.order.min_batches()
     }
 
     /// The size that no message may pass, even one that cannot be made smaller.
@@ -96,8 +99,18 @@ impl Slicer {
 
     /// Whether cutting the next batch may take more than about a millisecond.
     pub fn next_is_long(&self) -> bool {
-        let rows = self.wanted_rows();
-        rows.saturating_mul(self.plan.columns.len()) > 1 << 15 || rows as f64 * self.plan.row_bytes() > 8e6
+        let (rows, plan) = (self.wanted_rows(), &self.plan);
+        let is_cropped = plan.ticket.crop.is_some();
+        let max_cells = if self.goes_row_by_row() { 1 << 13 } else { 1 << 15 };
+        let stored_bytes =
+            || plan.columns.iter().map(|column| plan.dataset.table.row_bytes(column.stored)).sum::<f64>();
+        rows.saturating_mul(plan.columns.len()) > max_cells
+            || rows as f64 * plan.row_bytes() > 4e6
+            || (is_cropped && rows as f64 * plan.row_bytes().max(stored_bytes()) > 2e5)
+    }
+
+    fn goes_row_by_row(&self) -> bool {
+        self.plan.order.is_scattered() || self.plan.columns.iter().any(Column::is_reshaped)
     }
 
     /// Cuts the next batch. Follow with [`Self::accept`] or [`Self::reject`].
@@ -151,7 +164,8 @@ impl Slicer {
         let asked = self.plan.ticket.max_message_bytes.unwrap_or(usize::MAX);
         // The rest is left for the header.
         let target = TARGET_MESSAGE_BYTES.min(asked - asked / 8);
-        self.guess = ((target as f64 / row_bytes) as usize).clamp(1, MAX_UNASKED_BATCH_ROWS);
+        self.guess = ((target as f64 / row_bytes) as usize)
+            .clamp(1, if self.goes_row_by_row() { MAX_UNASKED_SCATTERED_ROWS } else { MAX_UNASKED_BATCH_ROWS });
     }
 
     fn wanted_rows(&self) -> usize {
@@ -161,43 +175,75 @@ impl Slicer {
     /// Where it is free to, a batch stops at a block's edge, so that its bitmaps and keys can be shared.
     fn next_rows(&self) -> usize {
         let rows = self.wanted_rows();
-        match self.plan.locate(self.position..self.position + rows).next() {
-            Some(first) if self.plan.ticket.batch_rows.is_none() && first.len >= 1 << 10 => first.len,
-            _ => rows,
+        if self.plan.ticket.batch_rows.is_some() || self.goes_row_by_row() {
+            return rows;
         }
+        let runs = self.plan.order.runs(self.position..self.position + rows);
+        let first = runs.first().and_then(|run| self.plan.dataset.table.locate(run.clone()).next());
+        first.filter(|first| first.len >= 1 << 10).map_or(rows, |first| first.len)
     }
 
     fn cut(&self, rows: usize) -> Result<Batch, Overflow> {
         let ticket = &self.plan.ticket;
         let may_be_large = ticket.max_message_bytes.is_some() || ticket.batch_rows.is_some() || rows <= 1;
         let max_message_bytes = if may_be_large { self.hard_message_limit() } else { DEFAULT_MAX_MESSAGE_BYTES };
-        let ranges: Vec<BlockRange> = self.plan.locate(self.position..self.position + rows).collect();
-        let table = &self.plan.dataset.table;
-        let no_rows = ranges.is_empty().then(|| table.blocks().first().cloned().unwrap_or_else(|| self.empty_block()));
-
         let mut scratch = self.budget.read_scratch();
         let mut cutter = Cutter::new(max_message_bytes, &mut scratch, &self.dictionaries);
+        if self.goes_row_by_row() {
+            // Before the rows are even listed: they are too many by any measure.
+            if max_message_bytes == MAX_MESSAGE_BYTES
+                && rows as f64 * self.plan.row_bytes() > 16.0 * MAX_MESSAGE_BYTES as f64
+            {
+                return Err(Overflow::Bytes(max_message_bytes));
+            }
+            cutter.reserve_spans(rows.saturating_mul(SPANS_PER_SCATTERED_ROW))?;
+        }
+        let served = self.plan.order.runs(self.position..self.position + rows);
+        let (mut ranges, mut blocks) = (Vec::new(), Vec::new());
         let mut columns = Vec::with_capacity(self.plan.columns.len());
-        let mut runs = Vec::with_capacity(ranges.len());
-        for &column in &self.plan.columns {
-            runs.clear();
-            runs.extend(no_rows.iter().map(|block| Run { source: &block.columns()[column], start: 0, len: 0 }));
-            runs.extend(ranges.iter().map(|&BlockRange { block, start, len }| Run {
-                source: &table.blocks()[block].columns()[column],
-                start,
-                len,
-            }));
-            columns.push(cutter.column(table.schema().field(column), &runs)?);
+        for (at, column) in self.plan.columns.iter().enumerate() {
+            // Each column may keep other rows of a window.
+            if at == 0 || column.of_window != self.plan.columns[at - 1].of_window {
+                ranges.clear();
+                for range in self.plan.locate(column, &served) {
+                    // A window may span any number of blocks.
+                    if ranges.len() >= rows && column.of_window.is_some() {
+                        cutter.reserve_spans(SPANS_PER_SCATTERED_ROW)?;
+                    }
+                    ranges.push(range);
+                }
+                blocks.extend(ranges.iter().map(|range| range.block));
+            }
+            columns.push(self.cut_column(&mut cutter, column, rows, &ranges)?);
         }
         let tally = cutter.tally();
         scratch.shrink_to(tally.copied);
-        let blocks = ranges.iter().map(|range| range.block).collect();
+        blocks.sort_unstable();
+        blocks.dedup();
         Ok(Batch { rows, columns, max_message_bytes, tally, scratch, blocks })
     }
 
-    fn empty_block(&self) -> Block {
-        let fields = self.plan.dataset.table.schema().fields();
-        Block::new(0, fields.iter().map(|field| ArrayData::new_empty(field.data_type())).collect::<Vec<_>>())
+    fn cut_column(
+        &self,
+        cutter: &mut Cutter,
+        column: &Column,
+        rows: usize,
+        ranges: &[BlockRange],
+    ) -> Result<Cut, Overflow> {
+        let table = &self.plan.dataset.table;
+        let field = table.schema().field(column.stored);
+        let stored = |block: &Block| block.columns()[column.stored].clone();
+        if ranges.is_empty() {
+            // Even without rows, an ordered dictionary is sent.
+            let source = &table.blocks().first().map_or_else(|| ArrayData::new_empty(field.data_type()), stored);
+            return column.cut(cutter, field, rows, &[Run { source, start: 0, len: 0 }]);
+        }
+        let run = |&BlockRange { block, start, len }| Run {
+            source: &table.blocks()[block].columns()[column.stored],
+            start,
+            len,
+        };
+        column.cut(cutter, field, rows, &ranges.iter().map(run).collect::<Vec<_>>())
     }
 
     fn explain(&self, rows: usize, overflow: Overflow) -> Error {

@@ -62,7 +62,7 @@ impl<'a> Staging<'a> {
                 self.staged.commit.rows += block.rows();
                 self.write_messages(Message::of_batch(block.rows(), &columns, None)?)
             }
-            Err(Overflow::Memory(error)) if block.rows() <= 1 => Err(error),
+            Err(Overflow::Failed(error)) if block.rows() <= 1 => Err(error),
             Err(overflow) if block.rows() <= 1 => Err(overflow.explain("one row", "use a type with 64-bit offsets")),
             Err(_) => {
                 drop(scratch);

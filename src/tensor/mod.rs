@@ -1,5 +1,6 @@
 //! Recognises tensor columns, and says what a row of any column holds.
 
+mod crop;
 mod dtype;
 pub mod nesting;
 
@@ -10,6 +11,7 @@ use arrow_schema::{DataType, Field};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+pub use crop::{Axis, AxisCrop, Crop, windowed};
 pub use dtype::dtype_name;
 
 use crate::error::{Result, Tag};
@@ -56,6 +58,11 @@ impl<'a> RowLayout<'a> {
         self.shape.iter().copied().collect()
     }
 
+    /// How many lists deep the elements of a row of fixed shape are stored.
+    pub fn list_levels(&self) -> usize {
+        if matches!(self.encoding, Encoding::ArrowFixed | Encoding::RayFixed) { 1 } else { self.shape.len() }
+    }
+
     fn of_lists(mut element: &'a DataType) -> Self {
         let mut shape = Vec::new();
         while let Some((item, len)) = list_item(element) {
@@ -91,12 +98,19 @@ impl<'a> RowLayout<'a> {
             name if name.starts_with(HUGGING_FACE_PREFIX) => {
                 let (shape, _dtype): (Vec<Option<usize>>, String) = parameters(field)?;
                 let lists = Self::of_lists(storage);
-                let agrees = lists.shape.len() == shape.len();
+                let agrees = lists.shape.len() == shape.len()
+                    && lists.shape.iter().zip(&shape).all(|(stored, stated)| stored.is_none() || stored == stated);
                 return agrees.then_some(Self { encoding: Encoding::HuggingFace, shape, ..lists });
             }
             _ => return None,
         };
-        Some(Self { encoding, element: list_item(values)?.0.data_type(), shape })
+        let (item, stored_len) = list_item(values)?;
+        let layout = Self { encoding, element: item.data_type(), shape };
+        let is_variable = matches!(encoding, Encoding::ArrowVariable | Encoding::RayVariable);
+        let agrees = stored_len.is_none_or(|len| {
+            !is_variable && layout.fixed_shape().and_then(|shape| element_count(&shape)) == Some(len)
+        });
+        (agrees && layout.shape.len() <= MAX_RANK).then_some(layout)
     }
 }
 

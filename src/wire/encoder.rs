@@ -110,7 +110,11 @@ impl Encoder {
     fn app_metadata(&self, batch: &Batch) -> Vec<u8> {
         let plan = self.slicer.plan();
         let is_first = self.slicer.cost.messages == 0;
-        let outline = is_first.then(|| Outline { version: &plan.dataset.version, rows: plan.rows(), padded_rows: 0 });
+        let outline = is_first.then(|| Outline {
+            version: &plan.dataset.version,
+            rows: plan.rows(),
+            padded_rows: plan.order.padded_rows(),
+        });
         let wants_cost = plan.ticket.cost == Some(true) && self.slicer.ends_with(batch);
         if !is_first && !wants_cost {
             return Vec::new();

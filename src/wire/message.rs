@@ -2,7 +2,7 @@
 
 use arrow_ipc::writer::{DictionaryTracker, IpcDataGenerator, IpcWriteOptions};
 use arrow_ipc::{FieldNode, MessageHeader};
-use arrow_schema::Schema;
+use arrow_schema::{Metadata, Schema};
 use flatbuffers::FlatBufferBuilder;
 
 use super::compress::Compressor;
@@ -40,6 +40,35 @@ impl Message {
     }
 }
 
+/// The header of a record batch, or of the dictionary with this id.
+pub(super) fn encode_header(
+    header: &BatchHeader,
+    dictionary_id: Option<usize>,
+    body_len: usize,
+    metadata: Option<&Metadata>,
+) -> Vec<u8> {
+    let mut builder = FlatBufferBuilder::with_capacity(512);
+    let data = header.build(&mut builder);
+    let (header_type, content) = match dictionary_id {
+        None => (MessageHeader::RecordBatch, data.as_union_value()),
+        Some(id) => {
+            let args = arrow_ipc::DictionaryBatchArgs { id: id as i64, data: Some(data), isDelta: false };
+            let batch = arrow_ipc::DictionaryBatch::create(&mut builder, &args);
+            (MessageHeader::DictionaryBatch, batch.as_union_value())
+        }
+    };
+    let args = arrow_ipc::MessageArgs {
+        version: arrow_ipc::MetadataVersion::V5,
+        header_type,
+        header: Some(content),
+        bodyLength: body_len as i64,
+        custom_metadata: metadata.map(|metadata| arrow_ipc::convert::metadata_to_fb(&mut builder, metadata)),
+    };
+    let root = arrow_ipc::Message::create(&mut builder, &args);
+    builder.finish(root, None);
+    builder.finished_data().to_vec()
+}
+
 struct Writer<'a> {
     messages: Vec<Message>,
     compressor: Option<&'a mut Compressor>,
@@ -52,26 +81,7 @@ impl Writer<'_> {
         let mut message = Message::default();
         columns.iter().try_for_each(|column| self.add(column, &mut header, &mut message))?;
 
-        let mut builder = FlatBufferBuilder::with_capacity(512);
-        let data = header.build(&mut builder);
-        let (header_type, content) = match dictionary_id {
-            None => (MessageHeader::RecordBatch, data.as_union_value()),
-            Some(id) => {
-                let args = arrow_ipc::DictionaryBatchArgs { id: id as i64, data: Some(data), isDelta: false };
-                let batch = arrow_ipc::DictionaryBatch::create(&mut builder, &args);
-                (MessageHeader::DictionaryBatch, batch.as_union_value())
-            }
-        };
-        let args = arrow_ipc::MessageArgs {
-            version: arrow_ipc::MetadataVersion::V5,
-            header_type,
-            header: Some(content),
-            bodyLength: message.body.len() as i64,
-            custom_metadata: None,
-        };
-        let root = arrow_ipc::Message::create(&mut builder, &args);
-        builder.finish(root, None);
-        message.header = builder.finished_data().to_vec();
+        message.header = encode_header(&header, dictionary_id, message.body.len(), None);
         self.messages.push(message);
         Ok(())
     }

@@ -11,7 +11,7 @@ use crate::segment::Rope;
 /// So few pieces are shared whatever their size, which covers a range across block edges.
 const FEW_PIECES: usize = 4;
 /// Smaller pieces cost more to hand to the kernel one by one than to copy together.
-const MIN_SHARED_PIECE: usize = 16 << 10;
+const MIN_SHARED_PIECE: usize = 2 << 10;
 
 /// A range of bits, which are all set if there is no buffer.
 type Bits<'a> = (Option<&'a Buffer>, usize, usize);

@@ -103,12 +103,7 @@ impl Cutter<'_> {
             new_ends.extend(ends.iter().map(|end| E::usize_as(base + len.min(end.as_usize() - start))));
             base += len;
         }
-        cut.children.push(Cut {
-            len: new_ends.len(),
-            validity: Some(Default::default()),
-            buffers: vec![Buffer::from_vec(new_ends).into()],
-            ..Cut::default()
-        });
+        cut.children.push(Cut::of_numbers(new_ends.len(), Buffer::from_vec(new_ends).into()));
         cut.children.push(self.column(field, values.as_slice())?);
         Ok(())
     }

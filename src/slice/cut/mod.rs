@@ -4,6 +4,7 @@
 //! blocks; offsets, unaligned bitmaps and scattered crumbs are written anew.
 
 mod buffers;
+mod crop;
 mod dictionary;
 mod indirect;
 mod span;
@@ -33,13 +34,21 @@ pub struct Cut {
     pub dictionary: Option<Box<DictionaryCut>>,
 }
 
+impl Cut {
+    /// Numbers without nulls.
+    fn of_numbers(len: usize, bytes: Rope) -> Self {
+        Self { len, validity: Some(Rope::default()), buffers: vec![bytes], ..Self::default() }
+    }
+}
+
 /// Why some rows cannot make one batch. Fewer may.
 #[derive(Debug)]
 pub enum Overflow {
     Bytes(usize),
     /// They need larger numbers than the named part of their type can hold.
     Index(&'static str),
-    Memory(Error),
+    /// There is no memory for them, or one of them is not as its type says.
+    Failed(Error),
 }
 
 impl Overflow {
@@ -49,7 +58,7 @@ impl Overflow {
                 Tag::TooLarge.error(format_args!("{rows} does not fit a message of {}; {way_out}", Size(limit)))
             }
             Self::Index(part) => Tag::TooLarge.error(format_args!("{rows} overflows a column's {part}; {way_out}")),
-            Self::Memory(error) => error.context(format_args!("no room to prepare {rows}")),
+            Self::Failed(error) => error.context(format_args!("cannot prepare {rows}")),
         }
     }
 }
@@ -184,11 +193,11 @@ impl<'a> Cutter<'a> {
     }
 
     fn reserve(&mut self, bytes: usize) -> Cutting<()> {
-        self.scratch.grow(bytes).map_err(Overflow::Memory)
+        self.scratch.grow(bytes).map_err(Overflow::Failed)
     }
 
     /// Reserves the list of spans for `rows` rows that may each need one.
-    fn reserve_spans(&mut self, rows: usize) -> Cutting<()> {
+    pub fn reserve_spans(&mut self, rows: usize) -> Cutting<()> {
         self.reserve(rows.saturating_mul(size_of::<Span<ArrayData>>()))
     }
 }

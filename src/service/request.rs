@@ -1,0 +1,46 @@
+//! Reads a request that is held whole, within limits of size and time.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
+
+use crate::error::{Result, Size, Tag, invalid};
+use crate::segment::Reservation;
+use crate::slice::MAX_TICKET_BYTES;
+
+const MAX_WAIT: Duration = Duration::from_secs(60);
+/// Requests up to this size are always taken, so that `stats` answers when memory is full.
+const UNCHARGED_BYTES: usize = 16 << 10;
+/// Room for the fields around a ticket.
+const ENVELOPE_BYTES: usize = 1 << 10;
+
+/// The body, which `charge` grows to cover. If its first bytes declare its length, as `declared_len`
+/// tells, it ends there.
+pub async fn read_request(
+    mut body: Incoming,
+    charge: &mut Reservation,
+    declared_len: impl Fn(&[u8]) -> Result<Option<usize>>,
+) -> Result<Bytes> {
+    let read = async {
+        let mut bytes = Vec::new();
+        loop {
+            let declared = declared_len(&bytes)?;
+            let len = declared.unwrap_or(bytes.len().saturating_add(body.size_hint().lower() as usize));
+            if len > MAX_TICKET_BYTES + ENVELOPE_BYTES {
+                let limit = Size(MAX_TICKET_BYTES);
+                return Err(Tag::TooLarge.error(format_args!("the request has {}; the limit is {limit}", Size(len))));
+            }
+            if declared.is_some_and(|declared| bytes.len() >= declared) {
+                return Ok(bytes.into());
+            }
+            let Some(frame) = body.frame().await else { return Ok(bytes.into()) };
+            let data = frame.map_err(invalid)?.into_data().unwrap_or_default();
+            charge.resize((bytes.len() + data.len()).saturating_sub(UNCHARGED_BYTES))?;
+            bytes.extend_from_slice(&data);
+        }
+    };
+    let late = |_| invalid(format_args!("the request did not arrive within {MAX_WAIT:?}"));
+    tokio::time::timeout(MAX_WAIT, read).await.map_err(late)?
+}

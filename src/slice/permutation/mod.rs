@@ -1,0 +1,70 @@
+//! The seeded permutations of `split` and `shuffle`.
+//!
+//! `docs/shuffle.md` publishes this algorithm, and checkpoints depend on it: it must never change.
+
+const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
+const ROUNDS: usize = 8;
+/// Narrower halves would need more rounds to mix.
+const MIN_BITS: u32 = 10;
+
+/// Keeps the two permutations of one seed independent.
+#[derive(Debug, Clone, Copy)]
+pub enum Purpose {
+    Shuffle = 1,
+    Split = 2,
+}
+
+/// A Feistel network over the next power of two, walked until it lands on a row.
+#[derive(Debug, Clone)]
+pub struct Permutation {
+    len: u64,
+    low_bits: u32,
+    high_bits: u32,
+    keys: [u64; ROUNDS],
+    /// A Feistel network is always an even permutation. One swap, half of the time, evens that out.
+    swaps: bool,
+}
+
+/// SplitMix64's finaliser.
+fn mix(mut x: u64) -> u64 {
+    x = (x ^ (x >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    x = (x ^ (x >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    x ^ (x >> 31)
+}
+
+impl Permutation {
+    pub fn new(purpose: Purpose, seed: u64, epoch: u64, len: usize) -> Self {
+        let len = len as u64;
+        let state = [purpose as u64, seed, epoch, len]
+            .into_iter()
+            .fold(0, |state: u64, word| mix(state.wrapping_add(GOLDEN) ^ word));
+        let key = |round: usize| mix(state.wrapping_add(GOLDEN.wrapping_mul(round as u64 + 1)));
+        let bits = (u64::BITS - len.saturating_sub(1).leading_zeros()).max(MIN_BITS);
+        Self {
+            len,
+            low_bits: bits / 2,
+            high_bits: bits - bits / 2,
+            keys: std::array::from_fn(key),
+            swaps: len > 1 && key(ROUNDS) & 1 == 1,
+        }
+    }
+
+    /// The row at `position`, which is less than the length.
+    pub fn at(&self, position: usize) -> usize {
+        let (low_mask, high_mask) = ((1 << self.low_bits) - 1, (1 << self.high_bits) - 1);
+        let (mut high, mut low) = (position as u64 >> self.low_bits, position as u64 & low_mask);
+        loop {
+            for [high_key, low_key] in self.keys.as_chunks().0 {
+                high ^= mix(high_key ^ low) & high_mask;
+                low ^= mix(low_key ^ high) & low_mask;
+            }
+            let row = high << self.low_bits | low;
+            if row < self.len {
+                return (row ^ u64::from(self.swaps && row < 2)) as usize;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;
