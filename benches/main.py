@@ -11,6 +11,7 @@ import loads
 import psutil
 import pyarrow as pa
 import reads
+import training
 import uploads
 from data import Data
 from report import Report
@@ -25,6 +26,9 @@ SUITES = {
     "appends": uploads.appends,
     "memory": uploads.memory,
     "busy": uploads.reads_under_load,
+    "shuffle": training.shuffle,
+    "torch": training.into_torch,
+    "first": training.first_batch,
 }
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 import tempfile
 import time
 import urllib.error
@@ -37,6 +38,11 @@ def environment(extra=None):
 def run(*arguments, env=None, **options):
     command = [BINARY, *map(str, arguments)]
     return subprocess.run(command, env=environment(env), capture_output=True, text=True, timeout=60, **options)
+
+
+def run_example(server, name, *arguments):
+    command = [sys.executable, ROOT / "examples" / name, *arguments]
+    return subprocess.check_output(command, env=environment({"SLICEWIRE_SERVER": server.url}), text=True)
 
 
 def failed_start(*arguments, **options):
@@ -83,7 +89,7 @@ def length_delimited(key, value):
 
 class Server:
     def __init__(self, *arguments, env=None, **options):
-        self.log_file = tempfile.NamedTemporaryFile()  # noqa: SIM115
+        self.log_file = tempfile.TemporaryFile()  # noqa: SIM115
         env = environment({"SLICEWIRE_LOG_FORMAT": "json"} | (env or {}))
         command = [BINARY, "serve", *map(str, arguments)]
         self.process = subprocess.Popen(
@@ -105,7 +111,7 @@ class Server:
         assert "panicked" not in self.log()
 
     def log(self):
-        return Path(self.log_file.name).read_text()
+        return os.pread(self.log_file.fileno(), os.fstat(self.log_file.fileno()).st_size, 0).decode()
 
     def log_lines(self, text):
         return wait_for(lambda: [line for line in self.log().splitlines() if text in line])

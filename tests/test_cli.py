@@ -124,3 +124,11 @@ def test_progress_shows_only_on_a_terminal(server, tmp_path):
         while b"10,000 rows" not in shown:
             shown += os.read(screen, 65_536)
     assert b"saving" in shown
+
+
+def test_get_saves_times_that_other_parquet_readers_understand(tmp_path):
+    kinds = [pa.timestamp("s", "UTC"), pa.date64(), pa.list_(pa.timestamp("s"))]
+    table = pa.table([pa.array([[5]] if pa.types.is_list(kind) else [86_400_000], kind) for kind in kinds], list("abc"))
+    with Server(write_ipc(tmp_path / "d.arrow", table)) as server:
+        assert server.cli("get", "d", "-o", tmp_path / "d.parquet").returncode == 0
+    assert pq.read_table(tmp_path / "d.parquet").to_pylist() == table.to_pylist()

@@ -3,6 +3,7 @@
 import json
 import resource
 import shutil
+from contextlib import suppress
 
 import pyarrow as pa
 import pytest
@@ -123,3 +124,19 @@ def test_a_full_disk_fails_that_one_write(tmp_path):
             server.put("d", images(10_000), 100, mode="append")
         assert (server.memory_used(), disk_bytes(tmp_path)) == (used, size)
         assert server.put("d", images(10), mode="append")["rows"] == 20
+
+
+def with_one_large_dictionary():
+    return pa.table({"word": pa.DictionaryArray.from_arrays([7], [f"{at:024}" for at in range(10_000)])})
+
+
+@pytest.mark.parametrize("part", [images(10), images(50), images(300), with_one_large_dictionary()], ids=len)
+def test_what_fitted_before_a_restart_fits_after_it(tmp_path, part):
+    with Server("--data-dir", tmp_path, "--memory-limit=16MiB") as server:
+        rows = server.put("d", part)["rows"]
+        with suppress(pa.ArrowInvalid):
+            for _ in range(600 if len(part) > 1 else 100):
+                rows = server.put("d", part, mode="append")["rows"]
+        assert rows > 100
+    with Server("--data-dir", tmp_path, "--memory-limit=16MiB") as server:
+        assert len(server.get("d")) == rows

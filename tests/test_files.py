@@ -113,7 +113,7 @@ def test_a_damaged_npz_member_is_caught_by_its_checksum(tmp_path):
     assert "checksum" in failed_start(tmp_path / "d.npz")
 
 
-@pytest.mark.parametrize("name", ["d.arrow", "d.npz", "pages.parquet", "keys.parquet"])
+@pytest.mark.parametrize("name", ["d.arrow", "d.npz", "pages.parquet", "keys.parquet", "nulls.parquet"])
 def test_a_decompression_bomb_stops_at_the_limit(tmp_path, name):
     path, zeros = tmp_path / name, np.zeros(300_000_000, np.uint8)
     one_value = pa.Array.from_buffers(
@@ -125,6 +125,8 @@ def test_a_decompression_bomb_stops_at_the_limit(tmp_path, name):
         np.savez_compressed(path, x=zeros)
     elif name == "pages.parquet":
         pq.write_table(pa.table({"x": one_value}), path, compression="zstd", write_statistics=False)
+    elif name == "nulls.parquet":
+        pq.write_table(pa.table({"x": pa.nulls(8_000, pa.list_(pa.uint8(), 40_000))}), path)
     else:
         repeats = pa.DictionaryArray.from_arrays(np.zeros(100_000, np.int32), [bytes(500_000)])
         pq.write_table(pa.table({"x": repeats}), path, store_schema=False, write_statistics=False)

@@ -77,6 +77,15 @@ HUB = {
         ({"latest.parquet": [0], "restrain.parquet": [1]}, {"d": [0, 1]}),
         ({"p-010.parquet": [2], "p-9.parquet": [1], "p-00.parquet": [0], "p-9.json": b"{}"}, {"d": [0, 1, 2]}),
         ({"000000_0": [0], "000001_0": [1], "labels.csv": b"", "plot.png": b"x"}, {"d": [0, 1]}),
+        ({"training_data/train.pq": [0], "training_data/testset.pq": [1]}, {"d/train": [0], "d/testset": [1]}),
+        (
+            {"k=1/train-0-of-1.pq": [0], "k=1/test-0-of-1.pq": [1], "k=2/test-0-of-1.pq": [2]},
+            {"d/train": [0], "d/test": [1, 2]},
+        ),
+        ({"split=test/test.pq": [0], "split=train/train.pq": [1]}, {"d": [0, 1]}),
+        ({"dev_matched.pq": [0], "dev_mismatched.pq": [1]}, {"d/dev_matched": [0], "d/dev_mismatched": [1]}),
+        ({"train/0.pq": [0], "predict/0.pq": [1]}, {"d/train": [0], "d/predict": [1]}),
+        ({"0.parquet.gzip": [0], "1.parquet.gzip": [1]}, {"d": [0, 1]}),
         ({"m-1-of-2.parquet": [0], "m-2-of-2.parquet": [1]}, {"d": [0, 1]}),
     ],
 )
@@ -100,6 +109,8 @@ def test_what_names_say_about_splits(tmp_path, files, expected):
             ["1.parquet", "git lfs pull"],
         ),
         ({"0.parquet": [0], "1.parquet.part": b"PAR1"}, ["1.parquet.part"]),
+        ({"s0.arrow": [0], "s1.arrow.part": b"\xff"}, ["s1.arrow.part"]),
+        ({"a/1.jpg": b"1", "b/2.jpg": b"2", "mean.npy": [0]}, ["both images and data"]),
         ({"p0.parquet": [0], "p1.csv": b"id\n1"}, ["p1.csv", "Parquet"]),
         ({"0.parquet": [0], "more.h5": b""}, ["more.h5", "HDF5"]),
         ({"a=1/0.parquet": [0], "b=1/0.parquet": [0]}, ["Hive keys"]),
@@ -291,3 +302,16 @@ def test_a_shape_keeps_null_rows_and_refuses_ragged_ones(tmp_path):
         assert server.describe("d")["columns"][0]["shape"] == [2, 1]
     assert "row 1 has a list of 6" in failed_start(*settings(tmp_path, "frames/pandas.parquet", "shapes.ragged = [3]"))
     assert "colums" in failed_start(*settings(tmp_path, "frames/pandas.parquet", "colums = []"))
+
+
+def test_a_glob_may_pick_shards_but_not_miss_one(tmp_path):
+    write(tmp_path, {f"c4-0000{at}-of-00003.parquet": [at] for at in range(3)})
+    assert ids(f"d={tmp_path}/c4-0000[02]*") == {"d": [0, 2]}
+    (tmp_path / "c4-00001-of-00003.parquet").unlink()
+    assert "00001-of-00003" in failed_start(f"d={tmp_path}/c4-*.parquet")
+
+
+def test_a_mistyped_member_is_named(tmp_path):
+    assert '"typo"' in failed_start(
+        *settings(tmp_path, "npz/mnist_style.npz", 'columns = ["x_train", "y_test", "typo"]')
+    )

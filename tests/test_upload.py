@@ -239,3 +239,14 @@ def test_put_and_drop_from_the_command_line(blank):
     assert "stale_version" in blank.cli("drop", "mixed", "--if-version=old").stderr
     assert blank.cli("drop", "mixed").stdout == "dropped mixed\n"
     assert "not_found" in blank.cli("drop", "mixed").stderr
+
+
+def test_an_ordered_dictionary_never_changes(blank):
+    low, high = (
+        pa.table({"x": pa.DictionaryArray.from_arrays([0], words, ordered=True)}) for words in [["a", "b"], ["b", "a"]]
+    )
+    with refused("schema_mismatch", "ordered"):
+        blank.put("d", pa.concat_tables([low, high]))
+    blank.put("d", pa.concat_tables([low, low]))
+    with refused("schema_mismatch", "ordered"):
+        blank.put("d", high, mode="append")

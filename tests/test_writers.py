@@ -1,5 +1,6 @@
 """What real writers store is served whole and unchanged."""
 
+import datetime
 import io
 import pickle
 
@@ -210,3 +211,26 @@ def test_columns_that_share_one_dictionary(tmp_path):
     with Server(tmp_path / "d.arrows") as server:
         assert server.get("d").equals(table)
         assert "d.arrows" in server.log_lines("no end marker")[0]
+
+
+def test_parquet_types_that_are_easily_misread(tmp_path):
+    def categories(*values):
+        return pa.DictionaryArray.from_arrays([1, 0], list(values), ordered=True)
+
+    times = pa.array([0, 86_400], pa.timestamp("s", "Asia/Tokyo"))
+    pandas = pa.table(
+        {
+            "stars": categories(1, 2),
+            "flag": categories(False, True),
+            "at": times,
+            "ats": pa.ListArray.from_arrays([0, 1, 2], times),
+        }
+    )
+    pq.write_table(pandas, tmp_path / "pandas.parquet")
+    spark = pa.table({"until": [datetime.datetime(9999, 12, 31), datetime.datetime(1500, 1, 1)]})
+    pq.write_table(spark, tmp_path / "spark.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
+    duckdb = FIXTURES / "duckdb_types.parquet"
+    with Server(*tmp_path.iterdir(), duckdb) as server:
+        assert server.get("pandas").equals(pq.read_table(tmp_path / "pandas.parquet"))
+        assert server.get("spark").equals(spark)
+        assert server.get("duckdb_types").equals(pq.read_table(duckdb))

@@ -74,7 +74,9 @@ impl Catalog {
                 quoted(&source.name)
             );
         }
-        for Recovered { name, table, versions } in store.recover(&self.budget, progress)? {
+        for Recovered { name, table, versions } in
+            self.budget.with_more_room(|| store.recover(&self.budget, progress))?
+        {
             let version = versions.last().map(|(version, _)| version.to_string()).unwrap_or_default();
             tracing::info!(dataset = name, version, rows = table.rows(), bytes = table.bytes(), "recovered");
             let mut rows = 0;

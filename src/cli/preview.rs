@@ -85,7 +85,7 @@ fn value(array: &dyn Array, row: usize, max_elements: usize) -> Result<Value> {
         }
         data_type => {
             let formatter = ArrayFormatter::try_new(array, &FormatOptions::new().with_null("null")).map_err(invalid)?;
-            let text = formatter.value(row).try_to_string().map_err(invalid)?;
+            let text = formatter.value(row).to_string();
             let is_json = data_type.is_integer() || data_type.is_floating() || *data_type == DataType::Boolean;
             Ok(is_json.then(|| serde_json::from_str(&text).ok()).flatten().unwrap_or(Value::String(text)))
         }

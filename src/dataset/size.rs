@@ -4,6 +4,8 @@ use arrow_buffer::{ArrowNativeType, Buffer};
 use arrow_data::{ArrayData, MAX_INLINE_VIEW_LEN};
 use arrow_schema::{DataType, UnionMode};
 
+use super::Block;
+
 /// The bytes of an array's rows, without dictionaries. For part of an array whose rows point freely
 /// into shared data, that data's share is an estimate.
 pub fn bytes_of_rows(data: &ArrayData) -> usize {
@@ -17,14 +19,17 @@ pub fn bytes_in_all(data: &ArrayData) -> usize {
         + data.child_data().iter().map(bytes_in_all).sum::<usize>()
 }
 
-/// Visits the values of every dictionary in an array, outer ones first.
-pub fn for_each_dictionary<'a>(data: &'a ArrayData, visit: &mut dyn FnMut(&'a ArrayData)) {
-    for child in data.child_data() {
-        if matches!(data.data_type(), DataType::Dictionary(..)) {
-            visit(child);
-        }
-        for_each_dictionary(child, visit);
+/// The bytes of the dictionaries that `block` does not share with the one `before` it.
+pub fn new_dictionary_bytes(block: &Block, before: Option<&Block>) -> usize {
+    fn of(data: &ArrayData, before: Option<&ArrayData>) -> usize {
+        let child = |(at, child): (usize, &ArrayData)| match before.map(|before| &before.child_data()[at]) {
+            before if !matches!(data.data_type(), DataType::Dictionary(..)) => of(child, before),
+            Some(before) if before.ptr_eq(child) => 0,
+            before => bytes_of_rows(child) + of(child, before),
+        };
+        data.child_data().iter().enumerate().map(child).sum()
     }
+    block.columns().iter().enumerate().map(|(at, column)| of(column, before.map(|before| &before.columns()[at]))).sum()
 }
 
 fn bytes_of_range(data: &ArrayData, start: usize, len: usize) -> usize {

@@ -7,7 +7,7 @@ use arrow_data::ArrayData;
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 
 use super::Block;
-use super::size::{bytes_of_rows, for_each_dictionary};
+use super::size::{bytes_of_rows, new_dictionary_bytes};
 use crate::error::{Result, Tag, invalid, listed, quoted, refuse};
 
 /// Row numbers travel as JSON, whose readers are exact up to here.
@@ -77,12 +77,7 @@ impl Table {
             self.column_bytes[at] = change(self.column_bytes[at], bytes_of_rows(column));
             self.blocks_with_nulls[at] = change(self.blocks_with_nulls[at], usize::from(holds_nulls(column)));
         }
-        let known = self.blocks.last().map(dictionaries).unwrap_or_default();
-        for (at, values) in dictionaries(block).into_iter().enumerate() {
-            if !known.get(at).is_some_and(|known| known.ptr_eq(values)) {
-                self.dictionary_bytes = change(self.dictionary_bytes, bytes_of_rows(values));
-            }
-        }
+        self.dictionary_bytes = change(self.dictionary_bytes, new_dictionary_bytes(block, self.blocks.last()));
     }
 
     pub fn schema(&self) -> &SchemaRef {
@@ -179,14 +174,6 @@ fn holds_nulls(data: &ArrayData) -> bool {
             }
             _ => data.child_data().iter().any(holds_nulls),
         }
-}
-
-fn dictionaries(block: &Block) -> Vec<&ArrayData> {
-    let mut found = Vec::new();
-    for column in block.columns() {
-        for_each_dictionary(column, &mut |values| found.push(values));
-    }
-    found
 }
 
 /// The positions of the columns called `names`, each of which must name exactly one, once.

@@ -17,7 +17,7 @@ use flatbuffers::FlatBufferBuilder;
 use super::copier::Copier;
 use super::{BatchHeader, Packer};
 use crate::dataset::{Block, Table};
-use crate::error::{Error, Result, Size, contain, invalid, refuse};
+use crate::error::{Error, Result, Size, Tag, contain, invalid, quoted, refuse};
 use crate::segment::{ALIGNMENT, Arena, Extent};
 use crate::tensor::nesting::children;
 
@@ -54,6 +54,7 @@ pub struct IpcDecoder<'a> {
     has_deltas: bool,
     /// Whether a writer may have sent a slice with all of its parent's data, which is then not kept.
     may_carry_parents: bool,
+    has_one_order: bool,
     packer: Packer<'a>,
 }
 
@@ -68,9 +69,15 @@ impl<'a> IpcDecoder<'a> {
             arena,
             dictionaries: HashMap::new(),
             has_deltas: false,
+            has_one_order: false,
             may_carry_parents,
             packer,
         })
+    }
+
+    /// Refuses a change to an ordered dictionary, since appends must later be compared with it.
+    pub fn with_one_order(self) -> Self {
+        Self { has_one_order: true, ..self }
     }
 
     /// Views a batch where it lies in a mapped file. Returns false, having done nothing, for any
@@ -118,8 +125,9 @@ impl<'a> IpcDecoder<'a> {
         else {
             refuse!("an IPC {:?} message stands where a batch or a dictionary should", message.header_type());
         };
-        let fields = self.schema.fields().iter().map(AsRef::as_ref);
-        let Some(value_type) = find_dictionary(fields, dictionary.id()) else {
+        let all = self.schema.clone();
+        let fields = all.fields().iter().map(AsRef::as_ref);
+        let Some((field, value_type)) = find_dictionary(fields, dictionary.id()) else {
             refuse!("an IPC dictionary has the id {}, which no column uses", dictionary.id());
         };
         let schema = Arc::new(Schema::new(vec![Field::new("", value_type.clone(), true)]));
@@ -137,6 +145,13 @@ impl<'a> IpcDecoder<'a> {
             // Many writers repeat a dictionary with every batch.
             Some(earlier) if contain(|| Ok(earlier.to_data() == values.to_data()))? => return Ok(()),
             _ => {}
+        }
+        if self.has_one_order && field.dict_is_ordered() == Some(true) && self.packer.has_rows() {
+            let message = format_args!(
+                "the ordered dictionary of {} changes between batches; unify it first",
+                quoted(field.name())
+            );
+            return Err(Tag::SchemaMismatch.error(message));
         }
         self.dictionaries.insert(dictionary.id(), values);
         Ok(())
@@ -183,11 +198,11 @@ fn points_into_shared_data(data_type: &DataType) -> bool {
         || children(data_type).iter().any(|child| points_into_shared_data(child.data_type()))
 }
 
-/// The type of the values of the dictionary with this id.
-fn find_dictionary<'f>(fields: impl IntoIterator<Item = &'f Field>, id: i64) -> Option<&'f DataType> {
+/// A field that uses the dictionary with this id, and the type of its values.
+fn find_dictionary<'f>(fields: impl IntoIterator<Item = &'f Field>, id: i64) -> Option<(&'f Field, &'f DataType)> {
     fields.into_iter().find_map(|field| match field.data_type() {
         #[expect(deprecated, reason = "arrow-rs's own decoder finds dictionaries by this id")]
-        DataType::Dictionary(_, values) if field.dict_id() == Some(id) => Some(&**values),
+        DataType::Dictionary(_, values) if field.dict_id() == Some(id) => Some((field, &**values)),
         other => find_dictionary(children(other).into_iter().map(AsRef::as_ref).collect::<Vec<_>>(), id),
     })
 }

@@ -28,8 +28,17 @@ impl<'a> Joiner<'a> {
     }
 
     pub fn push(&mut self, table: Table) -> Result<()> {
+        self.push_after(table, self.first_block.clone())
+    }
+
+    /// For rows that were accepted once, and must not be refused now over their dictionaries.
+    pub fn push_committed(&mut self, table: Table) -> Result<()> {
+        self.push_after(table, None)
+    }
+
+    fn push_after(&mut self, table: Table, earlier: Option<Block>) -> Result<()> {
         let schema = self.schema.clone();
-        let (agreement, earlier) = (Agreement::new(&schema, table.schema())?, self.first_block.clone());
+        let agreement = Agreement::new(&schema, table.schema())?;
         table.into_blocks().into_iter().try_for_each(|block| self.add(agreement.conform(&block, earlier.as_ref())?))
     }
 

@@ -3,6 +3,7 @@
 use arrow_schema::SchemaRef;
 
 use super::copier::Copier;
+use crate::dataset::size::new_dictionary_bytes;
 use crate::dataset::{Block, Table};
 use crate::error::Result;
 use crate::segment::{Arena, TINY_BYTES};
@@ -56,8 +57,10 @@ impl<'a> Packer<'a> {
             return self.keep(block);
         }
         if block.rows() > 0 {
+            // The first one's dictionaries may be shared by all, and then merging does not shrink them.
+            self.waiting_bytes +=
+                bytes + self.waiting.last().map_or(0, |last| new_dictionary_bytes(&block, Some(last)));
             self.waiting.push(block);
-            self.waiting_bytes += bytes;
         }
         let waiting_columns = self.waiting.len() * self.schema.fields().len().max(1);
         if self.waiting_bytes >= MERGED_BYTES || (waiting_columns >= MAX_WAITING_COLUMNS && self.waiting.len() >= 16) {
@@ -101,7 +104,8 @@ impl<'a> Packer<'a> {
         }
         match self.merger.join(&self.schema, blocks) {
             Ok(merged) => self.blocks.push(merged),
-            Err(Overflow::Failed(error)) => return Err(error),
+            // Near the memory limit, they are just as right where they are.
+            Err(Overflow::Failed(_)) => self.blocks.extend_from_slice(blocks),
             // Together they have more rows or categories than their type can number.
             Err(_) => {
                 let (first, second) = blocks.split_at(blocks.len() / 2);

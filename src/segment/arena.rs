@@ -55,6 +55,14 @@ impl Arena {
 
     /// Reserves and then allocates `len` zeroed bytes, for data that lives as long as its neighbours.
     pub fn allocate(&self, len: usize) -> Result<Extent> {
+        // Near the limit, the unused part of a huge page may be just what is lacking.
+        self.allocate_for_speed(len).or_else(|_| {
+            lock(&self.state).open = None;
+            Extent::alone(&self.budget, len)
+        })
+    }
+
+    fn allocate_for_speed(&self, len: usize) -> Result<Extent> {
         if !(TINY_BYTES..MAX_SHARED_SEGMENT / 4).contains(&len) {
             return Extent::alone(&self.budget, len);
         }

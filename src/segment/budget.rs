@@ -13,13 +13,16 @@ const MAX_READ_HEADROOM: usize = 256 << 20;
 #[derive(Debug)]
 pub struct Budget {
     limit: usize,
+    /// Kept for reads.
+    headroom: AtomicUsize,
     used: AtomicUsize,
     pub(super) mapped: AtomicUsize,
 }
 
 impl Budget {
     pub fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self { limit, used: AtomicUsize::new(0), mapped: AtomicUsize::new(0) })
+        let headroom = AtomicUsize::new((limit / 16).min(MAX_READ_HEADROOM));
+        Arc::new(Self { limit, headroom, used: AtomicUsize::new(0), mapped: AtomicUsize::new(0) })
     }
 
     /// Four fifths of the cgroup's limit or the machine's memory, after 64 MiB for the program
@@ -52,10 +55,19 @@ impl Budget {
 
     /// Reserves memory for loading or writing, which may not take the headroom kept for reads.
     pub fn reserve(self: &Arc<Self>, bytes: usize) -> Result<Reservation> {
-        let ceiling = self.limit - (self.limit / 16).min(MAX_READ_HEADROOM);
+        let ceiling = self.limit - self.headroom.load(Relaxed);
         let mut reservation = Reservation { budget: self.clone(), ceiling, bytes: 0 };
         reservation.grow(bytes)?;
         Ok(reservation)
+    }
+
+    /// Lends `load` half of the headroom. Data that just fitted must fit again, though it is laid out anew.
+    pub fn with_more_room<T>(&self, load: impl FnOnce() -> T) -> T {
+        let headroom = self.headroom.load(Relaxed);
+        self.headroom.store(headroom / 2, Relaxed);
+        let loaded = load();
+        self.headroom.store(headroom, Relaxed);
+        loaded
     }
 
     /// An empty reservation for a read, which may grow up to the limit itself.

@@ -65,13 +65,15 @@ impl Read {
 
     async fn next_chunk(&mut self, framing: Framing) -> Result<Option<Rope>> {
         self.record.stop_waiting();
-        // A client that keeps up with tiny batches must not keep this worker to itself.
-        tokio::task::coop::consume_budget().await;
         let Some(mut encoder) = self.encoder.take().filter(|encoder| !encoder.is_done()) else {
             self.outcome.clone()?;
             self.record.succeed();
             return Ok(None);
         };
+        // The connection sends the chunk before this one meanwhile, and other requests get their turn.
+        if encoder.cost().messages > 0 {
+            tokio::task::yield_now().await;
+        }
         let (encoder, chunk, outcome) = off_thread_if(encoder.next_is_long(), move || {
             let mut chunk = Rope::default();
             let outcome = fill(&mut encoder, &mut chunk, framing);
@@ -95,7 +97,9 @@ impl Read {
 fn fill(encoder: &mut Encoder, chunk: &mut Rope, framing: Framing) -> Result<()> {
     // Counted before compression, which can shrink any amount of work to next to nothing.
     let mut bytes = 0;
-    while bytes < MIN_CHUNK_BYTES && !encoder.is_done() {
+    // The first batch waits for no other.
+    let min_bytes = if encoder.cost().messages == 0 { 1 } else { MIN_CHUNK_BYTES };
+    while bytes < min_bytes && !encoder.is_done() {
         for message in encoder.next_messages()? {
             bytes += message.header.len() + message.plain_body_len;
             framing(message, chunk);

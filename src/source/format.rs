@@ -5,7 +5,7 @@ use std::path::Path;
 use super::file::SourceFile;
 use crate::error::{Result, refuse};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Format {
     IpcFile,
     IpcStream,

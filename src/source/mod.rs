@@ -23,7 +23,7 @@ use std::sync::Arc;
 
 use indicatif::ProgressBar;
 
-use crate::dataset::{Dataset, Table, check_name, find_columns, side_by_side};
+use crate::dataset::{Dataset, Table, check_name, find_columns, pair_columns, side_by_side};
 use crate::error::{Result, Tag, quoted, refuse};
 use crate::segment::{Arena, Budget};
 use crate::settings::{Source, SourceOptions};
@@ -71,7 +71,14 @@ pub fn load(spec: &Spec, budget: &Arc<Budget>, progress: &ProgressBar) -> Result
     let loader = Loader::new(&arena, &spec.options, progress);
     let datasets = read_places(&spec.places, &loader).and_then(|loaded| {
         let is_by_member =
-            loaded.iter().map(|one| one.table.schema().fields().len()).all(|columns| columns == 1) && loaded.len() > 1;
+            loaded.windows(2).any(|pair| pair_columns(pair[0].table.schema(), pair[1].table.schema()).is_err())
+                && loaded.iter().all(|one| one.table.schema().fields().len() == 1);
+        let is_read = |column: &&String| loaded.iter().any(|one| one.table.schema().column_with_name(column).is_some());
+        if let Some(column) = spec.options.columns.iter().flatten().find(|column| !is_read(column)) {
+            let message =
+                format_args!("there is no column {}; those left out are {}", quoted(column), loader.unread_columns());
+            return Err(Tag::NotFound.error(message));
+        }
         loaded.into_iter().map(|loaded| finish(spec, loaded, is_by_member, &loader)).collect()
     });
     datasets.map_err(|error| error.context(format_args!("cannot load {}", quoted(&spec.name))))
@@ -105,21 +112,15 @@ fn read_places(places: &[Place], loader: &Loader) -> Result<Vec<Loaded>> {
     Ok(vec![Loaded { part: None, table: side_by_side(&tables)?, version }])
 }
 
-/// Applies the source's options, and gives the dataset its name and version. Where each member
-/// `is_by_member` a dataset, the options name columns that not every one has.
+/// Applies the source's options, and gives the dataset its name and version. If the source
+/// `is_by_member`, each dataset has just one of the columns that the options name.
 fn finish(spec: &Spec, loaded: Loaded, is_by_member: bool, loader: &Loader) -> Result<Dataset> {
     let Loaded { part, mut table, mut version } = loaded;
     let name = part.map_or_else(|| spec.name.clone(), |part| format!("{}/{part}", spec.name));
     check_name(&name)?;
     let options = &spec.options;
     if let Some(columns) = options.columns.as_ref().filter(|_| !is_by_member) {
-        let kept = find_columns(table.schema(), columns).map_err(|error| match error.kind() {
-            Tag::NotFound => {
-                Tag::NotFound.error(format_args!("{error}, and among those left out {}", loader.unread_columns()))
-            }
-            _ => error,
-        });
-        table = table.select(&kept?)?;
+        table = table.select(&find_columns(table.schema(), columns)?)?;
     }
     for (column, shape) in &options.shapes {
         let at = find_columns(table.schema(), std::slice::from_ref(column))?[0];

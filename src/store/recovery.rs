@@ -52,7 +52,7 @@ pub fn read_rows(folder: &Path, commits: &[Commit], budget: &Arc<Budget>, progre
         let table = source::read_stored(&path, &arena, progress)?;
         match &mut joiner {
             None => joiner = Some(Joiner::new(table, &arena, true)?),
-            Some(joiner) => joiner.push(table)?,
+            Some(joiner) => joiner.push_committed(table)?,
         }
     }
     joiner.ok_or_else(|| damaged(folder, "it has no commit"))?.finish()

@@ -2,6 +2,7 @@
 
 mod ipc_file;
 mod npy;
+mod parquet;
 
 use std::fs::{File, Permissions};
 use std::io::BufWriter;
@@ -11,16 +12,12 @@ use std::path::{Path, PathBuf};
 use arrow_array::RecordBatch;
 use arrow_ipc::writer::StreamWriter;
 use arrow_schema::SchemaRef;
-use parquet::arrow::ArrowWriter;
-use parquet::basic::Compression;
-use parquet::file::properties::WriterProperties;
 use tempfile::NamedTempFile;
 
-use crate::error::{Error, Result, contain, invalid, refuse};
+use self::parquet::ParquetWriter;
+use crate::error::{Error, Result, invalid, refuse};
 use ipc_file::IpcFileWriter;
 use npy::NpyWriter;
-
-const ROW_GROUP_BYTES: usize = 128 << 20;
 
 #[derive(Debug, Clone, Copy)]
 enum Format {
@@ -39,7 +36,7 @@ pub struct Export {
 enum Encoder {
     IpcFile(IpcFileWriter),
     IpcStream(StreamWriter<BufWriter<File>>),
-    Parquet(ArrowWriter<File>),
+    Parquet(ParquetWriter),
     Npy(NpyWriter),
 }
 
@@ -80,15 +77,7 @@ impl Export {
             Format::IpcFile => Encoder::IpcFile(IpcFileWriter::new(file, schema)?),
             Format::IpcStream => Encoder::IpcStream(StreamWriter::try_new_buffered(file, schema).map_err(invalid)?),
             Format::Npy => Encoder::Npy(NpyWriter::new(file, schema, rows)?),
-            Format::Parquet => {
-                let properties = WriterProperties::builder()
-                    .set_compression(Compression::SNAPPY)
-                    .set_max_row_group_bytes(Some(ROW_GROUP_BYTES))
-                    .build();
-                let writer = contain(|| ArrowWriter::try_new(file, schema.clone(), Some(properties)).map_err(invalid));
-                let unsupported = |_| invalid("Parquet has no form for one of the columns' types; save to .arrow");
-                Encoder::Parquet(writer.map_err(unsupported)?)
-            }
+            Format::Parquet => Encoder::Parquet(ParquetWriter::new(file, schema)?),
         })
     }
 }
@@ -98,7 +87,7 @@ impl Writer {
         let written = match &mut self.encoder {
             Encoder::IpcFile(writer) => writer.write(batch),
             Encoder::IpcStream(writer) => writer.write(batch).map_err(invalid),
-            Encoder::Parquet(writer) => writer.write(batch).map_err(invalid),
+            Encoder::Parquet(writer) => writer.write(batch),
             Encoder::Npy(writer) => writer.write(batch),
         };
         written.map_err(|error| cannot_write(&self.export.path, error))
@@ -110,7 +99,7 @@ impl Writer {
         let finished = match self.encoder {
             Encoder::IpcFile(writer) => writer.finish(),
             Encoder::IpcStream(mut writer) => writer.finish().map_err(invalid),
-            Encoder::Parquet(writer) => writer.close().map(drop).map_err(invalid),
+            Encoder::Parquet(writer) => writer.finish(),
             Encoder::Npy(writer) => writer.finish(),
         };
         let size =

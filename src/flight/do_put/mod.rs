@@ -57,7 +57,7 @@ fn upload(service: &Service, mut messages: Messages) -> Result<Receipt> {
     }
     drop(first);
 
-    let decoder = IpcDecoder::new(schema.clone(), |_| true, &arena)?;
+    let decoder = IpcDecoder::new(schema.clone(), |_| true, &arena)?.with_one_order();
     let (table, staged) = match catalog.store() {
         None => (receive(&mut messages, decoder, &command, |_| Ok(()))?, None),
         Some(store) => {

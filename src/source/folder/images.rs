@@ -9,7 +9,7 @@ use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use rayon::prelude::*;
 use twox_hash::XxHash3_128;
 
-use super::splits::split_word;
+use super::splits::is_split_word;
 use crate::dataset::{Block, Table};
 use crate::error::{Result, Size, invalid, refuse};
 use crate::ingest::Packer;
@@ -44,7 +44,7 @@ pub fn read(listing: &Listing, loader: &Loader) -> Result<Vec<Loaded>> {
     images.sort_by_cached_key(|file| (file.folders.first().cloned(), file.folders.join("/"), file.name.clone()));
     let tops: BTreeSet<&String> = images.iter().filter_map(|file| file.folders.first()).collect();
     // One class may well be called "train".
-    let named_splits = tops.iter().filter(|top| split_word(top).is_some()).count();
+    let named_splits = tops.iter().filter(|top| is_split_word(top)).count();
     let depth = usize::from(
         named_splits > 1 || (named_splits == tops.len() && images.iter().any(|file| file.folders.len() > 1)),
     );

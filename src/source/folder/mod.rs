@@ -10,7 +10,7 @@ use std::collections::HashSet;
 use std::io::Read;
 use std::path::Path;
 
-use super::format::{Foreign, Format};
+use super::format::{Foreign, Format, extension};
 use super::listing::{self, Entry};
 use super::{Loaded, Loader};
 use crate::error::{Result, invalid, listed, refuse};
@@ -28,8 +28,12 @@ pub fn read(root: &Path, pattern: Option<&str>, loader: &Loader) -> Result<Vec<L
     if data.is_empty() && others.iter().any(|file| images::is_image(file)) {
         return images::read(&listing, loader);
     }
-    let nested_images = others.iter().filter(|file| images::is_image(file) && !file.folders.is_empty()).count();
-    if nested_images > IMAGES_PER_STRAY_FILE * data.len() {
+    let class_folders: Vec<_> =
+        others.iter().filter(|file| images::is_image(file)).filter_map(|file| file.folders.first()).collect();
+    let are_loose_arrays =
+        data.iter().all(|file| file.folders.is_empty() && Format::of_name(&file.path) == Some(Format::Npy));
+    let has_classes = class_folders.iter().any(|folder| *folder != class_folders[0]);
+    if class_folders.len() > IMAGES_PER_STRAY_FILE * data.len() || (are_loose_arrays && has_classes) {
         refuse!("it holds both images and data files; choose with a glob, such as \"*.parquet\" or \"*/*.jpg\"");
     }
     let names = ShardNames::of(&data);
@@ -52,10 +56,7 @@ pub fn read(root: &Path, pattern: Option<&str>, loader: &Loader) -> Result<Vec<L
     };
     let mut loaded = Vec::new();
     for (split, files) in splits {
-        // A glob with numbers in it picks some of the shards on purpose.
-        if pattern.is_none_or(|pattern| !pattern.contains(|c: char| c == '[' || c.is_ascii_digit())) {
-            splits::check_numbering(&files)?;
-        }
+        splits::check_numbering(&if pattern.is_some() { splits::with_unpicked_shards(&files) } else { files.clone() })?;
         loaded.extend(shards::read(&files, loader)?.into_iter().map(|dataset| dataset.within(split.as_deref())));
     }
     Ok(loaded)
@@ -72,7 +73,9 @@ fn is_data(file: &Entry) -> Result<bool> {
     let mut start = Vec::new();
     let read = std::fs::File::open(&file.path).and_then(|opened| opened.take(8).read_to_end(&mut start));
     read.map_err(|cause| invalid(cause).context(format_args!("{:?}", file.path)))?;
-    if Format::of_magic(&start).is_some() && file.path.extension().is_some() {
+    let is_named_for_its_codec =
+        ["gzip", "gz", "snappy", "zstd", "zst", "brotli", "lz4"].contains(&extension(&file.path).as_str());
+    if Format::of_magic(&start).is_some() && file.path.extension().is_some() && !is_named_for_its_codec {
         refuse!(
             "{:?} holds data under an unknown extension, as a backup or a partial download does; rename it, move it, or choose with a glob",
             file.path
@@ -112,6 +115,9 @@ fn skip_unless_missed(file: &Entry, shards: &ShardNames) -> Result<()> {
     match Foreign::of_name(&file.path) {
         Some(foreign) if !is_aside(foreign) => {
             foreign.refuse().map_err(|error| error.context(format_args!("{:?}", file.path)))
+        }
+        None if shards.lack(file) && Format::of_name(Path::new(file.stem())).is_some() => {
+            refuse!("{:?} is named like a shard that was not written to its end; finish it, or move it", file.path)
         }
         _ => {
             file.log_skipped("it is not in a format that is read");

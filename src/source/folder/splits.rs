@@ -1,6 +1,7 @@
 //! What file names say about splits and missing shards.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::fs::DirEntry;
 
 use crate::error::{Result, refuse};
 use crate::source::format::Format;
@@ -24,10 +25,21 @@ const SPLIT_WORDS: &[&str] = &[
 /// Each split's name, if there are several, and its files.
 pub type Splits = Vec<(Option<String>, Vec<Entry>)>;
 
-/// The word in `name` that names a split.
-pub fn split_word(name: &str) -> Option<&str> {
-    name.split(|c: char| !c.is_alphabetic())
-        .find(|word| SPLIT_WORDS.iter().any(|known| word.eq_ignore_ascii_case(known)))
+/// Whether this is a name for a split, such as `train`, `testset` or `valData`.
+pub fn is_split_word(word: &str) -> bool {
+    let word = word.to_lowercase();
+    let bare = ["dataset", "set", "data"].iter().find_map(|suffix| word.strip_suffix(suffix));
+    SPLIT_WORDS.contains(&bare.unwrap_or(&word))
+}
+
+/// The part of `name` that names a split.
+fn split_word(name: &str) -> Option<&str> {
+    let word = name.split(|c: char| !c.is_alphabetic()).find(|word| is_split_word(word))?;
+    let from_word = &name[word.as_ptr().addr() - name.as_ptr().addr()..];
+    // GLUE has two validation sets.
+    let qualifier =
+        ["_matched", "_mismatched"].into_iter().find(|qualifier| from_word[word.len()..].starts_with(qualifier));
+    Some(&from_word[..word.len() + qualifier.map_or(0, str::len)])
 }
 
 /// The parts of a stem such as `train-00001-of-00003`.
@@ -45,30 +57,67 @@ pub fn numbered(stem: &str) -> Option<Numbered<'_>> {
     Some(Numbered { prefix: prefix.trim_end_matches(['-', '_', '.']), index, count: count.parse().ok()? })
 }
 
-/// The split that a file is named for. A Hive folder is a column, whatever it says.
-fn named_split(file: &Entry) -> Option<&str> {
-    let folder = file.folders.iter().find(|folder| !folder.contains('=') && split_word(folder).is_some());
-    let is_array = Format::of_name(&file.path) == Some(Format::Npy);
-    match (folder, numbered(file.stem())) {
-        (Some(folder), _) => Some(folder),
-        _ if file.folders.iter().any(|folder| folder.contains('=')) => None,
+/// The split that a file is named for, below the `shared` folders that all files lie in.
+fn named_split(file: &Entry, shared: usize) -> Option<String> {
+    let (hive, plain): (Vec<_>, Vec<_>) = file.folders[shared..].iter().partition(|folder| folder.contains('='));
+    let folder = plain.into_iter().find(|folder| split_word(folder).is_some());
+    let word = split_word(file.stem());
+    let by_file = match numbered(file.stem()) {
+        // A Hive folder is a column, whatever it and the files in it are called.
+        _ if hive.iter().any(|folder| split_word(folder).is_some()) => None,
+        _ if Format::of_name(&file.path) == Some(Format::Npy) => word,
         // The Hub names shards for their split, whatever that is called.
-        (None, Some(Numbered { prefix, .. })) if !is_array && !prefix.is_empty() => Some(prefix),
-        _ => split_word(file.stem()),
+        Some(Numbered { prefix, .. }) if word.is_some() || (folder.is_none() && hive.is_empty()) => {
+            Some(prefix).filter(|prefix| !prefix.is_empty())
+        }
+        _ => word,
+    };
+    match (folder, by_file) {
+        (Some(folder), Some(name)) if split_word(folder) != word => Some(format!("{folder}/{name}")),
+        (Some(folder), _) => Some(folder.clone()),
+        (None, name) => name.map(str::to_owned),
     }
 }
 
-/// Files named for different splits are never joined.
+/// Files named for different splits are never joined, and nor are those named for none joined to them.
 pub fn by_names(files: Vec<Entry>) -> Splits {
-    if files.iter().filter_map(named_split).collect::<BTreeSet<_>>().len() <= 1 {
+    let in_common =
+        |file: &Entry| file.folders.iter().zip(&files[0].folders).take_while(|(ours, theirs)| ours == theirs).count();
+    let shared = files.iter().map(in_common).min().unwrap_or(0);
+    if files.iter().map(|file| named_split(file, shared)).collect::<BTreeSet<_>>().len() <= 1 {
         return vec![(None, files)];
     }
     let mut splits: BTreeMap<String, Vec<Entry>> = BTreeMap::new();
     for file in files {
-        let unnamed = || file.folders.first().map_or_else(|| super::shards::without_number(file.stem()), Clone::clone);
-        splits.entry(named_split(&file).map_or_else(unnamed, str::to_owned)).or_default().push(file);
+        let folder = file.folders[shared..].iter().find(|folder| !folder.contains('='));
+        let unnamed = || folder.map_or_else(|| super::shards::without_number(file.stem()), Clone::clone);
+        splits.entry(named_split(&file, shared).unwrap_or_else(unnamed)).or_default().push(file);
     }
     splits.into_iter().map(|(split, files)| (Some(split), files)).collect()
+}
+
+/// `files`, with the shards of the same writes that a glob left out on purpose.
+pub fn with_unpicked_shards(files: &[Entry]) -> Vec<Entry> {
+    let series = |file: &Entry| {
+        numbered(file.stem())
+            .map(|number| (file.path.with_file_name(number.prefix), number.count, Format::of_name(&file.path)))
+    };
+    let picked: HashSet<_> = files.iter().filter_map(series).collect();
+    let one_in_each_folder: BTreeMap<_, _> = files.iter().map(|file| (&file.folders, file)).collect();
+    let beside = |file: &Entry| {
+        let found = file.path.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
+        let entry = |found: DirEntry| Entry {
+            path: found.path(),
+            name: found.file_name().to_string_lossy().into_owned(),
+            ..file.clone()
+        };
+        found.map(entry).collect::<Vec<_>>()
+    };
+    one_in_each_folder
+        .into_values()
+        .flat_map(beside)
+        .filter(|file| series(file).is_some_and(|series| picked.contains(&series)))
+        .collect()
 }
 
 /// Shards that say how many there are must all be there, once.

@@ -1,15 +1,14 @@
 //! Parquet files.
 
+mod footer;
 mod pages;
 mod sizing;
 
 use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
-use base64::prelude::{BASE64_STANDARD, Engine};
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
-use parquet::arrow::{ARROW_SCHEMA_META_KEY, ProjectionMask, encode_arrow_schema};
-use parquet::file::metadata::ParquetMetaDataReader;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 use rayon::prelude::*;
 
 use super::Loader;
@@ -17,7 +16,7 @@ use super::file::SourceFile;
 use super::loader::WAVE;
 use crate::dataset::{Block, Table};
 use crate::error::{Result, contain, invalid, refuse};
-use crate::ingest::{Packer, ipc_schema};
+use crate::ingest::Packer;
 use crate::segment::Arena;
 use pages::Pages;
 
@@ -35,7 +34,7 @@ pub fn read(file: &SourceFile, loader: &Loader) -> Result<Table> {
     if file.len() < 12 || file.peek(file.len() - 4, 4)? != b"PAR1" {
         refuse!("it is truncated: a Parquet file ends with a footer, and this has none");
     }
-    let metadata = contain(|| read_footer(&Pages::new(file, loader.arena.budget().reserve(0)?)))?;
+    let metadata = contain(|| footer::read(&Pages::new(file, loader.arena.budget().reserve(0)?)))?;
     let all = metadata.schema();
     let kept: Vec<_> = (0..all.fields().len()).filter(|&at| loader.keeps(all.field(at).name())).collect();
     let schema = Arc::new(all.project(&kept).map_err(invalid)?);
@@ -53,24 +52,6 @@ pub fn read(file: &SourceFile, loader: &Loader) -> Result<Table> {
     check_rows(packer.finish()?, footer.file_metadata().num_rows())
 }
 
-/// The stored Arrow schema is read as any IPC schema is, which turns Ray's pickles into JSON.
-fn read_footer(pages: &Pages) -> Result<ArrowReaderMetadata> {
-    let footer = ParquetMetaDataReader::new().parse_and_finish(pages).map_err(|cause| pages.explain(cause))?;
-    let mut pairs = footer.file_metadata().key_value_metadata().cloned().unwrap_or_default();
-    for stored in
-        pairs.iter_mut().filter(|pair| pair.key == ARROW_SCHEMA_META_KEY).filter_map(|pair| pair.value.as_mut())
-    {
-        let mut message = BASE64_STANDARD.decode(&*stored).map_err(|cause| pages.explain(cause))?;
-        let prefix = if message.starts_with(&[0xff; 4]) { message.len().min(8) } else { 0 };
-        *stored = encode_arrow_schema(&ipc_schema::from_message(&mut message[prefix..])?);
-    }
-    let footer = footer.into_builder().set_key_value_metadata(Some(pairs)).build();
-    let metadata = ArrowReaderMetadata::try_new(Arc::new(footer), ArrowReaderOptions::new());
-    let metadata = metadata.map_err(|cause| pages.explain(cause))?;
-    ipc_schema::check_types(metadata.schema())?;
-    Ok(metadata)
-}
-
 impl Reading<'_> {
     fn read_group(&self, group: usize) -> Result<Table> {
         let (outline, budget) = (self.metadata.metadata().row_group(group), self.arena.budget());
@@ -79,8 +60,8 @@ impl Reading<'_> {
             return packer.finish();
         }
         let pages = Pages::new(self.file, budget.reserve(0)?);
-        let sizing =
-            sizing::of_group(outline, &self.mask, &pages, budget.limit()).map_err(|cause| pages.explain(cause))?;
+        let sizing = sizing::of_group(outline, &self.mask, &self.schema, &pages, budget.limit())
+            .map_err(|cause| pages.explain(cause))?;
         let _decoding = budget.reserve(sizing.scratch_bytes)?;
         let batches = ParquetRecordBatchReaderBuilder::new_with_metadata(pages.clone(), self.metadata.clone())
             .with_row_groups(vec![group])

@@ -3,14 +3,16 @@
 
 use std::sync::Arc;
 
+use arrow_schema::{DataType, Schema};
 use parquet::arrow::ProjectionMask;
-use parquet::basic::Type;
+use parquet::basic::{Encoding, Type};
 use parquet::column::page::{Page, PageReader};
 use parquet::errors::Result;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::pages::Pages;
+use crate::tensor::nesting::children;
 
 const BATCH_BYTES: usize = 4 << 20;
 /// The size at which common writers end a page.
@@ -24,16 +26,34 @@ pub struct Sizing {
     pub scratch_bytes: usize,
 }
 
-pub fn of_group(group: &RowGroupMetaData, mask: &ProjectionMask, pages: &Pages, memory_limit: usize) -> Result<Sizing> {
+pub fn of_group(
+    group: &RowGroupMetaData,
+    mask: &ProjectionMask,
+    schema: &Schema,
+    pages: &Pages,
+    memory_limit: usize,
+) -> Result<Sizing> {
     let rows = count(group.num_rows()).max(1);
     let (mut decoded, mut open_pages) = (0_usize, 0);
     for (_, column) in group.columns().iter().enumerate().filter(|(leaf, _)| mask.leaf_included(*leaf)) {
         decoded = decoded.saturating_add(decoded_bytes(column, rows, pages)?);
         open_pages += count(column.uncompressed_size()).min(USUAL_PAGE_BYTES);
     }
-    let row_bytes = decoded.div_ceil(rows).max(1);
+    let padded = schema.fields().iter().map(|field| least_bytes(field.data_type())).fold(1, usize::saturating_add);
+    let row_bytes = decoded.div_ceil(rows).max(padded);
     let batch_rows = (BATCH_BYTES.min(memory_limit / 64) / row_bytes).clamp(1, rows);
     Ok(Sizing { batch_rows, scratch_bytes: (batch_rows * row_bytes).saturating_add(open_pages) })
+}
+
+/// What even a null row takes in memory, though it is one value in the file.
+fn least_bytes(data_type: &DataType) -> usize {
+    let inner =
+        || children(data_type).iter().map(|child| least_bytes(child.data_type())).fold(0, usize::saturating_add);
+    match data_type {
+        DataType::FixedSizeList(_, len) => inner().saturating_mul(*len as usize),
+        DataType::Struct(_) => inner(),
+        other => other.primitive_width().unwrap_or(1),
+    }
 }
 
 fn count(declared: i64) -> usize {
@@ -50,6 +70,10 @@ fn decoded_bytes(column: &ColumnChunkMetaData, rows: usize, pages: &Pages) -> Re
         Type::FIXED_LEN_BYTE_ARRAY => (count(column.column_descr().type_length().into()), 0),
         Type::BYTE_ARRAY => match column.unencoded_byte_array_data_bytes() {
             Some(declared) => (8, count(declared)),
+            // Each value may repeat all of the one before it.
+            None if column.encodings().any(|encoding| encoding == Encoding::DELTA_BYTE_ARRAY) => {
+                (8 + count(column.uncompressed_size()).min(USUAL_PAGE_BYTES / 16), count(column.uncompressed_size()))
+            }
             None => (8 + longest_dictionary_entry(column, rows, pages)?, count(column.uncompressed_size())),
         },
     };

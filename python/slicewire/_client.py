@@ -1,0 +1,126 @@
+"""A server's datasets, and the writes to them."""
+
+import itertools
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any, Literal, Self
+
+import pyarrow as pa
+from pyarrow import flight
+
+from ._dataset import Dataset
+from ._errors import InvalidRequest, NotFound, SchemaMismatch, translated
+from ._to_arrow import record_batches
+from ._transport import Fields, Transport, to_json
+
+Mode = Literal["create", "append", "replace"]
+Result = dict[str, Any]
+
+
+def connect(url: str | None = None) -> "Client":
+    """`url` defaults to the variable SLICEWIRE_SERVER, and then to grpc://127.0.0.1:8815."""
+    return Client(url or os.environ.get("SLICEWIRE_SERVER") or "grpc://127.0.0.1:8815")
+
+
+class Client:
+    """It may be shared between threads, pickled and forked. A forked process can only read."""
+
+    def __init__(self, url: str) -> None:
+        self._transport = Transport(url)
+
+    def __repr__(self) -> str:
+        return f"<slicewire.Client {self._transport.url}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def __getitem__(self, name: str) -> Dataset:
+        return self.dataset(name)
+
+    def __contains__(self, name: str) -> bool:
+        with suppress(NotFound):
+            self.dataset(name)
+            return True
+        return False
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names())
+
+    def dataset(self, name: str, version: str | None = None) -> Dataset:
+        return Dataset(self._transport, {"dataset": name, "version": version})
+
+    def names(self, prefix: str = "") -> list[str]:
+        with translated(self._transport.url):
+            return [info.descriptor.path[0].decode() for info in self._transport.flight.list_flights(prefix.encode())]
+
+    def put(self, name: str, data: Any, *, mode: Mode = "create", if_version: str | None = None) -> Result:
+        """Uploads a dict of arrays or tensors, a table, or an iterator of either: all of it, or nothing."""
+        batches = record_batches(data)
+        if (first := next(batches, None)) is None:
+            raise InvalidRequest("invalid_request: the iterator is empty, so there is no schema to upload")
+        command = to_json({"dataset": name, "mode": mode, "if_version": if_version, "commit": "explicit"})
+        url = self._transport.url
+        with translated(url):
+            writer, results = self._transport.flight.do_put(flight.FlightDescriptor.for_command(command), first.schema)
+        try:
+            # The caller's iterator runs outside `translated`, so that its errors stay its own.
+            for batch in itertools.chain([first], batches):
+                conforming = _conforming(batch, first.schema)
+                with translated(url):
+                    writer.write_batch(conforming)
+        except BaseException:
+            with suppress(pa.ArrowException, flight.FlightError):
+                writer.close()
+            raise
+        with translated(url), writer:
+            writer.write_metadata(b"commit")
+            writer.done_writing()
+            result = results.read()
+        return dict(json.loads(result.to_pybytes()))
+
+    def derive(
+        self,
+        name: str,
+        tickets: Iterable[Fields],
+        *,
+        join: Literal["rows", "columns"] = "rows",
+        copy: bool = False,
+        mode: Mode = "create",
+        if_version: str | None = None,
+    ) -> Result:
+        """Makes a dataset on the server from slices of others. `Dataset.ticket` makes the tickets."""
+        options = {"join": join, "copy": copy, "mode": mode, "if_version": if_version}
+        return self._act("derive", {"dataset": name, "from": list(tickets), **options})
+
+    def drop(self, name: str, *, if_version: str | None = None) -> None:
+        self._act("drop", {"dataset": name, "if_version": if_version})
+
+    def describe(self, name: str) -> Result:
+        return self._act("describe", {"dataset": name})
+
+    def stats(self) -> Result:
+        return self._act("stats", {})
+
+    def _act(self, action: str, body: Fields) -> Result:
+        with translated(self._transport.url):
+            [result] = self._transport.flight.do_action(flight.Action(action, to_json(body)))
+        return dict(json.loads(result.body.to_pybytes()))
+
+
+def _conforming(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """The order of a dict's keys does not count."""
+    if batch.schema.names != schema.names and sorted(batch.schema.names) == sorted(schema.names):
+        batch = batch.select(schema.names)
+    if not batch.schema.equals(schema):
+        raise SchemaMismatch(
+            f"schema_mismatch: a later part has the columns\n{batch.schema}\nbut the first has\n{schema}"
+        )
+    return batch

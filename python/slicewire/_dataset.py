@@ -1,0 +1,124 @@
+"""A dataset on a server, at one version."""
+
+import operator
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ._errors import InvalidRequest, OutOfRange
+from ._to_numpy import Batch, Layout, converter, row_of
+from ._transport import Fields, Transport
+
+# So many row numbers fit a ticket, however large they are.
+_MAX_LISTED_ROWS = 500_000
+_VIEW_FIELDS = {"version", "window", "columns", "crop"}
+
+
+class Dataset:
+    """`client[name]`. It stays on the version that was current then, so its length never changes."""
+
+    def __init__(self, transport: Transport, ticket: Fields) -> None:
+        self._transport = transport
+        self.schema, version, self._rows = transport.outline(ticket)
+        self._ticket = {**ticket, "version": version}
+
+    @property
+    def name(self) -> str:
+        return str(self._ticket["dataset"])
+
+    @property
+    def version(self) -> str:
+        return str(self._ticket["version"])
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def __repr__(self) -> str:
+        columns = ", ".join(f"{field.name}: {Layout.of(field)}" for field in self.schema)
+        return f"<slicewire.Dataset {self.name!r}, {len(self):,} rows of {columns}, version {self.version}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_convert"}
+
+    def select(self, **fields: Any) -> "Dataset":
+        """This dataset with other `columns`, a `crop` or a `window`, or at another `version`."""
+        if others := fields.keys() - _VIEW_FIELDS:
+            raise InvalidRequest(
+                f"invalid_request: `select` takes {sorted(_VIEW_FIELDS)}; give {sorted(others)} to `batches`"
+            )
+        return Dataset(self._transport, self.ticket(**fields))
+
+    def ticket(self, **fields: Any) -> dict[str, Any]:
+        """The ticket for these fields, for any Flight client. `shuffle=7` is short for `{"seed": 7}`."""
+        if isinstance(fields.get("shuffle"), int | np.integer) and not isinstance(fields["shuffle"], bool):
+            fields["shuffle"] = {"seed": fields["shuffle"]}
+        return self._ticket | {name: value for name, value in fields.items() if value is not None}
+
+    def table(self, **fields: Any) -> pa.Table:
+        """The rows of a ticket, as Arrow."""
+        return pa.Table.from_batches([batch for batch, _ in self._transport.chunks(self.ticket(**fields))])
+
+    def batches(self, batch_rows: int | None = None, **fields: Any) -> Iterator[Batch]:
+        """Dicts of read-only NumPy arrays. The keywords are ticket fields, such as `shuffle` and `columns`."""
+        ticket, convert = self.ticket(batch_rows=batch_rows, **fields), None
+        with closing(self._transport.chunks(ticket)) as chunks:
+            for batch, _ in chunks:
+                # A stream without steps has one empty batch too.
+                if len(batch) or ("shard" in ticket and count_steps(ticket, self._count(ticket))):
+                    convert = convert or converter(batch.schema)
+                    yield convert(batch)
+
+    def __iter__(self) -> Iterator[Batch]:
+        for batch in self._transport.chunks(self._ticket):
+            columns = self._convert(batch[0])
+            yield from (row_of(columns, row) for row in range(len(batch[0])))
+
+    def __getitem__(self, index: Any) -> Any:
+        """As in NumPy: a row, or a dict of arrays for a slice, a list of rows or a mask. A name gives that column."""
+        if isinstance(index, str):
+            return self.select(columns=[index])[:][index]
+        if isinstance(index, slice):
+            rows = range(len(self))[index]
+            if rows.step == 1:
+                return self._read([{"start": rows.start, "stop": max(rows.start, rows.stop)}])
+            return self[np.arange(rows.start, rows.stop, rows.step)]
+        if np.ndim(index) == 0 and not isinstance(index, bool | np.bool_):
+            return row_of(self[[operator.index(index)]], 0)
+        listed = self._row_numbers(index)
+        return self._read(
+            [{"rows": listed[at : at + _MAX_LISTED_ROWS]} for at in range(0, max(1, len(listed)), _MAX_LISTED_ROWS)]
+        )
+
+    def _row_numbers(self, index: Any) -> list[int]:
+        rows = np.asarray(index)
+        if rows.dtype == bool and rows.shape == (len(self),):
+            rows = np.flatnonzero(rows)
+        if isinstance(index, tuple) or rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
+            raise IndexError(f"an index is a row, a slice, a list of rows or a mask of {len(self)}; `select` crops")
+        if (outside := rows[(rows < -len(self)) | (rows >= len(self))]).size:
+            raise OutOfRange(f"out_of_range: there is no row {outside[0]} in {self.name!r}, which has {len(self)} rows")
+        return [row + len(self) if row < 0 else row for row in rows.tolist()]
+
+    def _read(self, parts: Sequence[Fields]) -> Batch:
+        batches = [batch for fields in parts for batch, _ in self._transport.chunks(self.ticket(**fields))]
+        return self._convert(batches[0] if len(batches) == 1 else pa.concat_batches(batches))
+
+    @cached_property
+    def _convert(self) -> Any:
+        return converter(self.schema)
+
+    def _count(self, ticket: Fields) -> int:
+        """The rows that all ranks share between them."""
+        return self._transport.outline({name: value for name, value in ticket.items() if name != "shard"})[2]
+
+
+def count_steps(ticket: Fields, rows: int) -> int:
+    """How many batches a sharded ticket has, if `rows` are left after its `skip` and `limit`."""
+    shard = ticket["shard"]
+    steps, left = divmod(rows, shard["world"] * ticket["batch_rows"])
+    steps += bool(left and shard.get("tail") != "drop")
+    return len(range(shard.get("worker") or 0, steps, shard.get("workers") or 1))

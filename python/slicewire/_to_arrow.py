@@ -1,0 +1,100 @@
+"""What `Client.put` takes, as record batches."""
+
+import json
+import math
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ._errors import InvalidRequest
+from ._to_numpy import Array
+
+_MESSAGE_BYTES = 1_500_000
+
+
+def record_batches(data: Any) -> Iterator[pa.RecordBatch]:
+    """At least one batch for each table, so that one without rows still has its schema."""
+    if isinstance(data, Mapping):
+        yield from _in_messages(_table(data))
+    elif isinstance(data, pa.RecordBatch):
+        yield from _in_messages(data)
+    elif hasattr(data, "__arrow_c_stream__"):
+        reader = data if isinstance(data, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(data)
+        yield pa.record_batch([pa.nulls(0, kind) for kind in reader.schema.types], reader.schema)
+        for batch in reader:
+            yield from _in_messages(batch)
+    elif isinstance(data, Iterable) and not isinstance(data, str | bytes) and not hasattr(data, "shape"):
+        for part in data:
+            yield from record_batches(part)
+    else:
+        raise InvalidRequest(f"invalid_request: cannot upload {type(data).__name__}; give dicts of arrays, or tables")
+
+
+def _in_messages(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    # pyarrow would send each slice of these with all of its parent.
+    if not len(batch) or any(word in str(kind) for kind in batch.schema.types for word in ("_view", "dense_union")):
+        yield batch
+        return
+    rows = max(1, _MESSAGE_BYTES * len(batch) // max(1, batch.nbytes))
+    for start in range(0, len(batch), rows):
+        yield batch.slice(start, rows)
+
+
+def _table(columns: Mapping[str, Any]) -> pa.RecordBatch:
+    converted = [_column(name, values) for name, values in columns.items()]
+    lengths = {field.name: len(array) for field, array in converted}
+    if len(set(lengths.values())) != 1:
+        raise InvalidRequest(f"invalid_request: the columns must be one or more, and equally long, but are {lengths}")
+    fields, arrays = zip(*converted)
+    return pa.record_batch(list(arrays), pa.schema(fields))
+
+
+def _as_numpy(values: Any) -> Any:
+    torch = sys.modules.get("torch")
+    if torch and isinstance(values, torch.Tensor):
+        return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+    if isinstance(values, np.ndarray):
+        return values.astype(values.dtype.newbyteorder("="), copy=False)
+    return values
+
+
+def _column(name: str, values: Any) -> tuple[pa.Field, pa.Array]:
+    values = _as_numpy(values)
+    if isinstance(values, pa.ChunkedArray):
+        array = values.combine_chunks()
+    elif isinstance(values, np.ndarray) and values.ndim > 1:
+        array = _tensors(values)
+    elif isinstance(values, list | tuple) or getattr(values, "dtype", None) == np.dtype(object):
+        rows = [_as_numpy(row) for row in values]
+        if any(isinstance(row, np.ndarray) and row.ndim > 1 for row in rows):
+            return _variable_tensors(name, rows)
+        array = pa.array([row[()] if isinstance(row, np.ndarray) else row for row in rows])
+    else:
+        array = pa.array(values)
+    return pa.field(name, array.type), array
+
+
+def _tensors(values: Array) -> pa.Array:
+    """A row that is masked all over is null."""
+    size, elements = math.prod(values.shape[1:]), pa.array(values.ravel())
+    nulls = None
+    if np.ma.is_masked(values):
+        nulls = pa.array(~np.ma.getmaskarray(values).reshape(len(values), size).all(axis=1)).buffers()[1]
+    storage = pa.Array.from_buffers(pa.list_(elements.type, size), len(values), [nulls], children=[elements])
+    return pa.fixed_shape_tensor(elements.type, values.shape[1:]).wrap_array(storage)
+
+
+def _variable_tensors(name: str, rows: list[Array | None]) -> tuple[pa.Field, pa.Array]:
+    """pyarrow has no constructor for this type, so the field names it."""
+    ranks = {np.ndim(row) for row in rows if row is not None}
+    if len(ranks) != 1:
+        raise InvalidRequest(f"invalid_request: the rows of {name!r} must have one rank, but have {sorted(ranks)}")
+    rank = ranks.pop()
+    data = pa.array([None if row is None else row.ravel() for row in rows])
+    shapes = pa.array([[0] * rank if row is None else row.shape for row in rows], pa.list_(pa.int32(), rank))
+    array = pa.StructArray.from_arrays([data, shapes], ["data", "shape"], mask=data.is_null())
+    metadata = {"ARROW:extension:name": "arrow.variable_shape_tensor", "ARROW:extension:metadata": json.dumps({})}
+    return pa.field(name, array.type, metadata=metadata), array

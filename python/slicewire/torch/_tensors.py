@@ -1,0 +1,37 @@
+"""NumPy batches as torch tensors."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+Transform = Callable[[dict[str, Any]], Any]
+
+
+def to_torch(values: Any) -> Any:
+    """Tensors own their memory, so they can be written to. What torch has no tensor for becomes a
+    list with an item for each row: strings, ragged tensors, and rows among which some are None."""
+    if isinstance(values, dict):
+        return {name: to_torch(member) for name, member in values.items()}
+    if not isinstance(values, np.ndarray | np.generic):
+        return values
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        return None if np.ma.getmaskarray(values).all() and values.ndim == 0 else [_row(row) for row in values]
+    if values.dtype == object:
+        return [to_torch(row) for row in np.atleast_1d(values)]
+    if values.dtype.kind not in "biuf":
+        return values.tolist() if values.dtype.kind in "US" else np.array(values)
+    return torch.from_numpy(np.array(values, order="C"))
+
+
+def _row(row: Any) -> Any:
+    return None if np.ma.getmaskarray(row).all() else to_torch(row)
+
+
+def pinned(batch: Any) -> Any:
+    if isinstance(batch, dict):
+        return {name: pinned(member) for name, member in batch.items()}
+    if type(batch) in (list, tuple):
+        return type(batch)(map(pinned, batch))
+    return batch.pin_memory() if hasattr(batch, "pin_memory") else batch

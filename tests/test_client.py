@@ -1,0 +1,251 @@
+"""The Python client."""
+
+import multiprocessing
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import slicewire
+from harness import FIXTURES, Server, numbers, wait_for, write_ipc
+
+RAMP = np.arange(37 * 24, dtype="f4").reshape(37, 2, 3, 4)
+NULL_ROWS = [0, 4, 5, 24, 36]
+
+
+@pytest.fixture(scope="module")
+def served():
+    files = [
+        path
+        for folder in ["arrow", "frames", "hf", "ray/2.61.0", "ray_edge"]
+        for path in (FIXTURES / folder).glob("*.*")
+    ]
+    with Server("--demo", *(f"{path.relative_to(FIXTURES)}={path}" for path in files)) as server:
+        yield server
+
+
+@pytest.fixture
+def client(served):
+    with slicewire.connect(served.url) as connected:
+        yield connected
+        for name in connected.names("new"):
+            connected.drop(name)
+
+
+def assert_equal(got, expected):
+    assert (got.dtype, got.shape) == (expected.dtype, expected.shape) and np.array_equal(got, expected)
+
+
+def test_a_dataset_says_what_it_holds(client):
+    digits = client["digits"]
+    assert (len(digits), digits.schema.names) == (1_797, ["image", "label"])
+    assert "'digits', 1,797 rows of image: uint8[8, 8], label: int64" in repr(digits)
+    assert "digits" in client and "nope" not in client and "digits" in list(client)
+    assert pickle.loads(pickle.dumps(digits))[5]["label"] == digits[5]["label"] == 5
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        3,
+        -1,
+        np.int8(-37),
+        slice(10, 20),
+        slice(-3, 99),
+        slice(9, 2),
+        slice(None, None, -5),
+        [3, -1, 3],
+        [],
+        np.arange(37) % 9 == 0,
+    ],
+    ids=str,
+)
+def test_indexing_is_numpys(client, index):
+    got = client["arrow/fixed.arrow"][index]
+    assert_equal(got["tensor"], RAMP[index])
+    assert_equal(got["id"], np.arange(37)[index])
+
+
+@pytest.mark.parametrize("index", [37, -38, [0, 37], [True, False], [0.5], (1, 2)], ids=str)
+def test_a_bad_index_is_an_index_error(client, index):
+    with pytest.raises(IndexError):
+        client["arrow/fixed.arrow"][index]
+
+
+def test_columns_rows_and_large_reads(server, pictures):
+    dataset, pixels = slicewire.connect(server.url)["many"], pictures["image"].chunk(0).to_numpy_ndarray()
+    assert_equal(dataset["image"], pixels)
+    assert [row["id"] for row in dataset.select(columns=["id"])] == list(range(10_000))
+    rows = np.arange(600_000) % 10_000
+    assert_equal(dataset.select(columns=["id"])[rows]["id"], rows)
+
+
+def test_batches_are_views_of_what_arrived(server):
+    batches = list(slicewire.connect(server.url)["one"].batches(300, stop=700, shuffle=7, columns=["image"]))
+    assert [batch["image"].shape for batch in batches] == [(300, 32, 32, 3), (300, 32, 32, 3), (100, 32, 32, 3)]
+    owner = batches[0]["image"]
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    assert isinstance(owner, pa.Array)
+
+
+def test_only_a_step_can_be_an_empty_batch(client):
+    def sizes(**fields):
+        return [len(batch["label"]) for batch in client["digits"].batches(4, **fields)]
+
+    assert sizes(stop=0) == sizes(stop=2, shard={"rank": 2, "world": 3, "tail": "drop"}) == []
+    assert sizes(stop=2, shard={"rank": 2, "world": 3, "tail": "exact"}) == [0]
+
+
+def test_leaving_a_loop_cancels_its_stream(server):
+    for _ in slicewire.connect(server.url)["one"].batches(1, rows=[0] * 100_000):
+        break
+    wait_for(lambda: server.stats()["active_streams"] == 0)
+
+
+@pytest.mark.parametrize(
+    "name", ["arrow/fixed.arrow", "ray/2.61.0/v1.arrow", "ray/2.61.0/v2.parquet", "frames/polars.arrow"]
+)
+def test_fixed_tensors_have_their_shape(client, name):
+    assert_equal(client[name][3:]["tensor"], RAMP[3:])
+
+
+def test_bool_text_permuted_and_hugging_face_tensors(client):
+    bits = np.arange(37 * 35).reshape(37, 5, 7) % 3 == 0
+    assert_equal(client["arrow/fixed_bool.arrow"][1:]["tensor"], bits[1:])
+    ray = client["ray_edge/v2_bool_and_text.arrow"][1:]
+    assert_equal(ray["mask"], bits[1:])
+    assert_equal(ray["text"], np.arange(74).reshape(37, 2).astype("U3")[1:])
+    assert_equal(client["arrow/fixed_permutation.arrow"][:]["tensor"], RAMP.transpose(0, 3, 1, 2))
+    assert_equal(client["hf/arrays.parquet"][:]["matrix"], RAMP.ravel()[: 37 * 12].reshape(37, 3, 4))
+
+
+@pytest.mark.parametrize(
+    ("name", "column"),
+    [("arrow/variable.arrow", "tensor"), ("ray/2.61.0/variable.arrow", "tensor"), ("hf/arrays.parquet", "dynamic")],
+)
+def test_ragged_tensors_are_arrays_of_arrays(client, name, column):
+    for row, got in zip(range(2, 37), client[name][2:][column], strict=True):
+        assert_equal(got, np.arange(3 * (1 + row % 4), dtype="f4").reshape(-1, 3) + 100 * row)
+
+
+@pytest.mark.parametrize("name", ["arrow/fixed_nulls.arrow", "ray_edge/v2_nulls.parquet"])
+def test_null_tensors_are_masked(client, name):
+    got = client[name][:]["tensor"]
+    assert got.dtype == "f4" and np.flatnonzero(got.mask.all(axis=(1, 2, 3))).tolist() == NULL_ROWS
+    assert np.array_equal(got.compressed(), np.delete(RAMP, NULL_ROWS, 0).ravel())
+
+
+def test_other_columns_keep_their_values_and_integers_their_dtype(client):
+    got, expected = client["arrow/mixed.arrow"][:], client["arrow/mixed.arrow"].table()
+    for name in ["dictionary", "string", "string_view", "binary", "map", "decimal", "null", "dense_union", "run_end"]:
+        assert got[name].tolist() == expected[name].to_pylist(), name
+    assert got["struct"]["a"].dtype == "i8" and got["struct"]["a"].tolist()[:2] == [None, 1]
+    assert got["timestamp"].dtype == "M8[us]" and got["list"][0] is None
+    assert_equal(got["list"][3], np.arange(3))
+
+
+def test_put_takes_arrays_as_they_come_and_gives_them_back(client):
+    ragged = [np.ones((1, 2), "i2"), None, np.zeros((3, 1), "i2")]
+    columns = {
+        "strided": RAMP[:3, :, ::2].astype(">f4"),
+        "bits": RAMP[:3] % 2 == 0,
+        "nothing": RAMP[:3, :0],
+        "masked": np.ma.masked_array([2**62 + 1, 0, 3], [False, True, False]),
+        "text": np.array(["a", "ü", ""]),
+        "lists": [np.arange(2, dtype="u1"), np.arange(0, dtype="u1"), np.arange(1, dtype="u1")],
+        "ragged": ragged,
+    }
+    assert client.put("new", columns)["rows"] == 3
+    got = client["new"][:]
+    for name in ["bits", "nothing"]:
+        assert_equal(got[name], columns[name])
+    assert_equal(got["strided"], RAMP[:3, :, ::2])
+    assert got["masked"].tolist() == [2**62 + 1, None, 3] and got["text"].tolist() == ["a", "ü", ""]
+    assert_equal(got["lists"][0], columns["lists"][0])
+    assert_equal(got["ragged"][2], ragged[2])
+    assert got["ragged"][1] is None
+    client.put("new again", got)
+    assert client["new again"].table().to_pylist() == client["new"].table().to_pylist()
+
+
+def test_put_takes_tables_and_iterators_and_a_dataset_stays_on_its_version(client):
+    version = client.put("new", numbers())["version"]
+    empty = client["new"]
+    result = client.put(
+        "new", iter([numbers(1), numbers(2).to_batches()[0], {"id": [3]}]), mode="append", if_version=version
+    )
+    assert (result["rows"], len(empty), len(empty.table()), client["new"]["id"].tolist()) == (3, 0, 0, [1, 2, 3])
+    client.derive("new view", [client["new"].ticket(start=1)])
+    assert client.describe("new view")["rows"] == 2
+    mixed = client["arrow/mixed.arrow"].table()
+    client.put("new mixed", mixed)
+    assert client["new mixed"].table().to_pylist() == mixed.to_pylist()
+
+
+@pytest.mark.parametrize("failure", [KeyboardInterrupt(), pa.ArrowInvalid("the caller's own"), None])
+def test_a_partial_upload_is_never_committed(client, failure):
+    def parts():
+        yield {"x": np.zeros(500_000)}
+        if failure:
+            raise failure
+        yield {"x": ["another type"]}
+
+    with pytest.raises(type(failure) if failure else slicewire.SchemaMismatch):
+        client.put("new", parts())
+    assert "new" not in client
+
+
+def test_tags_become_exception_classes(client):
+    digits = client["digits"]
+    cases = {
+        slicewire.NotFound: lambda: client["nope"],
+        slicewire.InvalidRequest: lambda: digits.table(strat=1),
+        slicewire.OutOfRange: lambda: digits.table(start=9_999),
+        slicewire.StaleVersion: lambda: client.dataset("digits", "old"),
+        slicewire.TooLarge: lambda: digits.table(max_message_bytes=1),
+        slicewire.AlreadyExists: lambda: client.put("digits", {"x": np.zeros(5_000_000)}),
+        slicewire.ReadOnly: lambda: client.drop("digits"),
+    }
+    for kind, call in cases.items():
+        with pytest.raises(kind, match=f"^{kind.tag}: ") as caught:
+            call()
+        assert "gRPC" not in str(caught.value)
+    with Server() as gone:
+        pass
+    with pytest.raises(slicewire.Unavailable, match=gone.url):
+        slicewire.connect(gone.url)["digits"]
+
+
+def in_a_fork(work):
+    fork = multiprocessing.get_context("fork")
+    results = fork.SimpleQueue()
+
+    def run():
+        try:
+            results.put(work())
+        except Exception as error:
+            results.put(error)
+
+    (child := fork.Process(target=run)).start()
+    child.join(30)
+    child.kill()
+    assert not results.empty(), "the child hung"
+    return results.get()
+
+
+def test_a_forked_process_reads_over_http(client, tmp_path):
+    digits = client["digits"]
+    assert in_a_fork(lambda: [digits[at]["label"] for at in range(3)] + [len(client["digits"])]) == [0, 1, 2, 1_797]
+    assert isinstance(in_a_fork(lambda: client["nope"]), slicewire.NotFound)
+    assert isinstance(in_a_fork(lambda: client.put("new", numbers(1))), slicewire.Unimplemented)
+    with Server(write_ipc(tmp_path / "d.arrow", pa.table({"blob": [bytes(50_000)] * 4 + [bytes(500_000)]}))) as server:
+        skewed = slicewire.connect(server.url)["d"]
+        assert isinstance(in_a_fork(lambda: skewed.table(max_message_bytes=60_000)), slicewire.TooLarge)
+
+
+def test_the_client_does_not_need_torch(served):
+    program = "import sys, slicewire; slicewire.connect(sys.argv[1])['digits'][0]; assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", program, served.url], check=True)

@@ -1,0 +1,200 @@
+"""The loader, and each fault that other loaders have shipped."""
+
+import itertools
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import reference
+import slicewire
+import torch
+from harness import Server, images, numbers, wait_for, write_ipc
+from slicewire.torch import Loader, MapDataset
+
+ROWS = 103
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+
+
+@pytest.fixture(scope="module")
+def client():
+    with Server() as server, slicewire.connect(server.url) as connected:
+        connected.put("d", images(ROWS, (2, 2)))
+        connected.server = server
+        yield connected
+
+
+@pytest.fixture
+def make(client):
+    return lambda batch_rows=10, **options: Loader(client["d"], batch_rows, **{"shuffle": True, "seed": 5} | options)
+
+
+def ids(batches):
+    return [row for batch in batches for row in batch["id"].tolist()]
+
+
+def epoch(number):
+    return reference.permuted("shuffle", 5, number, ROWS, range(ROWS))
+
+
+def resumed(loader, new):
+    new.load_state_dict(json.loads(json.dumps(loader.state_dict())))
+    return new
+
+
+@pytest.mark.parametrize("workers", [0, 3])
+def test_each_epoch_has_its_own_order_with_or_without_set_epoch(make, workers):
+    loader = make(workers=workers)
+    assert (len(loader), ids(loader), ids(loader)) == (11, epoch(0), epoch(1))
+    for number in [7, 7, 0]:
+        loader.set_epoch(number)
+        assert ids(loader) == epoch(number)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_the_state_counts_what_the_loop_took_and_not_what_was_read_ahead(make, workers):
+    loader = make(workers=workers, prefetch=8)
+    assert ids(itertools.islice(loader, 3)) == epoch(0)[:30]
+    assert loader.state_dict()["rows_consumed"] == 30
+    assert ids(resumed(loader, make(7, workers=2 - workers, seed=99))) == epoch(0)[30:]
+
+
+def test_a_resume_shortens_only_its_own_epoch(make):
+    loader = make()
+    loader.set_epoch(2)
+    next(iter(loader))
+    again = resumed(loader, make())
+    for number, rows in [(2, epoch(2)[10:]), (3, epoch(3)), (2, epoch(2))]:
+        again.set_epoch(number)
+        assert ids(again) == rows
+
+
+def test_the_state_moves_on_after_a_resume(make):
+    loader, seen = make(), []
+    for _ in range(4):
+        loader = resumed(loader, make())
+        seen += ids(itertools.islice(loader, 3))
+    assert seen == epoch(0)
+
+
+def test_a_checkpoint_after_the_last_batch_neither_loses_nor_repeats_an_epoch(make):
+    loader = make()
+    list(itertools.islice(loader, 11))
+    assert resumed(loader, make()).epoch == 1
+    assert ids(resumed(loader, make())) == epoch(1)
+    counting_for_itself = resumed(loader, make())
+    for number, rows in [(0, []), (1, epoch(1))]:
+        counting_for_itself.set_epoch(number)
+        assert ids(counting_for_itself) == rows
+
+
+def test_a_peek_takes_nothing_from_the_epoch(make, client):
+    loader = make()
+    next(iter(loader))
+    assert ids(loader) == epoch(0)
+    wait_for(lambda: client.stats()["active_streams"] == 0)
+
+
+@pytest.mark.parametrize(("tail", "steps", "seen"), [("exact", 3, ROWS), ("pad", 3, 105), ("drop", 2, 100)])
+def test_given_ranks_get_equally_many_steps(make, tail, steps, seen):
+    """Tensor-parallel ranks share one data rank, so it must be settable."""
+    ranks = [list(make(rank=rank, world=5, tail=tail)) for rank in range(5)]
+    assert {len(batches) for batches in ranks} == {steps} == {len(make(rank=4, world=5, tail=tail))}
+    assert ids(batch for step in zip(*ranks) for batch in step) == (epoch(0) * 2)[:seen]
+
+
+def test_ticket_fields_apply_and_a_state_of_other_rows_is_refused(make):
+    loader = make(skip=5, limit=25, crop={"image": [[0, 1]]})
+    first = next(iter(loader))
+    assert first["image"].shape == (10, 1, 2)
+    assert ids([first, *resumed(loader, make(skip=5, limit=25))]) == epoch(0)[5:30]
+    with pytest.raises(ValueError, match="split"):
+        resumed(loader, make(split={"seed": 1}))
+    with pytest.raises(slicewire.InvalidRequest, match="rank"):
+        make(rank=2, world=2)
+
+
+def test_a_loader_and_its_state_pin_one_version(client):
+    client.put("growing", numbers(0, 1, 2))
+    loader = Loader(client["growing"], 2)
+    next(iter(loader))
+    client.put("growing", numbers(3), mode="append")
+    assert ids(resumed(loader, Loader(client["growing"], 2))) == [2]
+    client.put("growing", numbers(9), mode="replace")
+    with pytest.raises(slicewire.StaleVersion):
+        resumed(loader, Loader(client["growing"], 2))
+
+
+def test_accelerate_does_not_shard_it_again(make):
+    import accelerate
+
+    loader = make(rank=0, world=2)
+    assert accelerate.Accelerator(cpu=True).prepare(loader) is loader
+
+
+def test_tensors_keep_their_dtype_beside_nulls_and_can_be_written_to(client):
+    client.put(
+        "odd",
+        {"n": np.ma.masked_array([2**62 + 1, 0], [0, 1]), "t": torch.ones(2, 3, dtype=torch.bfloat16), "s": ["a", "b"]},
+    )
+    [batch] = loader = Loader(client["odd"], 2)
+    assert (batch["n"][0].item(), batch["n"][1], batch["s"]) == (2**62 + 1, None, ["a", "b"])
+    batch["t"] += 1
+    assert torch.equal(next(iter(loader))["t"], torch.ones(2, 3))
+
+
+def test_a_transform_runs_in_workers_and_its_errors_reach_the_loop(make):
+    assert len({*make(workers=2, transform=lambda _: os.getpid()), os.getpid()}) == 3
+    for workers in [0, 1]:
+        with pytest.raises(ZeroDivisionError):
+            list(make(workers=workers, transform=lambda _: 1 / 0))
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_broken_stream_resumes_at_the_right_row(tmp_path, workers):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        arguments = [
+            write_ipc(tmp_path / "d.arrow", images(1_001, (100_000,))),
+            f"--listen=127.0.0.1:{probe.getsockname()[1]}",
+        ]
+    options = {"shuffle": True, "rank": 1, "world": 2, "workers": workers, "prefetch": 1}
+    with Server(*arguments) as first:
+        dataset = slicewire.connect(first.url)["d"]
+        expected, batches = ids(Loader(dataset, 4, **options)), iter(Loader(dataset, 4, **options))
+        seen = ids(itertools.islice(batches, 3))
+    with Server(*arguments) as second:
+        assert seen + ids(batches) == expected
+        assert wait_for(second.spans)
+        impatient = Loader(dataset, 4, retry_seconds=0.2, **options)
+    with pytest.raises(slicewire.Unavailable):
+        list(impatient)
+
+
+@pytest.mark.parametrize("start_method", ["fork", "spawn", None])
+def test_the_map_style_dataset_makes_one_request_for_each_batch(client, start_method):
+    before = len(client.server.spans())
+    options = {"num_workers": 1, "multiprocessing_context": start_method} if start_method else {}
+    batches = list(
+        torch.utils.data.DataLoader(
+            MapDataset(client["d"]), 25, sampler=epoch(0), timeout=60 * bool(options), **options
+        )
+    )
+    assert ids(batches) == epoch(0)
+    assert np.array_equal(
+        batches[0]["image"], client["d"].table(rows=epoch(0)[:25])["image"].chunk(0).to_numpy_ndarray()
+    )
+    wait_for(lambda: len(client.server.spans()) >= before + 6)
+    assert [span["rows"] for span in client.server.spans()[-6:]] == [25, 25, 25, 25, 3, 25]
+
+
+def test_a_program_that_abandons_a_loader_exits_cleanly(client):
+    program = """import sys, slicewire.torch
+batches = iter(slicewire.torch.Loader(slicewire.connect(sys.argv[1])["d"], 1, rows=[0] * 99_999))
+next(batches)"""
+    done = subprocess.run(
+        [sys.executable, "-c", program, client.server.url], capture_output=True, text=True, timeout=60
+    )
+    assert (done.returncode, done.stderr) == (0, "")
