@@ -20,7 +20,7 @@ def blocks(page, language):
 )
 def test_examples_run_against_the_demo(page, tmp_path):
     with Server("--demo") as server:
-        program = "".join(blocks(page, "python")).replace("grpc://127.0.0.1:8815", server.url)
+        program = "".join(blocks(page, "python")).replace("127.0.0.1:8815", server.url.removeprefix("grpc://"))
         subprocess.run([sys.executable, "-c", program], check=True, cwd=tmp_path)
         for line in re.findall(r"(?m)^\$ slicewire (.*)", "".join(blocks(page, "console"))):
             done = server.cli(*shlex.split(line), cwd=tmp_path)

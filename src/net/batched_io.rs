@@ -77,7 +77,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for BatchedIo<S> {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let (lent, mut batch) = (Lent::take(), lock(&self.0));
+        let (mut lent, mut batch) = (Lent::take(), lock(&self.0));
         if batch.gathered.len() + batch.crumbs.len() >= MAX_GATHERED_BYTES {
             ready!(batch.poll_drain(context))?;
         }

@@ -23,19 +23,24 @@ thread_local! {
 ///
 /// hyper gives a socket plain slices, which a socket that writes later would have to copy. With
 /// this it can find their owners, and keep a share of them instead.
-pub struct Lent(Vec<Buffer>);
+pub struct Lent(VecDeque<Buffer>);
 
 impl Lent {
     pub fn take() -> Self {
-        Self(LENT.take())
+        Self(LENT.take().into())
     }
 
     /// `slice` as a buffer, if it lies in one that was lent.
-    pub fn share(&self, slice: &[u8]) -> Option<Buffer> {
-        self.0.iter().find_map(|owner| {
+    pub fn share(&mut self, slice: &[u8]) -> Option<Buffer> {
+        let (at, start) = self.0.iter().enumerate().find_map(|(at, owner)| {
             let start = slice.as_ptr().addr().checked_sub(owner.as_ptr().addr())?;
-            (start + slice.len() <= owner.len()).then(|| owner.slice_with_length(start, slice.len()))
-        })
+            (start + slice.len() <= owner.len()).then_some((at, start))
+        })?;
+        // A gather lends one buffer for each row, so a count of references saved here shows.
+        match slice.len() == self.0[at].len() {
+            true => self.0.swap_remove_front(at),
+            false => Some(self.0[at].slice_with_length(start, slice.len())),
+        }
     }
 }
 
@@ -50,6 +55,10 @@ pub struct Rope {
 }
 
 impl Rope {
+    pub fn with_capacity(pieces: usize) -> Self {
+        Self { pieces: VecDeque::with_capacity(pieces), ..Self::default() }
+    }
+
     pub fn len(&self) -> usize {
         self.len
     }

@@ -24,7 +24,7 @@ impl Cutter<'_> {
             spans.clone().fold((0, 0_usize), |(pieces, total), span| (pieces + 1, total.saturating_add(span.len)));
         if pieces <= FEW_PIECES || total / pieces >= MIN_SHARED_PIECE {
             self.will_share(total)?;
-            let mut rope = Rope::default();
+            let mut rope = Rope::with_capacity(pieces);
             spans.for_each(|span| rope.push(span.source.slice_with_length(span.start, span.len)));
             return Ok(rope);
         }
