@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import loads
+import pressure
 import psutil
 import pyarrow as pa
 import reads
@@ -29,6 +30,10 @@ SUITES = {
     "shuffle": training.shuffle,
     "torch": training.into_torch,
     "first": training.first_batch,
+    "connections": pressure.connections,
+    "cancels": pressure.cancels,
+    "shuffles": pressure.during_shuffles,
+    "overhead": pressure.overhead,
 }
 
 

@@ -8,6 +8,7 @@ WORKDIR /source
 COPY Cargo.toml Cargo.lock ./
 COPY assets assets
 COPY benches/peers benches/peers
+COPY examples/clients/read.rs examples/clients/
 COPY src src
 # The caches keep a rebuild from compiling the dependencies again.
 RUN --mount=type=cache,id=slicewire-registry,target=/usr/local/cargo/registry \
@@ -16,10 +17,13 @@ RUN --mount=type=cache,id=slicewire-registry,target=/usr/local/cargo/registry \
 
 FROM ${RUN_IMAGE}
 COPY --from=build /slicewire /usr/local/bin/slicewire
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY LICENSE NOTICE /usr/share/doc/slicewire/
+# A volume that is mounted here takes this owner.
+RUN install --directory --owner=10001 --group=10001 /var/lib/slicewire
 USER 10001:10001
 WORKDIR /data
-# Both are beyond loopback, so whoever runs the image must say who may connect.
+# Both are beyond loopback, so whoever runs the image must give a token or --anonymous.
 ENV SLICEWIRE_LISTEN=0.0.0.0:8815 SLICEWIRE_HTTP=0.0.0.0:8816
 EXPOSE 8815 8816
 HEALTHCHECK --interval=5s --timeout=5s --start-period=10m CMD ["slicewire", "ready"]

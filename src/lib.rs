@@ -5,12 +5,14 @@
 // A module imports only from those before it.
 mod error;
 
+mod crypto;
 mod json;
 mod settings;
 mod sync;
 mod telemetry;
 mod tensor;
 
+mod access;
 mod segment;
 
 mod dataset;

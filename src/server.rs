@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
 
+use crate::access::Gate;
 use crate::error::{Result, refuse};
-use crate::net::{Lifetime, Listener};
+use crate::net::{Lifetime, Listener, Port, tls};
 use crate::segment::{Budget, release_free_heap};
 use crate::service::{Phase, Service};
 use crate::settings::Settings;
@@ -48,26 +49,33 @@ impl Server {
     pub(crate) async fn start_showing(settings: Settings, progress: ProgressBar) -> Result<Self> {
         let flight = Listener::bind(&settings.listen, "--listen").await?;
         let http = Listener::bind(&settings.http, "--http").await?;
-        if let Some(open) = [&flight, &http].into_iter().find(|listener| !listener.is_loopback())
-            && settings.anonymous.is_none()
-        {
-            refuse!(
-                "{} is open to other machines; allow that with --anonymous read or --anonymous write",
-                open.address
-            );
+        let (gate, tls) = (Gate::new(&settings)?, tls::acceptor(&settings)?);
+        if let Some(open) = [&flight, &http].into_iter().find(|listener| !listener.is_loopback()) {
+            if settings.anonymous.is_none() && !gate.has_tokens() {
+                refuse!(
+                    "{} is open to other machines; set SLICEWIRE_TOKEN, or allow anyone with --anonymous read or --anonymous write",
+                    open.address
+                );
+            }
+            if gate.has_tokens() && tls.is_none() {
+                tracing::warn!("without --tls-cert, tokens cross the network in the clear");
+            }
         }
         let limit = settings.memory_limit.map_or_else(Budget::default_limit, |limit| Ok(limit.as_u64() as usize))?;
         let server = Self {
-            service: Arc::new(Service::new(Budget::new(limit), &settings)),
+            service: Arc::new(Service::new(Budget::new(limit), gate, flight.address.port(), &settings).await),
             flight: (flight.address, Lifetime::default()),
             http: (http.address, Lifetime::default()),
             patience: Duration::from_secs(settings.drain_seconds),
         };
-        flight.serve(server.service.clone(), true, &server.flight.1);
-        http.serve(server.service.clone(), false, &server.http.1);
+        for (listener, (_, lifetime), serves_flight) in [(flight, &server.flight, true), (http, &server.http, false)] {
+            let (service, lifetime, is_loopback) = (server.service.clone(), lifetime.clone(), listener.is_loopback());
+            let keepalive_seconds = settings.keepalive_seconds;
+            listener.serve(Port { service, lifetime, tls: tls.clone(), keepalive_seconds, serves_flight, is_loopback });
+        }
         let service = server.service.clone();
         off_thread(move || load(&settings, &service, &progress)).await?;
-        server.service.enter(Phase::Serving);
+        server.service.enter(Phase::Serving).await;
         Ok(server)
     }
 
@@ -83,7 +91,7 @@ impl Server {
 
     /// Takes no more requests, and waits up to [`Settings::drain_seconds`] for those in flight.
     pub async fn shutdown(self) {
-        self.service.enter(Phase::Draining);
+        self.service.enter(Phase::Draining).await;
         tracing::info!(active_streams = self.service.active_streams(), "shutting down");
         // The HTTP port stays open meanwhile, to say that the server is not ready.
         let began = Instant::now();

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 import tempfile
@@ -31,7 +32,7 @@ MB = 1_000_000
 
 
 def environment(extra=None):
-    own = {name: value for name, value in os.environ.items() if not name.startswith("SLICEWIRE_")}
+    own = {name: value for name, value in os.environ.items() if not name.startswith(("SLICEWIRE_", "OTEL_"))}
     return {name: value for name, value in (own | ANY_PORTS | (extra or {})).items() if value is not None}
 
 
@@ -60,6 +61,20 @@ def wait_for(condition, seconds=20):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.01)
     return found
+
+
+def http_get(url, headers=None):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with direct.open(urllib.request.Request(url, headers=headers or {}), timeout=30) as answer:
+            return answer.status, answer.read().decode()
+    except urllib.error.HTTPError as answer:
+        return answer.code, answer.read().decode()
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return f"127.0.0.1:{probe.getsockname()[1]}"
 
 
 def ticket(dataset, **fields):
@@ -96,8 +111,8 @@ class Server:
             command, env=env, stdout=subprocess.PIPE, stderr=self.log_file, text=True, **options
         )
         listening, status = self.process.stdout.readline(), self.process.stdout.readline()
-        assert listening.startswith("listening on grpc://"), self.log()
-        assert status.startswith("status on http://")
+        assert listening.startswith("listening on grpc"), self.log()
+        assert status.startswith("status on http")
         self.url, self.http = listening.split()[-1], status.split()[-1]
         self.client = flight.connect(self.url)
 
@@ -185,12 +200,8 @@ class Server:
     def names(self):
         return [info.descriptor.path[0].decode() for info in self.client.list_flights()]
 
-    def http_get(self, path):
-        try:
-            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(self.http + path) as answer:
-                return answer.status, answer.read().decode()
-        except urllib.error.HTTPError as answer:
-            return answer.code, answer.read().decode()
+    def http_get(self, path, headers=None):
+        return http_get(self.http + path, headers)
 
     def cli(self, *arguments, **options):
         return run(*arguments, env={"SLICEWIRE_SERVER": self.url}, **options)

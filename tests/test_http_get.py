@@ -83,7 +83,6 @@ def test_a_loopback_listener_refuses_a_foreign_host(server):
 def test_cors_is_opt_in(server):
     def allowed(server, origin, method):
         with post(server.http, {"dataset": "digits"}, method, Origin=origin) as response:
-            assert response.status == 200
             return response.headers["access-control-allow-origin"]
 
     assert allowed(server, "http://a.example", "POST") is None

@@ -58,7 +58,7 @@ def test_the_example_file_works_and_has_a_key_for_each_flag():
         assert server.names() == []
     keys = tomllib.loads(re.sub(r"(?m)^# (?=\w+ = |\[\[)", "", EXAMPLE.read_text()))
     flags = set(re.findall(r"(?m)^ +--([\w-]+)", run("serve", "--help").stdout)) - {"config"}
-    assert {flag.replace("-", "_") for flag in flags} == set(keys) - {"sources"}
+    assert {flag.replace("-", "_") for flag in flags} == set(keys) - {"sources", "tokens"}
 
 
 @pytest.mark.parametrize("flag", ["--listen", "--http"])

@@ -3,7 +3,6 @@
 import itertools
 import json
 import os
-import socket
 import subprocess
 import sys
 
@@ -12,7 +11,7 @@ import pytest
 import reference
 import slicewire
 import torch
-from harness import Server, images, numbers, wait_for, write_ipc
+from harness import Server, free_address, images, numbers, wait_for, write_ipc
 from slicewire.torch import Loader, MapDataset
 
 ROWS = 103
@@ -155,11 +154,7 @@ def test_a_transform_runs_in_workers_and_its_errors_reach_the_loop(make):
 
 @pytest.mark.parametrize("workers", [0, 2])
 def test_a_broken_stream_resumes_at_the_right_row(tmp_path, workers):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        arguments = [
-            write_ipc(tmp_path / "d.arrow", images(1_001, (100_000,))),
-            f"--listen=127.0.0.1:{probe.getsockname()[1]}",
-        ]
+    arguments = [write_ipc(tmp_path / "d.arrow", images(1_001, (100_000,))), f"--listen={free_address()}"]
     options = {"shuffle": True, "rank": 1, "world": 2, "workers": workers, "prefetch": 1}
     with Server(*arguments) as first:
         dataset = slicewire.connect(first.url)["d"]

@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, Literal, Self
 
 import pyarrow as pa
@@ -13,22 +14,40 @@ from pyarrow import flight
 from ._dataset import Dataset
 from ._errors import InvalidRequest, NotFound, SchemaMismatch, translated
 from ._to_arrow import record_batches
-from ._transport import Fields, Transport, to_json
+from ._transport import Credentials, Fields, File, Transport, to_json
 
 Mode = Literal["create", "append", "replace"]
 Result = dict[str, Any]
 
 
-def connect(url: str | None = None) -> "Client":
-    """`url` defaults to the variable SLICEWIRE_SERVER, and then to grpc://127.0.0.1:8815."""
-    return Client(url or os.environ.get("SLICEWIRE_SERVER") or "grpc://127.0.0.1:8815")
+def connect(
+    url: str | None = None,
+    *,
+    token: str | None = None,
+    tls_ca: File | None = None,
+    tls_cert: File | None = None,
+    tls_key: File | None = None,
+) -> "Client":
+    """Connects when it is first used.
+
+    Args:
+        url: grpc://HOST:PORT or grpc+tls://HOST:PORT. By default SLICEWIRE_SERVER, or else grpc://127.0.0.1:8815.
+        token: By default SLICEWIRE_TOKEN, or what the file SLICEWIRE_TOKEN_FILE holds.
+        tls_ca: A PEM file of the authorities to trust. By default SLICEWIRE_TLS_CA, or else the system's.
+        tls_cert, tls_key: PEM files of this client's identity, for mutual TLS.
+    """
+    token, token_file = token or os.environ.get("SLICEWIRE_TOKEN"), os.environ.get("SLICEWIRE_TOKEN_FILE")
+    if not token and token_file:
+        token = Path(token_file).read_text("utf-8-sig")
+    credentials = Credentials(token and token.strip(), tls_ca or os.environ.get("SLICEWIRE_TLS_CA"), tls_cert, tls_key)
+    return Client(Transport(url or os.environ.get("SLICEWIRE_SERVER") or "grpc://127.0.0.1:8815", credentials))
 
 
 class Client:
     """It may be shared between threads, pickled and forked. A forked process can only read."""
 
-    def __init__(self, url: str) -> None:
-        self._transport = Transport(url)
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
 
     def __repr__(self) -> str:
         return f"<slicewire.Client {self._transport.url}>"
@@ -59,7 +78,10 @@ class Client:
 
     def names(self, prefix: str = "") -> list[str]:
         with translated(self._transport.url):
-            return [info.descriptor.path[0].decode() for info in self._transport.flight.list_flights(prefix.encode())]
+            return [
+                info.descriptor.path[0].decode()
+                for info in self._transport.flight.list_flights(prefix.encode(), self._transport.call)
+            ]
 
     def put(self, name: str, data: Any, *, mode: Mode = "create", if_version: str | None = None) -> Result:
         """Uploads a dict of arrays or tensors, a table, or an iterator of either: all of it, or nothing."""
@@ -69,7 +91,9 @@ class Client:
         command = to_json({"dataset": name, "mode": mode, "if_version": if_version, "commit": "explicit"})
         url = self._transport.url
         with translated(url):
-            writer, results = self._transport.flight.do_put(flight.FlightDescriptor.for_command(command), first.schema)
+            writer, results = self._transport.flight.do_put(
+                flight.FlightDescriptor.for_command(command), first.schema, self._transport.call
+            )
         try:
             # The caller's iterator runs outside `translated`, so that its errors stay its own.
             for batch in itertools.chain([first], batches):
@@ -111,7 +135,7 @@ class Client:
 
     def _act(self, action: str, body: Fields) -> Result:
         with translated(self._transport.url):
-            [result] = self._transport.flight.do_action(flight.Action(action, to_json(body)))
+            [result] = self._transport.flight.do_action(flight.Action(action, to_json(body)), self._transport.call)
         return dict(json.loads(result.body.to_pybytes()))
 
 

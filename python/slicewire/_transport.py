@@ -3,8 +3,11 @@
 import http.client
 import json
 import os
+import ssl
 from collections.abc import Generator, Mapping
 from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -14,6 +17,7 @@ from pyarrow import flight
 from ._errors import InvalidRequest, Unimplemented, from_message, translated
 
 Fields = Mapping[str, Any]
+File = str | os.PathLike[str]
 Chunks = Generator[tuple[pa.RecordBatch, bytes], None, None]
 
 _DEFAULT_PORT = 8815
@@ -42,21 +46,34 @@ def to_json(fields: Fields) -> bytes:
     return json.dumps(fields, separators=(",", ":"), default=plain).encode()
 
 
+@dataclass(frozen=True)
+class Credentials:
+    token: str | None = field(repr=False)
+    tls_ca: File | None
+    tls_cert: File | None
+    tls_key: File | None
+
+
 class Transport:
     """One server. It connects when first used, and again after it is pickled or forked."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, credentials: Credentials) -> None:
+        self._credentials = credentials
+        self._headers = {"authorization": f"Bearer {credentials.token}"} if credentials.token else {}
         self.url = url if "://" in url else f"grpc://{url}"
         self._flight: flight.FlightClient | None = None
         self._idle: dict[int, list[http.client.HTTPConnection]] = {}
         parts = urlsplit(self.url)
-        if parts.scheme not in ("grpc", "grpc+tcp") or not parts.hostname:
-            raise InvalidRequest(f"invalid_request: {url!r} is not an address; give grpc://HOST:PORT")
+        if parts.scheme not in ("grpc", "grpc+tcp", "grpc+tls") or not parts.hostname:
+            raise InvalidRequest(
+                f"invalid_request: {url!r} is not an address; give grpc://HOST:PORT or grpc+tls://HOST:PORT"
+            )
         self._host, self._port = parts.hostname, parts.port or _DEFAULT_PORT
-        self._location = f"grpc://{parts.netloc}" + ("" if parts.port else f":{_DEFAULT_PORT}")
+        self._has_tls = parts.scheme == "grpc+tls"
+        self._location = f"{parts.scheme}://{parts.netloc}" + ("" if parts.port else f":{_DEFAULT_PORT}")
 
-    def __reduce__(self) -> tuple[type["Transport"], tuple[str]]:
-        return Transport, (self.url,)
+    def __reduce__(self) -> tuple[type["Transport"], tuple[str, Credentials]]:
+        return Transport, (self.url, self._credentials)
 
     def __del__(self) -> None:
         if self._flight is not None and is_forked():
@@ -67,8 +84,17 @@ class Transport:
         if is_forked():
             raise Unimplemented("unimplemented: a forked process can only read; write from its parent, or use spawn")
         if self._flight is None:
-            self._flight = flight.connect(self._location, generic_options=_CHANNEL)
+            files = self._credentials
+            paths = {"tls_root_certs": files.tls_ca, "cert_chain": files.tls_cert, "private_key": files.tls_key}
+            pems = {name: Path(path).read_bytes() for name, path in paths.items() if path and self._has_tls}
+            self._flight = flight.connect(self._location, generic_options=_CHANNEL, **pems)
         return self._flight
+
+    @property
+    def call(self) -> Any:
+        """The options for each Flight call."""
+        headers = [(name.encode(), value.encode()) for name, value in self._headers.items()]
+        return flight.FlightCallOptions(headers=headers)
 
     def close(self) -> None:
         for connection in self._idle.pop(os.getpid(), []):
@@ -88,12 +114,12 @@ class Transport:
                 batch, metadata = next(chunks)
             return batch.schema, json.loads(metadata)["version"], json.loads(metadata)["rows"]
         with translated(self.url):
-            info = self.flight.get_flight_info(flight.FlightDescriptor.for_command(to_json(ticket)))
+            info = self.flight.get_flight_info(flight.FlightDescriptor.for_command(to_json(ticket)), self.call)
         return info.schema, json.loads(info.app_metadata)["version"], info.total_records
 
     def _over_flight(self, ticket: bytes) -> Chunks:
         with translated(self.url):
-            reader = self.flight.do_get(flight.Ticket(ticket))
+            reader = self.flight.do_get(flight.Ticket(ticket), self.call)
             try:
                 for batch, metadata in reader:
                     yield batch, metadata.to_pybytes() if metadata else b""
@@ -132,12 +158,20 @@ class Transport:
             try:
                 connection, is_reused = idle.pop(), True
             except IndexError:
-                connection, is_reused = http.client.HTTPConnection(self._host, self._port, _SILENCE_SECONDS), False
+                connection, is_reused = self._new_connection(), False
             try:
-                connection.request("POST", "/v1/get", ticket)
+                connection.request("POST", "/v1/get", ticket, self._headers)
                 return connection, connection.getresponse()
-            except ConnectionError:
+            except (ConnectionError, ssl.SSLEOFError):
                 connection.close()
                 # The server closes a connection that has been idle for long.
                 if not is_reused:
                     raise
+
+    def _new_connection(self) -> http.client.HTTPConnection:
+        if not self._has_tls:
+            return http.client.HTTPConnection(self._host, self._port, _SILENCE_SECONDS)
+        context = ssl.create_default_context(cafile=self._credentials.tls_ca)
+        if self._credentials.tls_cert:
+            context.load_cert_chain(self._credentials.tls_cert, self._credentials.tls_key)
+        return http.client.HTTPSConnection(self._host, self._port, timeout=_SILENCE_SECONDS, context=context)

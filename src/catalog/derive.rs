@@ -4,6 +4,7 @@ use serde::Deserialize;
 
 use super::write::block_list_bytes;
 use super::{Catalog, Mode, Receipt, Write};
+use crate::access::Caller;
 use crate::dataset::{Agreement, Table, side_by_side};
 use crate::error::{Result, Tag, refuse};
 use crate::ingest::{Copier, Joiner, Packer};
@@ -32,11 +33,12 @@ enum Join {
 }
 
 impl Catalog {
-    pub fn derive(&self, request: Derive) -> Result<Receipt> {
+    pub fn derive(&self, caller: &Caller, request: Derive) -> Result<Receipt> {
         let Derive { dataset, from, join, copy, mode, if_version } = request;
-        let (write, copies) = (Write { dataset, mode: mode.unwrap_or_default(), if_version }, copy == Some(true));
+        let (write, copies) =
+            (Write { caller: caller.clone(), dataset, mode: mode.unwrap_or_default(), if_version }, copy == Some(true));
         let by_rows = join != Some(Join::Columns);
-        let plans = self.plan_all(from)?;
+        let plans = self.plan_all(caller, from)?;
         self.check_write(&write)?;
         if by_rows {
             // Before anything is copied.
@@ -68,7 +70,7 @@ impl Catalog {
         self.commit(&write, table, is_mapped, staged.transpose()?)
     }
 
-    fn plan_all(&self, tickets: Vec<Ticket>) -> Result<Vec<Plan>> {
+    fn plan_all(&self, caller: &Caller, tickets: Vec<Ticket>) -> Result<Vec<Plan>> {
         if tickets.is_empty() {
             refuse!("`from` is empty; give at least one ticket");
         }
@@ -85,7 +87,8 @@ impl Catalog {
             }
             ticket.check()?;
             let key = (ticket.dataset.clone(), ticket.version.clone());
-            let dataset = states.entry(key).or_insert_with(|| self.get(&ticket.dataset, ticket.version.as_deref()));
+            let dataset =
+                states.entry(key).or_insert_with(|| self.get(caller, &ticket.dataset, ticket.version.as_deref()));
             Plan::new(dataset.clone()?, ticket)
         };
         let plans = tickets.into_iter().map(plan).enumerate();

@@ -1,4 +1,6 @@
 //! Names, the state that each now stands for, and the writes that change it.
+//!
+//! Every way to a dataset leads through here, so this is where a caller's rights are checked.
 
 mod derive;
 mod describe;
@@ -15,6 +17,7 @@ pub use derive::Derive;
 pub use describe::Description;
 pub use write::{Mode, Receipt, Write};
 
+use crate::access::Caller;
 use crate::dataset::{Dataset, Id, check_name};
 use crate::error::{Error, Result, Tag, listed, quoted, refuse};
 use crate::segment::{Budget, Reservation};
@@ -67,11 +70,10 @@ impl Catalog {
 
     /// Adds the stored datasets to the sources, and stores every later write.
     pub fn recover(&self, store: Store, progress: &ProgressBar) -> Result<()> {
-        let sources = self.list(b"");
-        if let Some(source) = sources.iter().find(|source| store.holds(&source.name)) {
+        if let Some(name) = lock(&self.entries).keys().find(|name| store.holds(name)) {
             refuse!(
                 "{} is both a source and in the data directory; give the source another name with NAME=PATH",
-                quoted(&source.name)
+                quoted(name)
             );
         }
         for Recovered { name, table, versions } in
@@ -99,22 +101,20 @@ impl Catalog {
         lock(&self.entries).len()
     }
 
-    /// The datasets whose names begin with `prefix`, in order of name.
-    pub fn list(&self, prefix: &[u8]) -> Vec<Arc<Dataset>> {
+    /// The datasets that `caller` may read and whose names begin with `prefix`, in order of name.
+    pub fn list(&self, caller: &Caller, prefix: &[u8]) -> Vec<Arc<Dataset>> {
         let entries = lock(&self.entries);
-        entries
-            .values()
-            .filter(|entry| entry.current.name.as_bytes().starts_with(prefix))
-            .map(|entry| entry.current.clone())
-            .collect()
+        let shown = entries.iter().filter(|(name, _)| name.as_bytes().starts_with(prefix) && caller.may_read(name));
+        shown.map(|(_, entry)| entry.current.clone()).collect()
     }
 
     /// The given version of a dataset, or its current one.
-    pub fn get(&self, name: &str, version: Option<&str>) -> Result<Arc<Dataset>> {
+    pub fn get(&self, caller: &Caller, name: &str, version: Option<&str>) -> Result<Arc<Dataset>> {
         check_name(name)?;
+        caller.check_read(name)?;
         let entries = lock(&self.entries);
         let Some(Entry { current, lineage }) = entries.get(name) else {
-            let missing = self.unreadable(name).unwrap_or_else(|| not_found(name, &entries));
+            let missing = self.unreadable(name).unwrap_or_else(|| not_found(caller, name, &entries));
             return Err(match version {
                 Some(version) => stale(name, version, format_args!("the dataset is gone ({missing})")),
                 None => missing,
@@ -133,9 +133,9 @@ impl Catalog {
         }
     }
 
-    pub fn plan(&self, ticket: Ticket) -> Result<Plan> {
+    pub fn plan(&self, caller: &Caller, ticket: Ticket) -> Result<Plan> {
         ticket.check()?;
-        Plan::new(self.get(&ticket.dataset, ticket.version.as_deref())?, ticket)
+        Plan::new(self.get(caller, &ticket.dataset, ticket.version.as_deref())?, ticket)
     }
 
     fn unreadable(&self, name: &str) -> Option<Error> {
@@ -143,11 +143,11 @@ impl Catalog {
     }
 }
 
-fn not_found(name: &str, entries: &BTreeMap<String, Entry>) -> Error {
+fn not_found(caller: &Caller, name: &str, entries: &BTreeMap<String, Entry>) -> Error {
     Tag::NotFound.error(format_args!(
         "there is no dataset {}; the datasets are {}",
         quoted(name),
-        listed(entries.keys())
+        listed(entries.keys().filter(|name| caller.may_read(name)))
     ))
 }
 

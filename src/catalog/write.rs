@@ -6,6 +6,7 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
 use super::{Catalog, Entry, Lineage, not_found};
+use crate::access::Caller;
 use crate::dataset::{Dataset, Id, Table, check_name};
 use crate::error::{Result, Tag, quoted};
 use crate::ingest::appended;
@@ -35,6 +36,7 @@ pub enum Mode {
 /// Where new rows are to go.
 #[derive(Debug)]
 pub struct Write {
+    pub caller: Caller,
     pub dataset: String,
     pub mode: Mode,
     pub if_version: Option<String>,
@@ -55,6 +57,7 @@ impl Catalog {
     pub fn check_write(&self, write: &Write) -> Result<Option<Arc<Dataset>>> {
         let (name, entries) = (write.dataset.as_str(), lock(&self.entries));
         check_name(name)?;
+        write.caller.check_write(name)?;
         let (entry, unreadable) = (entries.get(name), self.unreadable(name));
         let is_source = entry.is_some_and(|entry| entry.lineage.is_none());
         if is_source && write.mode != Mode::Create {
@@ -77,7 +80,7 @@ impl Catalog {
                     if is_source { "use another name" } else { "use the mode `append` or `replace`, or drop it" };
                 Err(Tag::AlreadyExists.error(format_args!("there is a dataset {} already; {way_out}", quoted(name))))
             }
-            (Mode::Append, None) => Err(unreadable.unwrap_or_else(|| not_found(name, &entries))),
+            (Mode::Append, None) => Err(unreadable.unwrap_or_else(|| not_found(&write.caller, name, &entries))),
             _ => Ok(entry.map(|entry| entry.current.clone())),
         }
     }
@@ -125,12 +128,12 @@ impl Catalog {
     }
 
     /// Its memory is freed as soon as no reader or view holds it.
-    pub fn drop_dataset(&self, name: String, if_version: Option<String>) -> Result<()> {
-        let write = Write { dataset: name, mode: Mode::Replace, if_version };
+    pub fn drop_dataset(&self, caller: &Caller, name: String, if_version: Option<String>) -> Result<()> {
+        let write = Write { caller: caller.clone(), dataset: name, mode: Mode::Replace, if_version };
         let name = write.dataset.as_str();
         let _turn = self.writing.lock(name);
         if self.check_write(&write)?.is_none() && self.unreadable(name).is_none() {
-            return Err(not_found(name, &lock(&self.entries)));
+            return Err(not_found(caller, name, &lock(&self.entries)));
         }
         self.store().map(|store| store.remove(name)).transpose()?;
         // Freed outside the lock that readers take.

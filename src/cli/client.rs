@@ -2,6 +2,7 @@
 
 use std::error::Error as _;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use arrow_flight::error::FlightError;
@@ -10,18 +11,35 @@ use arrow_flight::{Action, FlightClient};
 use clap::Args;
 use futures::TryStreamExt;
 use serde_json::Value;
-use tonic::transport::Endpoint;
+use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 
+use crate::access::read_token;
 use crate::error::{Error, Result, invalid, refuse};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const WINDOW_BYTES: u32 = 16 << 20;
 
 #[derive(Debug, Args)]
+#[command(next_help_heading = "Client")]
 pub struct ClientOptions {
-    /// The server's Flight address
+    /// The server's Flight address: grpc://HOST:PORT or grpc+tls://HOST:PORT
     #[arg(long, value_name = "URL", env = "SLICEWIRE_SERVER", default_value = "grpc://127.0.0.1:8815")]
     server: String,
+    /// The token to send. Others can see a command line, so prefer the variable or a file
+    #[arg(long, env = "SLICEWIRE_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// A file that holds the token
+    #[arg(long, value_name = "FILE", env = "SLICEWIRE_TOKEN_FILE")]
+    token_file: Option<PathBuf>,
+    /// For grpc+tls://, the authorities to trust, in PEM form [default: the system's]
+    #[arg(long, value_name = "FILE", env = "SLICEWIRE_TLS_CA")]
+    tls_ca: Option<PathBuf>,
+    /// This client's certificate, for mutual TLS
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// That certificate's private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
     /// Print JSON
     #[arg(long)]
     pub json: bool,
@@ -30,29 +48,69 @@ pub struct ClientOptions {
 impl ClientOptions {
     pub async fn connect(&self) -> Result<FlightClient> {
         let server = &self.server;
-        let address = match server.split_once("://") {
-            None => server,
-            Some(("grpc" | "grpc+tcp" | "http", address)) => address,
-            Some(_) => refuse!("--server {server} is not supported; give grpc://HOST:PORT"),
+        let (scheme, address) = match server.split_once("://") {
+            None => ("http", server.as_str()),
+            Some(("grpc" | "grpc+tcp" | "http", address)) => ("http", address),
+            Some(("grpc+tls" | "https", address)) => ("https", address),
+            Some(_) => refuse!("--server {server} is not supported; give grpc://HOST:PORT or grpc+tls://HOST:PORT"),
         };
-        let endpoint = Endpoint::from_shared(format!("http://{address}"))
+        let mut endpoint = Endpoint::from_shared(format!("{scheme}://{address}"))
             .map_err(|_| invalid(format_args!("--server {server} is not an address; give grpc://HOST:PORT")))?
             .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(CONNECT_TIMEOUT * 3)
             .initial_stream_window_size(WINDOW_BYTES)
             .initial_connection_window_size(WINDOW_BYTES)
             .max_frame_size(1 << 20);
+        if scheme == "https" {
+            endpoint = endpoint
+                .tls_config(self.tls()?)
+                .map_err(|failure| invalid(root_cause(&failure)).context("bad TLS files"))?;
+        }
         let channel = endpoint.connect().await.map_err(|failure| {
-            let cause = std::iter::successors(failure.source(), |&cause| cause.source()).last().unwrap_or(&failure);
-            invalid(format_args!("cannot connect to {server}: {cause}; is `slicewire serve` running there?"))
+            invalid(format_args!(
+                "cannot connect to {server}: {}; is `slicewire serve` running there?",
+                root_cause(&failure)
+            ))
         })?;
-        Ok(FlightClient::new_from_inner(FlightServiceClient::new(channel).max_decoding_message_size(usize::MAX)))
+        let mut client =
+            FlightClient::new_from_inner(FlightServiceClient::new(channel).max_decoding_message_size(usize::MAX));
+        let from_file = self.token_file.as_deref().map(read_token).transpose()?.map(|secret| secret.0);
+        if let Some(token) = from_file.or_else(|| self.token.clone()).filter(|token| !token.is_empty()) {
+            let bearer = format!("Bearer {}", token.trim());
+            client
+                .add_header("authorization", &bearer)
+                .map_err(|_| invalid("the token has characters that are not ASCII"))?;
+        }
+        Ok(client)
     }
+
+    fn tls(&self) -> Result<ClientTlsConfig> {
+        let read = |path: &PathBuf| {
+            std::fs::read(path).map_err(|cause| invalid(format_args!("cannot read {path:?}: {cause}")))
+        };
+        let trusting = match &self.tls_ca {
+            Some(path) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read(path)?)),
+            None => ClientTlsConfig::new().with_native_roots(),
+        };
+        Ok(match self.tls_cert.as_ref().zip(self.tls_key.as_ref()) {
+            Some((certificate, key)) => trusting.identity(Identity::from_pem(read(certificate)?, read(key)?)),
+            None => trusting,
+        })
+    }
+}
+
+fn root_cause(failure: &dyn std::error::Error) -> String {
+    std::iter::successors(failure.source(), |&cause| cause.source())
+        .last()
+        .map_or_else(|| failure.to_string(), ToString::to_string)
 }
 
 /// The server's own words, where the failure has them.
 pub fn failed(failure: FlightError) -> Error {
     match failure {
+        FlightError::Tonic(status) if status.source().is_some() => {
+            invalid(root_cause(&*status)).context("the connection failed")
+        }
         FlightError::Tonic(status) => invalid(status.message()),
         other => invalid(other),
     }

@@ -29,7 +29,7 @@ pub struct Info {
     client: ClientOptions,
 }
 
-async fn describe(client: &mut FlightClient, name: &str) -> Result<Description> {
+pub async fn describe(client: &mut FlightClient, name: &str) -> Result<Description> {
     serde_json::from_value(act(client, "describe", json!({"dataset": name})).await?).map_err(invalid)
 }
 

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod bench;
 mod client;
 mod export;
 mod get;
@@ -33,6 +34,7 @@ enum Command {
     Get(get::Get),
     Put(put::Put),
     Drop(put::DropDataset),
+    Bench(bench::Bench),
     Ready(ready::Ready),
 }
 
@@ -59,6 +61,7 @@ fn run(command: Command) -> Result<()> {
             Command::Get(get) => get.run().await,
             Command::Put(put) => put.run().await,
             Command::Drop(drop) => drop.run().await,
+            Command::Bench(bench) => bench.run().await,
             Command::Ready(ready) => ready.run().await,
         }
     });

@@ -44,7 +44,7 @@ struct Flags {
     /// The address for Arrow Flight; port 0 picks a free one [default: 127.0.0.1:8815]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<String>,
-    /// The address for /healthz, /readyz and /v1/get [default: 127.0.0.1:8816]
+    /// The address for the status page, health checks, metrics and /v1/get [default: 127.0.0.1:8816]
     #[arg(long, value_name = "HOST:PORT")]
     http: Option<String>,
     /// Keep uploaded and derived datasets in this folder, so that they outlive the server
@@ -64,7 +64,31 @@ struct Flags {
     /// How many bytes precede the values in .bin files [default: 0]
     #[arg(long, value_name = "N")]
     header_bytes: Option<u64>,
-    /// What anyone who can connect may do; needed to listen beyond loopback
+    /// A file with one token that may read and write; SLICEWIRE_TOKEN and the settings file can give others
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<String>,
+    /// The server's certificate chain, in PEM form
+    #[arg(long, value_name = "FILE")]
+    tls_cert: Option<String>,
+    /// The certificate's private key, in PEM form
+    #[arg(long, value_name = "FILE")]
+    tls_key: Option<String>,
+    /// Require a client certificate from one of these authorities (mutual TLS)
+    #[arg(long, value_name = "FILE")]
+    tls_client_ca: Option<String>,
+    /// The most connections at once [default: 10000]
+    #[arg(long, value_name = "N")]
+    max_connections: Option<usize>,
+    /// The most reads at once [default: 16384]
+    #[arg(long, value_name = "N")]
+    max_streams: Option<usize>,
+    /// How long a connection is silent before its peer is probed [default: 60]
+    #[arg(long, value_name = "SECONDS")]
+    keepalive_seconds: Option<u64>,
+    /// Whether to keep metrics [default: true]
+    #[arg(long, value_name = "BOOL")]
+    metrics: Option<bool>,
+    /// What callers without a token may do; listening beyond loopback needs this or a token
     #[arg(long, value_name = "ACCESS")]
     anonymous: Option<Access>,
     /// Let web pages of these origins, or * for any, read through /v1/get
@@ -92,13 +116,12 @@ fn exact_bytes<S: Serializer>(size: &Option<ByteSize>, serializer: S) -> Result<
 impl Serve {
     pub async fn run(self) -> Result<()> {
         let settings = self.settings()?;
-        let _logs = telemetry::log_to_stderr(&settings);
-        if std::env::var_os("SLICEWIRE_TOKEN").is_some() {
-            tracing::warn!("SLICEWIRE_TOKEN has no effect: this release has no tokens");
-        }
+        let _telemetry = telemetry::start(&settings)?;
+        crate::net::raise_descriptor_limit();
         let mut stop = StopSignals::listen()?;
         // A limit on file size then fails the write that passes it, and does not end the process.
         let _file_too_large = signal(SignalKind::from_raw(libc::SIGXFSZ));
+        let has_tls = settings.tls_cert.is_some();
         let (shows_demo, bar) = (settings.demo, progress("loading", "{bytes} of {total_bytes}"));
         let server = tokio::select! {
             server = Server::start_showing(settings, bar.clone()) => Some(server),
@@ -106,8 +129,9 @@ impl Serve {
         };
         bar.finish_and_clear();
         let Some(server) = server.transpose()? else { return Ok(()) };
+        let (flight, http) = if has_tls { ("grpc+tls", "https") } else { ("grpc", "http") };
         print(format_args!(
-            "listening on grpc://{}\nstatus on http://{}",
+            "listening on {flight}://{}\nstatus on {http}://{}",
             server.flight_address(),
             server.http_address()
         ))?;

@@ -4,32 +4,16 @@ use arrow_flight::{Action, ActionType, Empty};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::access::Caller;
 use crate::catalog::{Derive, Description};
 use crate::error::{Result, Tag, listed, quoted};
 use crate::json::parse_request;
 use crate::service::Service;
 
-/// What a client may look for in `stats` before it relies on it.
-const FEATURES: &[&str] = &[
-    "partitions",
-    "lz4",
-    "zstd",
-    "cost",
-    "upload",
-    "derive",
-    "window",
-    "rows",
-    "split",
-    "shuffle",
-    "shard",
-    "crop",
-    "http_get",
-];
-
 struct Known {
     name: &'static str,
     description: &'static str,
-    run: fn(&Service, &[u8]) -> Result<Value>,
+    run: fn(&Service, &Caller, &[u8]) -> Result<Value>,
 }
 
 const ACTIONS: &[Known] = &[
@@ -55,22 +39,22 @@ const ACTIONS: &[Known] = &[
     },
 ];
 
-pub fn list(_: &Service, _: Empty) -> Result<Vec<ActionType>> {
+pub fn list(_: &Service, _: &Caller, _: Empty) -> Result<Vec<ActionType>> {
     let action_type = |known: &Known| ActionType { r#type: known.name.into(), description: known.description.into() };
     Ok(ACTIONS.iter().map(action_type).collect())
 }
 
-pub fn run(service: &Service, action: Action) -> Result<Vec<arrow_flight::Result>> {
+pub fn run(service: &Service, caller: &Caller, action: Action) -> Result<Vec<arrow_flight::Result>> {
     let Some(known) = ACTIONS.iter().find(|known| known.name == action.r#type) else {
         let names = listed(ACTIONS.iter().map(|known| known.name));
         return Err(
             Tag::NotFound.error(format_args!("there is no action {}; the actions are {names}", quoted(&action.r#type)))
         );
     };
-    Ok(vec![arrow_flight::Result::new((known.run)(service, &action.body)?.to_string())])
+    Ok(vec![arrow_flight::Result::new((known.run)(service, caller, &action.body)?.to_string())])
 }
 
-fn describe(service: &Service, body: &[u8]) -> Result<Value> {
+fn describe(service: &Service, caller: &Caller, body: &[u8]) -> Result<Value> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Describe {
@@ -78,36 +62,28 @@ fn describe(service: &Service, body: &[u8]) -> Result<Value> {
         version: Option<String>,
     }
     let Describe { dataset, version } = parse_request("describe action", body)?;
-    Ok(json!(Description::of(&*service.catalog.get(&dataset, version.as_deref())?)?))
+    Ok(json!(Description::of(&*service.catalog.get(caller, &dataset, version.as_deref())?)?))
 }
 
-fn derive(service: &Service, body: &[u8]) -> Result<Value> {
-    service.check_writable()?;
-    let _place = service.admit_upload()?;
-    Ok(json!(service.catalog.derive(parse_request::<Derive>("derive action", body)?)?))
+fn derive(service: &Service, caller: &Caller, body: &[u8]) -> Result<Value> {
+    caller.check_writer()?;
+    let _place = service.writes.take()?;
+    Ok(json!(service.catalog.derive(caller, parse_request::<Derive>("derive action", body)?)?))
 }
 
-fn drop(service: &Service, body: &[u8]) -> Result<Value> {
+fn drop(service: &Service, caller: &Caller, body: &[u8]) -> Result<Value> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct DropDataset {
         dataset: String,
         if_version: Option<String>,
     }
-    service.check_writable()?;
+    caller.check_writer()?;
     let DropDataset { dataset, if_version } = parse_request("drop action", body)?;
-    service.catalog.drop_dataset(dataset.clone(), if_version)?;
+    service.catalog.drop_dataset(caller, dataset.clone(), if_version)?;
     Ok(json!({"dataset": dataset}))
 }
 
-fn stats(service: &Service, _: &[u8]) -> Result<Value> {
-    Ok(json!({
-        "memory_used": service.budget.used(),
-        "memory_mapped": service.budget.mapped(),
-        "memory_limit": service.budget.limit(),
-        "datasets": service.catalog.len(),
-        "active_streams": service.active_streams(),
-        "server_version": env!("CARGO_PKG_VERSION"),
-        "features": FEATURES.iter().chain(service.catalog.store().map(|_| &"durable")).collect::<Vec<_>>(),
-    }))
+fn stats(service: &Service, caller: &Caller, _: &[u8]) -> Result<Value> {
+    Ok(service.stats(caller))
 }

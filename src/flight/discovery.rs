@@ -3,12 +3,13 @@
 use arrow_flight::flight_descriptor::DescriptorType;
 use arrow_flight::{Criteria, FlightDescriptor, FlightEndpoint, FlightInfo, PollInfo, SchemaResult};
 
+use crate::access::Caller;
 use crate::error::{Result, Tag, refuse};
 use crate::service::Service;
 use crate::slice::{Plan, Ticket};
 
-pub fn list_flights(service: &Service, criteria: Criteria) -> Result<Vec<FlightInfo>> {
-    let listed = service.catalog.list(&criteria.expression).into_iter().map(|dataset| {
+pub fn list_flights(service: &Service, caller: &Caller, criteria: Criteria) -> Result<Vec<FlightInfo>> {
+    let listed = service.catalog.list(caller, &criteria.expression).into_iter().map(|dataset| {
         let (descriptor, ticket) =
             (FlightDescriptor::new_path(vec![dataset.name.clone()]), Ticket::whole(&dataset.name));
         info(&Plan::new(dataset, ticket)?, descriptor)
@@ -16,27 +17,27 @@ pub fn list_flights(service: &Service, criteria: Criteria) -> Result<Vec<FlightI
     listed.collect()
 }
 
-pub fn get_flight_info(service: &Service, descriptor: FlightDescriptor) -> Result<Vec<FlightInfo>> {
-    Ok(vec![info(&plan(service, &descriptor)?, descriptor)?])
+pub fn get_flight_info(service: &Service, caller: &Caller, descriptor: FlightDescriptor) -> Result<Vec<FlightInfo>> {
+    Ok(vec![info(&plan(service, caller, &descriptor)?, descriptor)?])
 }
 
 /// Every read is ready at once, so the first poll is the last.
-pub fn poll_flight_info(service: &Service, descriptor: FlightDescriptor) -> Result<Vec<PollInfo>> {
-    let info = info(&plan(service, &descriptor)?, descriptor)?;
+pub fn poll_flight_info(service: &Service, caller: &Caller, descriptor: FlightDescriptor) -> Result<Vec<PollInfo>> {
+    let info = info(&plan(service, caller, &descriptor)?, descriptor)?;
     Ok(vec![PollInfo { info: Some(info), progress: Some(1.0), ..PollInfo::default() }])
 }
 
-pub fn get_schema(service: &Service, descriptor: FlightDescriptor) -> Result<Vec<SchemaResult>> {
-    Ok(vec![SchemaResult { schema: with_schema(&plan(service, &descriptor)?)?.schema }])
+pub fn get_schema(service: &Service, caller: &Caller, descriptor: FlightDescriptor) -> Result<Vec<SchemaResult>> {
+    Ok(vec![SchemaResult { schema: with_schema(&plan(service, caller, &descriptor)?)?.schema }])
 }
 
-fn plan(service: &Service, descriptor: &FlightDescriptor) -> Result<Plan> {
+fn plan(service: &Service, caller: &Caller, descriptor: &FlightDescriptor) -> Result<Plan> {
     let ticket = match descriptor.r#type() {
         DescriptorType::Path => Ticket::whole(&descriptor.path.join("/")),
         DescriptorType::Cmd => Ticket::parse(&descriptor.cmd)?,
         DescriptorType::Unknown => refuse!("the descriptor must be a path, or a command that holds a ticket"),
     };
-    service.catalog.plan(ticket)
+    service.catalog.plan(caller, ticket)
 }
 
 fn with_schema(plan: &Plan) -> Result<FlightInfo> {

@@ -7,42 +7,65 @@ mod actions;
 mod discovery;
 mod do_get;
 mod do_put;
+mod handshake;
+mod reflection;
 mod reply;
 mod request;
 
 use std::sync::Arc;
 
+use tonic_health::pb::health_server::HealthServer;
+use tonic_health::server::HealthService;
+
 pub use reply::refusal;
 
 use crate::error::{Result, Tag, quoted};
-use crate::service::{Request, Response, Service};
+use crate::service::{FLIGHT_SERVICE, Request, Response, Service};
 
-const SERVICE_PATH: &str = "/arrow.flight.protocol.FlightService/";
+const HEALTH_PATH: &str = "/grpc.health.v1.Health/";
+const REFLECTION_PATH: &str = "/grpc.reflection.";
+/// Anyone may send one, so it is kept small.
+const MAX_HEALTH_REQUEST_BYTES: usize = 1 << 10;
 
 pub fn is_grpc(request: &Request) -> bool {
     let content_type = request.headers().get(http::header::CONTENT_TYPE);
     content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
 }
 
-pub async fn answer(service: Arc<Service>, request: Request) -> Response {
-    route(service, request).await.unwrap_or_else(|error| refusal(&error))
+pub fn is_health_check(request: &Request) -> bool {
+    request.uri().path().starts_with(HEALTH_PATH)
 }
 
-async fn route(service: Arc<Service>, request: Request) -> Result<Response> {
-    let (head, body) = request.into_parts();
-    let method = head.uri.path().strip_prefix(SERVICE_PATH);
-    if method == Some("DoGet") {
-        return do_get::answer(service, body).await;
+pub async fn answer(service: Arc<Service>, request: Request) -> Response {
+    if is_health_check(&request) {
+        let health = HealthServer::new(HealthService::from_health_reporter(service.health.clone()));
+        return reply::from_tonic(health.max_decoding_message_size(MAX_HEALTH_REQUEST_BYTES), request).await;
     }
+    let name =
+        request.uri().path().strip_prefix('/').and_then(|path| path.strip_prefix(FLIGHT_SERVICE)?.strip_prefix('/'));
+    let method = reflection::method_names().find(|&known| Some(known) == name).unwrap_or("other");
+    let outcome = match method {
+        // A read counts itself, when its stream ends.
+        "DoGet" => return do_get::answer(service, request).await.unwrap_or_else(|error| refusal(&error)),
+        _ => route(service.clone(), method, request).await,
+    };
+    service.count_request(method, outcome.as_ref().map_or_else(|error| error.tag(), |_| "ok"));
+    outcome.unwrap_or_else(|error| refusal(&error))
+}
+
+async fn route(service: Arc<Service>, method: &str, request: Request) -> Result<Response> {
+    let caller = service.gate.admit(request.headers())?;
     service.check_ready()?;
     match method {
-        Some("DoPut") => do_put::answer(service, body).await,
-        Some("ListFlights") => reply::to_message(service, body, discovery::list_flights).await,
-        Some("GetFlightInfo") => reply::to_message(service, body, discovery::get_flight_info).await,
-        Some("PollFlightInfo") => reply::to_message(service, body, discovery::poll_flight_info).await,
-        Some("GetSchema") => reply::to_message(service, body, discovery::get_schema).await,
-        Some("ListActions") => reply::to_message(service, body, actions::list).await,
-        Some("DoAction") => reply::to_message(service, body, actions::run).await,
-        _ => Err(Tag::Unimplemented.error(format_args!("this server has no method {}", quoted(head.uri.path())))),
+        "Handshake" => handshake::answer(service, request),
+        "DoPut" => do_put::answer(service, caller, request.into_body()).await,
+        "ListFlights" => reply::to_message(service, caller, request, discovery::list_flights).await,
+        "GetFlightInfo" => reply::to_message(service, caller, request, discovery::get_flight_info).await,
+        "PollFlightInfo" => reply::to_message(service, caller, request, discovery::poll_flight_info).await,
+        "GetSchema" => reply::to_message(service, caller, request, discovery::get_schema).await,
+        "ListActions" => reply::to_message(service, caller, request, actions::list).await,
+        "DoAction" => reply::to_message(service, caller, request, actions::run).await,
+        _ if request.uri().path().starts_with(REFLECTION_PATH) => reflection::answer(request).await,
+        _ => Err(Tag::Unimplemented.error(format_args!("this server has no method {}", quoted(request.uri().path())))),
     }
 }

@@ -1,18 +1,20 @@
 //! gRPC responses, and the status that ends them.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use futures::{Stream, StreamExt, stream};
 use http::{HeaderMap, HeaderValue, header};
 use http_body::Frame;
 use http_body_util::{BodyExt, Empty, StreamBody};
-use hyper::body::Incoming;
 use tonic::{Code, Status};
+use tower::ServiceExt;
 
 use super::request;
+use crate::access::Caller;
 use crate::error::{Error, Result, Tag};
 use crate::segment::Rope;
-use crate::service::{Response, Service};
+use crate::service::{Request, Response, Service};
 use crate::sync::off_thread;
 use crate::wire::grpc::frame_protobuf;
 
@@ -22,6 +24,7 @@ fn code(tag: Tag) -> Code {
         Tag::OutOfRange => Code::OutOfRange,
         Tag::NotFound => Code::NotFound,
         Tag::AlreadyExists => Code::AlreadyExists,
+        Tag::Unauthenticated => Code::Unauthenticated,
         Tag::Forbidden => Code::PermissionDenied,
         Tag::StaleVersion | Tag::ReadOnly => Code::FailedPrecondition,
         Tag::MemoryLimit | Tag::TooLarge => Code::ResourceExhausted,
@@ -67,20 +70,33 @@ pub fn stream(chunks: impl Stream<Item = Result<Rope>> + Send + 'static) -> Resp
 /// Answers a call of one message with the messages that `handler` makes, off the async workers.
 pub async fn to_message<Asked, Answer>(
     service: Arc<Service>,
-    body: Incoming,
-    handler: fn(&Service, Asked) -> Result<Vec<Answer>>,
+    caller: Caller,
+    call: Request,
+    handler: fn(&Service, &Caller, Asked) -> Result<Vec<Answer>>,
 ) -> Result<Response>
 where
     Asked: prost::Message + Default + 'static,
     Answer: prost::Message + 'static,
 {
     let mut charge = service.budget.read_scratch();
-    let asked = request::read(body, &mut charge).await?;
+    let asked = request::read(call.into_body(), &mut charge).await?;
     let framed = off_thread(move || {
         let mut framed = Rope::default();
-        handler(&service, asked)?.iter().for_each(|answer| framed.append(frame_protobuf(answer)));
+        handler(&service, &caller, asked)?.iter().for_each(|answer| framed.append(frame_protobuf(answer)));
         Ok(framed)
     });
     let framed = Some(framed.await?).filter(|framed| !framed.is_empty());
     Ok(stream(stream::iter(framed.map(Ok))))
+}
+
+/// Has one of tonic's own services answer.
+pub async fn from_tonic<S>(service: S, call: Request) -> Response
+where
+    S: tower::Service<Request, Response = http::Response<tonic::body::Body>, Error = Infallible>,
+{
+    let Ok(response) = service.oneshot(call).await;
+    response.map(|body| {
+        let ropes = body.map_frame(|frame| frame.map_data(|bytes| Rope::from(arrow_buffer::Buffer::from(bytes))));
+        ropes.map_err(|cause| Tag::Internal.error(cause)).boxed_unsync()
+    })
 }

@@ -6,21 +6,17 @@ use futures::{StreamExt, stream};
 use http::{HeaderValue, header};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
-use hyper::body::Incoming;
 
 use crate::error::{Error, Result};
 use crate::segment::Rope;
-use crate::service::{Read, ReadRecord, Response, Service, read_request};
+use crate::service::{Read, Request, Response, Service, read_request};
 use crate::wire::ipc_stream;
 
-pub async fn answer(service: Arc<Service>, body: Incoming) -> Result<Response> {
-    let record = ReadRecord::begin(&service);
+pub async fn answer(service: Arc<Service>, request: Request) -> Result<Response> {
+    let (head, body) = request.into_parts();
     let mut charge = service.budget.read_scratch();
-    let ticket = async {
-        service.check_ready()?;
-        read_request(body, &mut charge, |_| Ok(None)).await
-    };
-    let mut chunks = Box::pin(Read::start(record, ticket.await).await?.into_chunks(ipc_stream::frame));
+    let read = Read::start(&service, "/v1/get", &head.headers, read_request(body, &mut charge, |_| Ok(None))).await?;
+    let mut chunks = Box::pin(read.into_chunks(ipc_stream::frame));
     // A first batch that cannot be sent is then still an HTTP error.
     let first = chunks.next().await.transpose()?;
     let rest = stream::unfold(Some(chunks), |chunks| async move {

@@ -2,6 +2,7 @@
 
 mod browsers;
 mod get;
+mod status;
 
 use std::sync::Arc;
 
@@ -12,37 +13,65 @@ use crate::error::{Error, Result, Tag};
 use crate::segment::Rope;
 use crate::service::{Request, Response, Service};
 
-const ROUTES: &str = "the routes are GET /healthz, GET /readyz and POST /v1/get";
+const ROUTES: &str = "the routes are GET /, /healthz, /readyz and /metrics, and POST /v1/get";
+/// The status page needs nothing from anywhere else, and no script that is not a file of its own.
+const CONTENT_POLICY: &str = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'";
+
+pub fn is_health_check(request: &Request) -> bool {
+    matches!(request.uri().path(), "/healthz" | "/readyz")
+}
 
 pub async fn answer(service: Arc<Service>, request: Request, on_loopback: bool) -> Response {
     let origin = browsers::allowed_origin(&request, &service.cors_origins);
-    let mut response = route(service, request, on_loopback).await.unwrap_or_else(|error| refusal(&error));
+    let mut response =
+        route(service, request, on_loopback, origin.is_some()).await.unwrap_or_else(|error| refusal(&error));
     browsers::allow(origin, response.headers_mut());
     response
 }
 
-async fn route(service: Arc<Service>, request: Request, on_loopback: bool) -> Result<Response> {
+async fn route(service: Arc<Service>, request: Request, on_loopback: bool, is_invited: bool) -> Result<Response> {
     let is_get = matches!(*request.method(), Method::GET | Method::HEAD);
     match request.uri().path() {
         "/healthz" if is_get => return Ok(text(StatusCode::OK, "ok")),
         "/readyz" if is_get => return service.check_ready().map(|()| text(StatusCode::OK, "ready")),
-        _ if on_loopback => browsers::check_host(&request)?,
+        _ if on_loopback && !service.gate.has_tokens() => browsers::check_host(&request)?,
         _ => {}
     }
     match (request.uri().path(), request.method()) {
-        ("/v1/get", &Method::POST) => get::answer(service, request.into_body()).await,
-        ("/v1/get", &Method::OPTIONS) => Ok(text(StatusCode::OK, "POST a ticket")),
-        ("/", _) if is_get => Ok(text(StatusCode::OK, &format!("slicewire {}: {ROUTES}", env!("CARGO_PKG_VERSION")))),
-        ("/" | "/healthz" | "/readyz" | "/v1/get", _) => {
+        ("/v1/get", &Method::POST) => return get::answer(service, request).await,
+        // A browser asks first, and never with a token.
+        ("/v1/get", &Method::OPTIONS) if is_invited => return Ok(text(StatusCode::OK, "POST a ticket")),
+        _ => {}
+    }
+    let caller =
+        service.gate.admit(request.headers()).inspect_err(|error| service.count_request("other", error.tag()))?;
+    match request.uri().path() {
+        path if path == "/v1/get" || !is_get => {
             Ok(text(StatusCode::METHOD_NOT_ALLOWED, &format!("invalid_request: {ROUTES}")))
         }
-        _ => Err(Tag::NotFound.error(ROUTES)),
+        "/metrics" => metrics(&service),
+        _ => status::answer(service, caller, request.uri()).await?.ok_or_else(|| Tag::NotFound.error(ROUTES)),
     }
 }
 
-fn refusal(error: &Error) -> Response {
+fn metrics(service: &Service) -> Result<Response> {
+    let metrics =
+        service.metrics.as_ref().ok_or_else(|| Tag::NotFound.error("metrics are off; start with --metrics true"))?;
+    let text = metrics.to_text(&[
+        ("memory_used_bytes", "Memory that counts against the limit", service.budget.used()),
+        ("memory_mapped_bytes", "Mapped files", service.budget.mapped()),
+        ("memory_limit_bytes", "The memory limit", service.budget.limit()),
+        ("datasets", "Datasets that are served", service.catalog.len()),
+        ("active_streams", "Reads and writes in progress", service.active_streams()),
+        ("connections", "Open connections", service.connections.taken()),
+    ]);
+    Ok(whole("application/openmetrics-text; version=1.0.0; charset=utf-8", text))
+}
+
+pub fn refusal(error: &Error) -> Response {
     let status = match error.kind() {
         Tag::InvalidRequest | Tag::SchemaMismatch | Tag::IncompleteUpload | Tag::OutOfRange => StatusCode::BAD_REQUEST,
+        Tag::Unauthenticated => StatusCode::UNAUTHORIZED,
         Tag::Forbidden => StatusCode::FORBIDDEN,
         Tag::NotFound => StatusCode::NOT_FOUND,
         Tag::AlreadyExists | Tag::StaleVersion | Tag::ReadOnly => StatusCode::CONFLICT,
@@ -51,15 +80,32 @@ fn refusal(error: &Error) -> Response {
         Tag::Unimplemented => StatusCode::NOT_IMPLEMENTED,
         Tag::MemoryLimit | Tag::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
     };
-    text(status, &error.for_client())
+    let mut response = text(status, &error.for_client());
+    if status == StatusCode::UNAUTHORIZED {
+        // A browser then asks for a password, which is the token.
+        response
+            .headers_mut()
+            .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static(r#"Basic realm="slicewire token""#));
+    }
+    response
 }
 
 fn text(status: StatusCode, line: &str) -> Response {
-    let body = Full::new(Rope::from(format!("{line}\n").into_bytes()));
-    let mut response = Response::new(body.map_err(|never| match never {}).boxed_unsync());
+    let mut response = whole("text/plain; charset=utf-8", format!("{line}\n"));
     *response.status_mut() = status;
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
-    // An error repeats what the client sent, which must stay text.
-    response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+}
+
+fn whole(content_type: &'static str, body: String) -> Response {
+    let mut response =
+        Response::new(Full::new(Rope::from(body.into_bytes())).map_err(|never| match never {}).boxed_unsync());
+    let headers = [
+        (header::CONTENT_TYPE, content_type),
+        // An error repeats what the client sent, which must stay text.
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
+    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
 }

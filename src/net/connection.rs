@@ -1,4 +1,4 @@
-//! One connection, of HTTP/1 or HTTP/2.
+//! One connection, of HTTP/1 or HTTP/2, with or without TLS.
 
 use std::convert::Infallible;
 use std::future::poll_fn;
@@ -10,22 +10,30 @@ use std::time::Duration;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
+use tokio_util::sync::CancellationToken;
 
+use super::Port;
 use super::batched_io::BatchedIo;
-use super::{Lifetime, Port};
-use crate::error::Tag;
-use crate::service::{Request, Response, Service};
+use crate::error::{Error, Tag};
+use crate::service::{Place, Request, Response};
 use crate::{flight, http};
 
-/// Enough for 80 MB/s over a link of 50 ms. It is also what an upload can have waiting outside the budget.
-const UPLOAD_WINDOW_BYTES: u32 = 4 << 20;
+/// Enough for 160 MB/s over a link of 50 ms. It is also what an upload can have waiting outside the budget.
+const UPLOAD_WINDOW_BYTES: u32 = 8 << 20;
 const MAX_FRAME_BYTES: u32 = 1 << 20;
-const LAST_WORDS: Duration = Duration::from_secs(2);
 /// More calls than this on one connection wait in the client.
 const MAX_STREAMS: u32 = 1_024;
 /// Thousands of cancelled calls on one connection are ordinary, and must not close it.
 const MAX_UNSEEN_RESETS: usize = 20_000;
+/// How long a connection may keep its place without a request that is let in.
+const PROBATION: Duration = Duration::from_secs(60);
+/// How long one that is refused stays, to hear why.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+const TLS_HANDSHAKE_RECORD: u8 = 0x16;
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 /// Requests are tracked like connections, so that a drain waits for their spans too.
 #[derive(Clone)]
@@ -37,48 +45,100 @@ impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Executo
     }
 }
 
-async fn answer(service: Arc<Service>, port: Port, request: Request) -> Result<Response, Infallible> {
-    Ok(match (flight::is_grpc(&request), port.serves_flight) {
-        (true, true) => flight::answer(service, request).await,
-        (true, false) => flight::refusal(&Tag::Unimplemented.error("this is the HTTP port; Flight is at --listen")),
-        (false, _) => http::answer(service, request, port.is_loopback).await,
-    })
+#[derive(Clone)]
+struct Connection {
+    port: Arc<Port>,
+    /// What every request but a health check is told.
+    refusal: Option<Error>,
+    has_proved_itself: CancellationToken,
 }
 
-pub async fn serve(socket: TcpStream, service: Arc<Service>, port: Port, lifetime: Lifetime) {
-    // It fails only for a socket that is closed already.
-    let _ = socket.set_nodelay(true);
-    let io = BatchedIo::new(socket);
-    let mut protocols = Builder::new(Executor(lifetime.tasks.clone()));
-    protocols.http1().timer(TokioTimer::new());
-    protocols
-        .http2()
-        .timer(TokioTimer::new())
-        .auto_date_header(false)
-        .initial_stream_window_size(UPLOAD_WINDOW_BYTES)
-        .initial_connection_window_size(2 * UPLOAD_WINDOW_BYTES)
-        .max_frame_size(MAX_FRAME_BYTES)
-        .max_concurrent_streams(MAX_STREAMS)
-        .max_pending_accept_reset_streams(MAX_UNSEEN_RESETS);
-    let requests = service_fn(move |request| answer(service.clone(), port, request));
-    let mut connection = pin!(protocols.serve_connection(TokioIo::new(io.clone()), requests));
+pub async fn serve(socket: TcpStream, port: Arc<Port>, _place: Place, refusal: Option<Error>) {
+    let patience = if refusal.is_some() { LAST_WORDS } else { PROBATION };
+    let connection = Connection { port, refusal, has_proved_itself: CancellationToken::new() };
+    let proof = connection.has_proved_itself.clone();
+    tokio::select! {
+        outcome = connection.open(socket) => {
+            if let Err(cause) = outcome {
+                tracing::debug!(%cause, "a connection failed");
+            }
+        }
+        () = async {
+            if tokio::time::timeout(patience, proof.cancelled()).await.is_ok() {
+                std::future::pending::<()>().await;
+            }
+        } => {}
+    }
+}
 
-    let mut drain = pin!(lifetime.draining.cancelled());
-    let mut is_draining = false;
-    let outcome = poll_fn(|context| {
-        if !is_draining && drain.as_mut().poll(context).is_ready() {
-            is_draining = true;
-            connection.as_mut().graceful_shutdown();
+impl Connection {
+    /// A TLS port also takes plain connections, for probes that have no certificate, and to tell others why not.
+    async fn open(mut self, socket: TcpStream) -> Result<(), Failure> {
+        let Some(tls) = self.port.tls.clone() else { return self.run(socket).await };
+        let mut first = [0];
+        let Some(peeked) = self.port.lifetime.draining.run_until_cancelled(socket.peek(&mut first)).await else {
+            return Ok(());
+        };
+        if peeked? == 1 && first == [TLS_HANDSHAKE_RECORD] {
+            return self.run(tls.accept(socket).await?).await;
         }
-        let state = connection.as_mut().poll(context);
-        match io.poll_send(context) {
-            Poll::Ready(Err(cause)) if state.is_pending() => Poll::Ready(Err(cause.into())),
-            _ => state,
+        self.refusal = Some(Tag::Unauthenticated.error("this server needs TLS; connect with grpc+tls:// or https://"));
+        self.run(socket).await
+    }
+
+    async fn answer(self, request: Request) -> Result<Response, Infallible> {
+        let (service, is_grpc) = (self.port.service.clone(), flight::is_grpc(&request));
+        let is_health_check = flight::is_health_check(&request) || http::is_health_check(&request);
+        if self.refusal.is_none()
+            && !self.has_proved_itself.is_cancelled()
+            && service.gate.admit(request.headers()).is_ok()
+        {
+            self.has_proved_itself.cancel();
         }
-    });
-    if let Err(cause) = outcome.await {
-        tracing::debug!(%cause, "a connection failed");
-        // The last bytes may say why.
+        Ok(match (self.refusal.filter(|_| !is_health_check), is_grpc) {
+            (Some(refusal), _) => {
+                service.count_request("other", refusal.tag());
+                if is_grpc { flight::refusal(&refusal) } else { http::refusal(&refusal) }
+            }
+            (None, true) if self.port.serves_flight => flight::answer(service, request).await,
+            (None, true) => flight::refusal(&Tag::Unimplemented.error("this is the HTTP port; Flight is at --listen")),
+            (None, false) => http::answer(service, request, self.port.is_loopback).await,
+        })
+    }
+
+    async fn run<S: AsyncRead + AsyncWrite + Unpin + Send + 'static>(self, socket: S) -> Result<(), Failure> {
+        let (io, lifetime) = (BatchedIo::new(socket), self.port.lifetime.clone());
+        let mut protocols = Builder::new(Executor(lifetime.tasks.clone()));
+        protocols.http1().timer(TokioTimer::new());
+        protocols
+            .http2()
+            .timer(TokioTimer::new())
+            .auto_date_header(false)
+            .initial_stream_window_size(UPLOAD_WINDOW_BYTES)
+            .initial_connection_window_size(2 * UPLOAD_WINDOW_BYTES)
+            .max_frame_size(MAX_FRAME_BYTES)
+            .max_concurrent_streams(MAX_STREAMS)
+            .max_pending_accept_reset_streams(MAX_UNSEEN_RESETS)
+            .max_local_error_reset_streams(None);
+        let requests = service_fn(move |request| self.clone().answer(request));
+        let mut connection = pin!(protocols.serve_connection(TokioIo::new(io.clone()), requests));
+
+        let mut drain = pin!(lifetime.draining.cancelled());
+        let mut is_draining = false;
+        let outcome = poll_fn(|context| {
+            if !is_draining && drain.as_mut().poll(context).is_ready() {
+                is_draining = true;
+                connection.as_mut().graceful_shutdown();
+            }
+            let state = connection.as_mut().poll(context);
+            match io.poll_send(context) {
+                Poll::Ready(Err(cause)) if state.is_pending() => Poll::Ready(Err(cause.into())),
+                _ => state,
+            }
+        });
+        let outcome = outcome.await;
+        // After a failure, the last bytes may say why.
         let _ = tokio::time::timeout(LAST_WORDS, poll_fn(|context| io.poll_send(context))).await;
+        outcome
     }
 }

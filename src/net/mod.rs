@@ -2,20 +2,29 @@
 
 mod batched_io;
 mod connection;
+pub mod tls;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::TcpListener;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::error::{Result, invalid};
-use crate::service::Service;
+use crate::service::{Places, Service};
 
 /// A failed `accept` is mostly a lack of descriptors, which takes a moment to pass.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// A thousand trainers may start at once.
+const BACKLOG: i32 = 4_096;
+/// Connections past the limit that are being told so. Any more are just closed.
+const MAX_TURNED_AWAY: usize = 256;
+/// Linux takes no longer keepalive.
+const MAX_KEEPALIVE_SECONDS: u64 = 32_767;
 
 /// The tasks of some listeners, and the two signals that end them.
 #[derive(Debug, Default, Clone)]
@@ -45,11 +54,14 @@ impl Lifetime {
     }
 }
 
-/// What a connection needs to know of the listener that took it.
-#[derive(Debug, Clone, Copy)]
-struct Port {
-    serves_flight: bool,
-    is_loopback: bool,
+/// How a listener's connections are served.
+pub struct Port {
+    pub service: Arc<Service>,
+    pub lifetime: Lifetime,
+    pub tls: Option<TlsAcceptor>,
+    pub keepalive_seconds: u64,
+    pub serves_flight: bool,
+    pub is_loopback: bool,
 }
 
 pub struct Listener {
@@ -63,6 +75,7 @@ impl Listener {
         let failed =
             |cause| invalid(format_args!("cannot listen on {address}: {cause}; give another HOST:PORT with {flag}"));
         let socket = TcpListener::bind(address).await.map_err(failed)?;
+        SockRef::from(&socket).listen(BACKLOG).map_err(failed)?;
         Ok(Self { address: socket.local_addr().map_err(failed)?, socket })
     }
 
@@ -70,19 +83,51 @@ impl Listener {
         self.address.ip().to_canonical().is_loopback()
     }
 
-    /// Answers in the background until `lifetime` ends. Without `flight`, gRPC is refused.
-    pub fn serve(self, service: Arc<Service>, flight: bool, lifetime: &Lifetime) {
-        let (own, port) = (lifetime.clone(), Port { serves_flight: flight, is_loopback: self.is_loopback() });
-        lifetime.spawn(async move {
-            while let Some(accepted) = own.draining.run_until_cancelled(self.socket.accept()).await {
-                match accepted {
-                    Ok((socket, _)) => own.spawn(connection::serve(socket, service.clone(), port, own.clone())),
+    /// Answers in the background until the port's lifetime ends.
+    pub fn serve(self, port: Port) {
+        let (port, turned_away) = (Arc::new(port), Places::new(MAX_TURNED_AWAY, "refusals"));
+        port.lifetime.clone().spawn(async move {
+            while let Some(accepted) = port.lifetime.draining.run_until_cancelled(self.socket.accept()).await {
+                let socket = match accepted {
+                    Ok((socket, _)) => socket,
                     Err(cause) => {
                         tracing::warn!(%cause, "cannot accept a connection");
                         tokio::time::sleep(ACCEPT_PAUSE).await;
+                        continue;
                     }
+                };
+                let (place, refusal) = match port.service.connections.take() {
+                    Ok(place) => (Ok(place), None),
+                    Err(full) => (turned_away.take(), Some(full)),
+                };
+                if let (Ok(place), Ok(())) = (place, configure(&socket, port.keepalive_seconds)) {
+                    port.lifetime.spawn(connection::serve(socket, port.clone(), place, refusal));
                 }
             }
         });
+    }
+}
+
+/// Keepalive is TCP's, not HTTP/2's: a peer's kernel answers it even while the process is paused,
+/// as a trainer may be for an hour.
+fn configure(socket: &TcpStream, keepalive_seconds: u64) -> std::io::Result<()> {
+    let seconds = |seconds: u64| Duration::from_secs(seconds.clamp(1, MAX_KEEPALIVE_SECONDS));
+    let probes = TcpKeepalive::new()
+        .with_time(seconds(keepalive_seconds))
+        .with_interval(seconds(keepalive_seconds / 4))
+        .with_retries(4);
+    SockRef::from(socket).set_tcp_keepalive(&probes)?;
+    socket.set_nodelay(true)
+}
+
+/// Each connection takes a descriptor, and the usual soft limit is 1,024.
+pub fn raise_descriptor_limit() {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: both calls get a valid `rlimit`, and a failure leaves the limit as it was.
+    unsafe {
+        if libc::getrlimit(libc::RLIMIT_NOFILE, &raw mut limit) == 0 {
+            limit.rlim_cur = limit.rlim_max;
+            libc::setrlimit(libc::RLIMIT_NOFILE, &raw const limit);
+        }
     }
 }

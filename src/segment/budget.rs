@@ -8,6 +8,7 @@ use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, System};
 use crate::error::{Result, Size, Tag};
 
 const MAX_READ_HEADROOM: usize = 256 << 20;
+const SMALL_READ_BYTES: usize = 64 << 10;
 
 /// Counts the bytes in use, and refuses those that would pass the limit.
 #[derive(Debug)]
@@ -56,7 +57,7 @@ impl Budget {
     /// Reserves memory for loading or writing, which may not take the headroom kept for reads.
     pub fn reserve(self: &Arc<Self>, bytes: usize) -> Result<Reservation> {
         let ceiling = self.limit - self.headroom.load(Relaxed);
-        let mut reservation = Reservation { budget: self.clone(), ceiling, bytes: 0 };
+        let mut reservation = Reservation { budget: self.clone(), ceiling, is_read: false, bytes: 0 };
         reservation.grow(bytes)?;
         Ok(reservation)
     }
@@ -70,9 +71,15 @@ impl Budget {
         loaded
     }
 
-    /// An empty reservation for a read, which may grow up to the limit itself.
+    /// An empty reservation for a read, which may grow into the headroom. Its last quarter is for small
+    /// reads, so that stalled large ones cannot starve them.
     pub fn read_scratch(self: &Arc<Self>) -> Reservation {
-        Reservation { budget: self.clone(), ceiling: self.limit, bytes: 0 }
+        Reservation {
+            budget: self.clone(),
+            ceiling: self.limit - self.headroom.load(Relaxed) / 4,
+            is_read: true,
+            bytes: 0,
+        }
     }
 }
 
@@ -81,6 +88,7 @@ impl Budget {
 pub struct Reservation {
     budget: Arc<Budget>,
     ceiling: usize,
+    is_read: bool,
     bytes: usize,
 }
 
@@ -93,9 +101,11 @@ impl Reservation {
         if bytes == 0 {
             return Ok(());
         }
-        let fitting = |used: usize| used.checked_add(bytes).filter(|&sum| sum <= self.ceiling);
+        let is_small_read = self.is_read && self.bytes.saturating_add(bytes) <= SMALL_READ_BYTES;
+        let ceiling = if is_small_read { self.budget.limit } else { self.ceiling };
+        let fitting = |used: usize| used.checked_add(bytes).filter(|&sum| sum <= ceiling);
         self.budget.used.fetch_update(Relaxed, Relaxed, fitting).map_err(|used| {
-            let kept = match self.budget.limit - self.ceiling {
+            let kept = match self.budget.limit - ceiling {
                 0 => String::new(),
                 headroom => format!(", of which {} is kept for reads", Size(headroom)),
             };

@@ -1,35 +1,56 @@
 //! What requests do, whichever protocol brought them.
 
+mod places;
 mod read;
 mod record;
 mod request;
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use http_body_util::combinators::UnsyncBoxBody;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use serde_json::{Value, json};
+use tonic_health::ServingStatus;
+use tonic_health::server::HealthReporter;
 
+pub use places::{Place, Places};
 pub use read::Read;
-pub use record::ReadRecord;
 pub use request::read_request;
 
+use crate::access::{Caller, Gate};
 use crate::catalog::Catalog;
 use crate::error::{Error, Result, Tag};
 use crate::segment::{Budget, Rope};
-use crate::settings::{Access, Settings};
+use crate::settings::Settings;
+use crate::telemetry::{Activity, Metrics};
 
 pub type Request = http::Request<hyper::body::Incoming>;
 pub type Response = http::Response<UnsyncBoxBody<Rope, Error>>;
 
+pub const FLIGHT_SERVICE: &str = "arrow.flight.protocol.FlightService";
 /// Parsing a request of this size takes about a millisecond.
 pub const LONG_REQUEST_BYTES: usize = 64 << 10;
-
 /// Each has a thread, and half of tokio's 512 are left for reads.
-const MAX_UPLOADS: usize = 256;
+const MAX_WRITES: usize = 256;
+/// What a client may look for in `stats` before it relies on it.
+const FEATURES: &[&str] = &[
+    "partitions",
+    "lz4",
+    "zstd",
+    "cost",
+    "upload",
+    "derive",
+    "window",
+    "rows",
+    "split",
+    "shuffle",
+    "shard",
+    "crop",
+    "http_get",
+];
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
     Loading,
     Serving,
@@ -41,54 +62,49 @@ pub enum Phase {
 pub struct Service {
     pub catalog: Catalog,
     pub budget: Arc<Budget>,
+    pub gate: Gate,
+    pub flight_port: u16,
+    pub connections: Places,
+    pub reads: Places,
+    pub writes: Places,
     /// How long an upload may send nothing.
     pub upload_patience: Duration,
     /// The origins of the web pages that may read over HTTP.
     pub cors_origins: Vec<String>,
-    is_writable: bool,
-    upload_places: Arc<Semaphore>,
+    pub metrics: Option<Metrics>,
+    pub activity: Mutex<Activity>,
+    pub health: HealthReporter,
     phase: AtomicU8,
-    active_streams: AtomicUsize,
 }
 
 impl Service {
-    pub fn new(budget: Arc<Budget>, settings: &Settings) -> Self {
-        Self {
+    pub async fn new(budget: Arc<Budget>, gate: Gate, flight_port: u16, settings: &Settings) -> Self {
+        let origins = settings.cors_origin.split(',').map(|origin| origin.trim().trim_end_matches('/').to_owned());
+        let service = Self {
             catalog: Catalog::new(&budget),
             budget,
+            gate,
+            flight_port,
+            connections: Places::new(settings.max_connections, "connections (--max-connections)"),
+            reads: Places::new(settings.max_streams, "reads (--max-streams)"),
+            writes: Places::new(MAX_WRITES, "uploads and derives"),
             upload_patience: Duration::from_secs(settings.upload_idle_seconds),
-            cors_origins: settings
-                .cors_origin
-                .split(',')
-                .map(|origin| origin.trim().trim_end_matches('/').to_owned())
-                .filter(|origin| !origin.is_empty())
-                .collect(),
-            is_writable: settings.anonymous != Some(Access::Read),
-            upload_places: Arc::new(Semaphore::new(MAX_UPLOADS)),
-            phase: AtomicU8::new(Phase::Loading as u8),
-            active_streams: AtomicUsize::new(0),
-        }
+            cors_origins: origins.filter(|origin| !origin.is_empty()).collect(),
+            metrics: settings.metrics.then(Metrics::default),
+            activity: Mutex::default(),
+            health: HealthReporter::new(),
+            phase: AtomicU8::default(),
+        };
+        service.enter(Phase::Loading).await;
+        service
     }
 
-    pub fn check_writable(&self) -> Result<()> {
-        if !self.is_writable {
-            return Err(
-                Tag::Forbidden.error("this server allows only reads; start it with --anonymous write to allow more")
-            );
-        }
-        Ok(())
-    }
-
-    /// A place for one upload or derive, until the result is dropped.
-    pub fn admit_upload(&self) -> Result<OwnedSemaphorePermit> {
-        let place = self.upload_places.clone().try_acquire_owned();
-        place.map_err(|_| {
-            Tag::Unavailable.error(format_args!("{MAX_UPLOADS} uploads and derives are in progress; retry"))
-        })
-    }
-
-    pub fn enter(&self, phase: Phase) {
+    pub async fn enter(&self, phase: Phase) {
         self.phase.store(phase as u8, Relaxed);
+        let status = if phase == Phase::Serving { ServingStatus::Serving } else { ServingStatus::NotServing };
+        for name in ["", FLIGHT_SERVICE] {
+            self.health.set_service_status(name, status).await;
+        }
     }
 
     pub fn check_ready(&self) -> Result<()> {
@@ -99,8 +115,25 @@ impl Service {
         }
     }
 
-    /// Reads and writes.
     pub fn active_streams(&self) -> usize {
-        self.active_streams.load(Relaxed) + MAX_UPLOADS - self.upload_places.available_permits()
+        self.reads.taken() + self.writes.taken()
+    }
+
+    pub fn count_request(&self, method: &'static str, status: &'static str) {
+        self.metrics.iter().for_each(|metrics| metrics.count_request(method, status));
+    }
+
+    /// The result of the action `stats`.
+    pub fn stats(&self, caller: &Caller) -> Value {
+        json!({
+            "memory_used": self.budget.used(),
+            "memory_mapped": self.budget.mapped(),
+            "memory_limit": self.budget.limit(),
+            "datasets": self.catalog.list(caller, b"").len(),
+            "active_streams": self.active_streams(),
+            "connections": self.connections.taken(),
+            "server_version": env!("CARGO_PKG_VERSION"),
+            "features": FEATURES.iter().chain(self.catalog.store().map(|_| &"durable")).collect::<Vec<_>>(),
+        })
     }
 }

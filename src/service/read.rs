@@ -1,8 +1,13 @@
 //! One read, from its ticket to its last byte.
 
-use futures::Stream;
+use std::sync::Arc;
 
-use super::{LONG_REQUEST_BYTES, ReadRecord};
+use bytes::Bytes;
+use futures::Stream;
+use http::HeaderMap;
+
+use super::record::ReadRecord;
+use super::{LONG_REQUEST_BYTES, Service};
 use crate::error::{Result, refuse};
 use crate::segment::{Rope, page_in};
 use crate::slice::Ticket;
@@ -24,29 +29,39 @@ pub struct Read {
 }
 
 impl Read {
-    /// Fails, before anything is sent, for all that is wrong with the ticket.
-    pub async fn start<B>(mut record: ReadRecord, ticket: Result<B>) -> Result<Self>
-    where
-        B: AsRef<[u8]> + Send + 'static,
-    {
-        match Self::encoder(&mut record, ticket).await {
+    /// Fails, before anything is sent, for all that is wrong with the caller or the ticket. `ticket`
+    /// reads the request's body, and is awaited only once the caller is let in.
+    pub async fn start(
+        service: &Arc<Service>,
+        method: &'static str,
+        headers: &HeaderMap,
+        ticket: impl Future<Output = Result<Bytes>>,
+    ) -> Result<Self> {
+        let mut record = ReadRecord::begin(service, method, headers);
+        match Self::encoder(&mut record, headers, ticket).await {
             Ok(encoder) => Ok(Self { record, encoder: Some(encoder), outcome: Ok(()) }),
             Err(error) => Err(record.fail(error)),
         }
     }
 
-    async fn encoder<B: AsRef<[u8]> + Send + 'static>(
+    async fn encoder(
         record: &mut ReadRecord,
-        ticket: Result<B>,
+        headers: &HeaderMap,
+        ticket: impl Future<Output = Result<Bytes>>,
     ) -> Result<Box<Encoder>> {
-        let (bytes, service) = (ticket?, record.service().clone());
-        let long = bytes.as_ref().len() > LONG_REQUEST_BYTES;
-        let ticket = off_thread_if(long, move || Ticket::parse(bytes.as_ref())).await?;
+        let service = record.service().clone();
+        let caller = service.gate.admit(headers)?;
+        service.check_ready()?;
+        record.take_place()?;
+        let bytes = ticket.await?;
+        let long = bytes.len() > LONG_REQUEST_BYTES;
+        let ticket = off_thread_if(long, move || Ticket::parse(&bytes)).await?;
         record.reads(&ticket.dataset, ticket.version.as_deref().unwrap_or_default());
         if ticket.partitions.is_some() {
             refuse!("`partitions` belongs in GetFlightInfo, whose endpoints hold the tickets to read");
         }
-        let encoder = off_thread_if(long, move || Encoder::new(service.catalog.plan(ticket)?, &service.budget)).await?;
+        let encoder =
+            off_thread_if(long, move || Encoder::new(service.catalog.plan(&caller, ticket)?, &service.budget)).await?;
         record.reads(&encoder.dataset().name, &encoder.dataset().version);
         Ok(Box::new(encoder))
     }

@@ -1,19 +1,24 @@
 //! The `do_get` span.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
+use http::HeaderMap;
 use tracing::Span;
 use tracing::field::Empty;
 
-use super::Service;
+use super::{Place, Service};
 use crate::error::{Error, shortened};
 use crate::slice::{Cost, nanos_since};
+use crate::sync::lock;
+use crate::telemetry::{PastRead, continue_trace};
 
 /// Follows one read from its first byte. Dropping it closes the span, however the read ended.
 pub struct ReadRecord {
     service: Arc<Service>,
+    method: &'static str,
+    began: Instant,
+    place: Option<Place>,
     span: Span,
     dataset: String,
     version: String,
@@ -25,8 +30,7 @@ pub struct ReadRecord {
 }
 
 impl ReadRecord {
-    pub fn begin(service: &Arc<Service>) -> Self {
-        service.active_streams.fetch_add(1, Relaxed);
+    pub fn begin(service: &Arc<Service>, method: &'static str, headers: &HeaderMap) -> Self {
         let span = tracing::info_span!(
             "do_get",
             dataset = Empty,
@@ -43,7 +47,11 @@ impl ReadRecord {
             send_wait_ns = Empty,
             error = Empty,
         );
+        continue_trace(&span, headers);
         Self {
+            method,
+            began: Instant::now(),
+            place: None,
             service: service.clone(),
             span,
             dataset: String::new(),
@@ -60,6 +68,12 @@ impl ReadRecord {
         &self.service
     }
 
+    /// Counts the read among the active ones, unless there are too many.
+    pub fn take_place(&mut self) -> Result<(), Error> {
+        self.place = Some(self.service.reads.take()?);
+        Ok(())
+    }
+
     /// Both may be any text that a client sent.
     pub fn reads(&mut self, dataset: &str, version: &str) {
         (self.dataset, self.version) = (shortened(dataset, 300), shortened(version, 300));
@@ -68,6 +82,7 @@ impl ReadRecord {
     /// The transport has taken `bytes`, and the read now waits until it wants more.
     pub fn handed_over(&mut self, bytes: usize) {
         self.bytes_sent += bytes;
+        self.service.metrics.iter().for_each(|metrics| _ = metrics.bytes_sent.inc_by(bytes as u64));
         self.waiting_since = Some(Instant::now());
     }
 
@@ -93,23 +108,30 @@ impl Drop for ReadRecord {
             Some(Err(error)) => (error.tag(), Some(error.for_client())),
             None => ("cancelled", None),
         };
-        // One call, since the JSON formatter rewrites all fields for each.
+        // One call, since the JSON formatter rewrites all fields for each. OTLP has no unsigned numbers.
         tracing::record_all!(
             self.span,
             dataset = self.dataset.as_str(),
             version = self.version.as_str(),
             status = status,
-            rows = self.cost.rows,
-            blocks = self.cost.blocks,
-            messages = self.cost.messages,
-            bytes_shared = self.cost.bytes_shared,
-            bytes_copied = self.cost.bytes_copied,
-            bytes_sent = self.bytes_sent,
-            slice_ns = self.cost.slice_ns,
-            encode_ns = self.cost.encode_ns,
-            send_wait_ns = self.send_wait_ns,
+            rows = self.cost.rows as i64,
+            blocks = self.cost.blocks as i64,
+            messages = self.cost.messages as i64,
+            bytes_shared = self.cost.bytes_shared as i64,
+            bytes_copied = self.cost.bytes_copied as i64,
+            bytes_sent = self.bytes_sent as i64,
+            slice_ns = self.cost.slice_ns as i64,
+            encode_ns = self.cost.encode_ns as i64,
+            send_wait_ns = self.send_wait_ns as i64,
             error = error.as_deref(),
         );
-        self.service.active_streams.fetch_sub(1, Relaxed);
+        if let Some(metrics) = &self.service.metrics {
+            let Cost { rows, bytes_shared, bytes_copied, slice_ns, encode_ns, .. } = self.cost;
+            let (dataset, total_ns) = (std::mem::take(&mut self.dataset), nanos_since(self.began));
+            let read = PastRead { dataset, status, rows, bytes_shared, bytes_copied, slice_ns, encode_ns, total_ns };
+            metrics.count_request(self.method, status);
+            metrics.observe(&read);
+            lock(&self.service.activity).add(read);
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! The server's settings, and the layers that they come from.
 
 mod source;
+mod token;
 
 use std::path::{Path, PathBuf};
 
@@ -12,6 +13,7 @@ use tracing::level_filters::LevelFilter;
 
 use crate::error::{Result, invalid};
 pub(crate) use source::{Dtype, Source, SourceOptions};
+pub(crate) use token::{Secret, TokenTable};
 
 const VARIABLE_PREFIX: &str = "SLICEWIRE";
 
@@ -34,6 +36,24 @@ pub struct Settings {
     pub upload_idle_seconds: u64,
     /// Whether to serve uncompressed files from the page cache. They must then not change.
     pub mmap: bool,
+    /// The server's certificate chain in PEM form. With `tls_key`, both ports speak TLS.
+    pub tls_cert: Option<PathBuf>,
+    /// The certificate's private key in PEM form.
+    pub tls_key: Option<PathBuf>,
+    /// The authorities, in PEM form, of which each client must show a certificate.
+    pub tls_client_ca: Option<PathBuf>,
+    /// A file that holds one token, which may read and write.
+    pub token_file: Option<PathBuf>,
+    /// The most connections at once.
+    pub max_connections: usize,
+    /// The most reads at once.
+    pub max_streams: usize,
+    /// How long a connection is silent before its peer is probed.
+    pub keepalive_seconds: u64,
+    /// Whether to keep metrics and the status page's list of reads.
+    pub metrics: bool,
+    pub(crate) token: Option<Secret>,
+    pub(crate) tokens: Vec<TokenTable>,
     pub(crate) sources: Vec<Source>,
     pub(crate) dtype: Option<Dtype>,
     pub(crate) header_bytes: Option<u64>,
@@ -91,6 +111,16 @@ impl Default for Settings {
             data_dir: None,
             upload_idle_seconds: 600,
             mmap: false,
+            tls_cert: None,
+            tls_key: None,
+            tls_client_ca: None,
+            token_file: None,
+            max_connections: 10_000,
+            max_streams: 16_384,
+            keepalive_seconds: 60,
+            metrics: true,
+            token: None,
+            tokens: Vec::new(),
             sources: Vec::new(),
             dtype: None,
             header_bytes: None,
@@ -126,6 +156,13 @@ impl Settings {
         self
     }
 
+    /// Sets a token that may read and write. Callers without it are then refused.
+    #[must_use]
+    pub fn with_token(mut self, token: impl Into<String>) -> Self {
+        self.token = Some(Secret(token.into()));
+        self
+    }
+
     /// The options for sources that have none of their own.
     pub(crate) fn source_options(&self) -> SourceOptions {
         SourceOptions {
@@ -147,7 +184,22 @@ impl Settings {
             doing = format!("bad settings, with the file {path:?}");
         }
         let merged = layers.add_source(Self::variables()).add_source(flags).build();
-        merged.and_then(Config::try_deserialize).map_err(|cause| invalid(cause).context(doing))
+        merged.and_then(Config::try_deserialize).map_err(|cause| {
+            // A TOML error quotes its line, and one of a wrong type its value. Either may be a token.
+            let cause = cause.to_string();
+            let lines = cause
+                .lines()
+                .filter(|line| !line.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit()).starts_with('|'));
+            let cause = lines.collect::<Vec<_>>().join(": ");
+            let is_about_tokens = cause.starts_with("invalid type") && cause.contains("key `token");
+            invalid(
+                cause
+                    .split_once(", expected")
+                    .filter(|_| is_about_tokens)
+                    .map_or(cause.clone(), |(_, rest)| format!("expected{rest}")),
+            )
+            .context(doing)
+        })
     }
 
     /// Only the variables that name a key: Kubernetes sets `SLICEWIRE_PORT` and others of its own.

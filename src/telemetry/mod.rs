@@ -1,47 +1,60 @@
-//! Logs. The span of a read is in `service::record`.
+//! Logs, metrics and the export of traces. The span of a read is in `service::record`.
 
-use std::io::{self, BufWriter, IsTerminal, Stderr, Write};
+mod activity;
+mod logs;
+mod metrics;
+mod otlp;
+
+use std::sync::mpsc;
 use std::time::Duration;
 
-use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
+use opentelemetry_sdk::trace::SdkTracerProvider;
+use tracing::level_filters::LevelFilter;
+use tracing_appender::non_blocking::WorkerGuard;
+use tracing_subscriber::Layer;
 use tracing_subscriber::filter::Targets;
-use tracing_subscriber::fmt::format::FmtSpan;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
-use tracing_subscriber::{Layer, fmt};
 
-use crate::settings::{LogFormat, Settings};
+pub use activity::{Activity, PastRead};
+pub use metrics::Metrics;
+pub use otlp::continue_trace;
 
-/// Past this backlog lines are dropped, so that a pipe that nobody reads cannot stop requests.
-const MAX_WAITING_LINES: usize = 16_384;
+use crate::error::Result;
+use crate::settings::Settings;
 
-const FLUSH_PAUSE: Duration = Duration::from_millis(10);
+const LAST_FLUSH: Duration = Duration::from_secs(2);
 
-/// Rests after each flush, so that lines gather meanwhile. Waking the writer's thread for every
-/// line would add a third to the cost of a small read.
-struct Paced(BufWriter<Stderr>);
+/// Dropping this sends what is left, but does not wait long for a dead collector or a full pipe.
+pub struct Guard(Option<(WorkerGuard, Option<SdkTracerProvider>)>);
 
-impl Write for Paced {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(bytes)
+pub fn start(settings: &Settings) -> Result<Guard> {
+    let own = |level: LevelFilter| Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
+    let (logs, unwritten) = logs::layer(settings.log_format);
+    let provider = otlp::provider()?;
+    let (registry, log_level) = (tracing_subscriber::registry(), settings.log_level.filter());
+    match &provider {
+        // One filter for all is cheaper than one for each layer.
+        None => registry.with(logs).with(own(log_level)).init(),
+        Some(provider) => registry
+            .with(logs.with_filter(own(log_level)))
+            .with(otlp::layer(provider).with_filter(own(LevelFilter::INFO)))
+            .init(),
     }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.0.flush().map(|()| std::thread::sleep(FLUSH_PAUSE))
-    }
+    Ok(Guard(Some((unwritten, provider))))
 }
 
-/// Sends logs to standard error. Dropping the guard writes out what is left.
-pub fn log_to_stderr(settings: &Settings) -> WorkerGuard {
-    let (writer, guard) = NonBlockingBuilder::default()
-        .buffered_lines_limit(MAX_WAITING_LINES)
-        .finish(Paced(BufWriter::new(io::stderr())));
-    let lines = fmt::layer().with_writer(writer).with_span_events(FmtSpan::CLOSE).with_target(false);
-    let lines = match settings.log_format {
-        LogFormat::Text => lines.with_ansi(io::stderr().is_terminal()).boxed(),
-        LogFormat::Json => lines.json().with_span_list(false).boxed(),
-    };
-    let own_level = Targets::new().with_target(env!("CARGO_CRATE_NAME"), settings.log_level.filter());
-    tracing_subscriber::registry().with(lines).with(own_level).init();
-    guard
+impl Drop for Guard {
+    fn drop(&mut self) {
+        let (parts, (done, finished)) = (self.0.take(), mpsc::channel::<()>());
+        std::thread::spawn(move || {
+            if let Some((unwritten, provider)) = parts {
+                drop(unwritten);
+                // A collector that is gone loses the last spans, and there is nobody to tell.
+                let _ = provider.map(|provider| provider.shutdown());
+            }
+            drop(done);
+        });
+        let _ = finished.recv_timeout(LAST_FLUSH);
+    }
 }

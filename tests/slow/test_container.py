@@ -1,12 +1,12 @@
 """Builds docker/Dockerfile with podman, runs it and reads from it."""
 
 import json
-import socket
 import subprocess
 from contextlib import contextmanager
 
 import pytest
-from harness import FIXTURES, ROOT, ticket, wait_for
+import slicewire
+from harness import FIXTURES, ROOT, free_address, numbers, ticket, wait_for
 from pyarrow import flight
 
 pytestmark = pytest.mark.timeout(3_600)
@@ -37,11 +37,6 @@ def image():
     )
 
 
-def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return f"127.0.0.1:{probe.getsockname()[1]}"
-
-
 @contextmanager
 def container(options, arguments):
     """The container shares this machine's network, so it is told to keep to loopback."""
@@ -50,15 +45,15 @@ def container(options, arguments):
     name = podman(*RUN, "--detach", *addresses, *options, IMAGE, *arguments).stdout.strip()
     try:
         wait_for(lambda: podman("healthcheck", "run", name, check=False).returncode == 0)
-        with flight.connect(f"grpc://{listen}") as client:
-            yield name, client
+        yield name, f"grpc://{listen}"
     finally:
         podman("rm", "--force", name)
 
 
 def test_the_image_serves_as_a_plain_user_within_its_memory_and_stops_cleanly():
     options = ["--memory=512m", "-v", f"{FIXTURES / 'npy'}:/data:ro"]
-    with container(options, ["serve", "--demo", "c_order.npy", "--anonymous", "read"]) as (name, client):
+    with container(options, ["serve", "--demo", "c_order.npy", "--anonymous", "read"]) as (name, url):
+        client = flight.connect(url)
         assert client.do_get(ticket("digits")).read_all()["label"].to_numpy().sum() == 8_070
         assert len(client.do_get(ticket("c_order")).read_all()) == 37
         [stats] = client.do_action("stats")
@@ -71,3 +66,18 @@ def test_the_image_serves_as_a_plain_user_within_its_memory_and_stops_cleanly():
 def test_the_image_does_not_open_itself_unasked():
     done = podman(*RUN, "--rm", IMAGE, check=False)
     assert done.returncode == 1 and "--anonymous" in done.stderr
+
+
+def test_uploads_outlive_the_container_in_its_volume():
+    volume = podman("volume", "create").stdout.strip()
+    settings = (
+        ["-v", f"{volume}:/var/lib/slicewire", "-e", "SLICEWIRE_TOKEN=t"],
+        ["serve", "--data-dir=/var/lib/slicewire"],
+    )
+    try:
+        with container(*settings) as (_, url):
+            slicewire.connect(url, token="t").put("d", numbers(1, 2))
+        with container(*settings) as (_, url):
+            assert slicewire.connect(url, token="t")["d"].table() == numbers(1, 2)
+    finally:
+        podman("volume", "rm", volume)

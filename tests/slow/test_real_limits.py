@@ -1,11 +1,12 @@
-"""A real full disk, which needs root to mount, and an upload of a gigabyte in one message."""
+"""A real full disk and a dead peer, which need root, and an upload of a gigabyte in one message."""
 
 import subprocess
+import sys
 
 import numpy as np
 import pyarrow as pa
 import pytest
-from harness import MB, Server, images, numbers, refused
+from harness import MB, ROOT, Server, images, numbers, refused
 
 
 @pytest.fixture
@@ -35,3 +36,22 @@ def test_a_gigabyte_in_one_chunk(tmp_path):
         assert server.peak_resident() < 1.15 * table.nbytes + 64 * MB
     with Server("--data-dir", tmp_path) as server:
         assert server.get("d").equals(table)
+
+
+DEAD_PEER = """
+import subprocess
+from harness import Server, numbers, wait_for
+subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+with Server("--keepalive-seconds=1") as server:
+    writer, _ = server.begin_put("d", numbers().schema)
+    writer.write_table(numbers(1))
+    wait_for(server.memory_used)
+    subprocess.run(["sh", "-c", "sleep 1; ip link set lo down"], check=True)
+    assert server.log_lines("its connection broke")
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+"""
+
+
+def test_keepalive_finds_a_dead_peer():
+    """In a network of its own, whose loopback is then switched off."""
+    subprocess.run(["unshare", "--net", sys.executable, "-c", DEAD_PEER], cwd=ROOT / "tests", check=True, timeout=60)

@@ -4,6 +4,7 @@ use arrow_flight::FlightDescriptor;
 use arrow_flight::flight_descriptor::DescriptorType;
 use serde::Deserialize;
 
+use crate::access::Caller;
 use crate::catalog::{Mode, Write};
 use crate::error::{Result, Tag, refuse};
 use crate::json::parse_request;
@@ -34,7 +35,7 @@ pub struct Command {
 }
 
 impl Command {
-    pub fn of(descriptor: FlightDescriptor) -> Result<Self> {
+    pub fn of(caller: Caller, descriptor: FlightDescriptor) -> Result<Self> {
         let Fields { dataset, mode, if_version, rows, commit } = match descriptor.r#type() {
             DescriptorType::Path => Fields { dataset: descriptor.path.join("/"), ..Fields::default() },
             DescriptorType::Cmd => parse_request("upload command", &descriptor.cmd)?,
@@ -46,7 +47,7 @@ impl Command {
                 r#"`append` and `replace` need `rows` or "commit": "explicit", so that a partial upload is never committed"#
             );
         }
-        Ok(Self { write: Write { dataset, mode, if_version }, rows, commits_explicitly: commit.is_some() })
+        Ok(Self { write: Write { caller, dataset, mode, if_version }, rows, commits_explicitly: commit.is_some() })
     }
 
     pub fn check_not_exceeded(&self, arrived: usize) -> Result<()> {

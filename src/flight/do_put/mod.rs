@@ -14,6 +14,7 @@ use arrow_flight::PutResult;
 use hyper::body::Incoming;
 
 use super::reply;
+use crate::access::Caller;
 use crate::catalog::{Mode, Receipt};
 use crate::dataset::{Agreement, Block, Table};
 use crate::error::{Result, Size, Tag, invalid, refuse};
@@ -27,13 +28,13 @@ use command::Command;
 use incoming::BlockingBody;
 use messages::{Body, Messages};
 
-pub async fn answer(service: Arc<Service>, body: Incoming) -> Result<Response> {
-    service.check_writable()?;
-    let place = service.admit_upload()?;
+pub async fn answer(service: Arc<Service>, caller: Caller, body: Incoming) -> Result<Response> {
+    caller.check_writer()?;
+    let place = service.writes.take()?;
     let body = BlockingBody::new(body, service.upload_patience);
     let receipt = off_thread(move || {
         let _place = place;
-        let outcome = upload(&service, Messages::new(body, &service.budget));
+        let outcome = upload(&service, caller, Messages::new(body, &service.budget));
         outcome
             .inspect_err(|error| tracing::info!(status = error.tag(), error = error.for_client(), "an upload failed"))
     });
@@ -41,10 +42,11 @@ pub async fn answer(service: Arc<Service>, body: Incoming) -> Result<Response> {
     Ok(reply::stream(futures::stream::iter([Ok(frame_protobuf(&PutResult { app_metadata }))])))
 }
 
-fn upload(service: &Service, mut messages: Messages) -> Result<Receipt> {
+fn upload(service: &Service, caller: Caller, mut messages: Messages) -> Result<Receipt> {
     let (catalog, arena) = (&service.catalog, Arena::new(&service.budget));
     let mut first = messages.next()?.ok_or_else(|| invalid("the upload has no messages"))?;
-    let command = Command::of(first.descriptor.take().ok_or_else(|| invalid("the first message has no descriptor"))?)?;
+    let command =
+        Command::of(caller, first.descriptor.take().ok_or_else(|| invalid("the first message has no descriptor"))?)?;
     // What would fail at the commit fails now, before the client sends its data.
     let appended_to = catalog.check_write(&command.write)?.filter(|_| command.write.mode == Mode::Append);
     let appended_to = appended_to.map(|dataset| dataset.table.schema().clone());

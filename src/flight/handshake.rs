@@ -1,0 +1,30 @@
+//! `Handshake`, for clients that trade a user name and password for a bearer token.
+
+use std::sync::Arc;
+
+use arrow_flight::HandshakeResponse;
+use futures::{StreamExt, stream};
+use http::{HeaderValue, header};
+
+use super::{reply, request};
+use crate::access::presented_token;
+use crate::error::{Result, invalid};
+use crate::service::{Request, Response, Service};
+use crate::wire::grpc::frame_protobuf;
+
+/// The password is the token, and the caller has been admitted by it.
+pub fn answer(service: Arc<Service>, call: Request) -> Result<Response> {
+    let token = presented_token(call.headers()).unwrap_or_default();
+    let mut bearer = HeaderValue::from_bytes(&[b"Bearer ", &token[..]].concat()).map_err(invalid)?;
+    bearer.set_sensitive(true);
+    // pyarrow and Go send no message and read none. Rust sends one and demands one back.
+    let message = stream::once(async move {
+        let asked =
+            request::read::<arrow_flight::HandshakeRequest>(call.into_body(), &mut service.budget.read_scratch()).await;
+        asked.ok().map(|_| Ok(frame_protobuf(&HandshakeResponse { protocol_version: 0, payload: token.into() })))
+    });
+    let mut response = reply::stream(message.filter_map(std::future::ready));
+    // Java looks for it in the headers, not the trailers.
+    response.headers_mut().insert(header::AUTHORIZATION, bearer);
+    Ok(response)
+}

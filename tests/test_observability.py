@@ -1,0 +1,143 @@
+"""Metrics, exported traces and readiness."""
+
+import http.server
+import socket
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+
+import grpc
+import pytest
+from harness import (
+    BINARY,
+    Server,
+    environment,
+    failed_start,
+    free_address,
+    http_get,
+    numbers,
+    refused,
+    ticket,
+    wait_for,
+)
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from prometheus_client.openmetrics.parser import text_string_to_metric_families
+from pyarrow import flight
+
+TRACE, PARENT = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
+
+
+def samples(server):
+    families = text_string_to_metric_families(server.http_get("/metrics")[1])
+    return {(sample.name, *sample.labels.values()): sample.value for family in families for sample in family.samples}
+
+
+def test_metrics_count_what_happened_under_labels_of_the_servers_own():
+    with Server("--demo") as server:
+        cost = server.cost("digits", shuffle={"seed": 1})
+        server.put("d", numbers(1))
+        for name in ["a", 'b"}\n']:
+            with suppress(Exception):
+                server.get(name)
+            with suppress(grpc.RpcError):
+                server.call(name.strip('"}\n'), b"")
+        found = wait_for(lambda: (found := samples(server))["slicewire_read_seconds_count",] == 3 and found)
+        assert found["slicewire_memory_used_bytes",] == server.memory_used()
+    requests = {key[1:]: value for key, value in found.items() if key[0] == "slicewire_requests_total"}
+    assert requests == {
+        ("DoGet", "ok"): 1,
+        ("DoGet", "not_found"): 1,
+        ("DoGet", "invalid_request"): 1,
+        ("DoPut", "ok"): 1,
+        ("other", "unimplemented"): 2,
+    }
+    assert all(found[f"slicewire_{name}_total",] == cost[name] for name in ["rows", "bytes_shared", "bytes_copied"])
+    assert found["slicewire_slice_seconds_sum",] == pytest.approx(cost["slice_ns"] / 1e9)
+
+
+@contextmanager
+def collector(protocol):
+    """An address, and the requests that the real protobuf decoder has read there."""
+    received = []
+
+    def receive(body, *_):
+        received.append(ExportTraceServiceRequest.FromString(body))
+        return b""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            assert self.path == "/v1/traces"
+            receive(self.rfile.read(int(self.headers["content-length"])))
+            self.send_response(200)
+            self.end_headers()
+
+    if protocol == "grpc":
+        export = {"Export": grpc.unary_unary_rpc_method_handler(receive)}
+        handlers = [grpc.method_handlers_generic_handler("opentelemetry.proto.collector.trace.v1.TraceService", export)]
+        server = grpc.server(ThreadPoolExecutor(1), handlers)
+        port = server.add_insecure_port("127.0.0.1:0")
+        server.start()
+        yield f"http://127.0.0.1:{port}", received
+        server.stop(0)
+    else:
+        with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+            threading.Thread(target=server.serve_forever, daemon=True).start()
+            yield f"http://127.0.0.1:{server.server_port}", received
+            server.shutdown()
+
+
+@pytest.mark.parametrize("protocol", [None, "grpc"])
+def test_an_exported_span_continues_the_clients_trace(protocol):
+    with collector(protocol) as (address, received):
+        env = {"OTEL_EXPORTER_OTLP_ENDPOINT": address, "OTEL_EXPORTER_OTLP_PROTOCOL": protocol}
+        with Server("--demo", "--log-level=off", env=env) as server:
+            options = flight.FlightCallOptions(headers=[(b"traceparent", f"00-{TRACE}-{PARENT}-01".encode())])
+            server.client.do_get(ticket("digits", stop=5), options).read_all()
+            server.process.terminate()
+            assert server.process.wait(20) == 0
+    [[spans]] = [request.resource_spans for request in received]
+    [span] = spans.scope_spans[0].spans
+    figures = {pair.key: pair.value.int_value or pair.value.string_value for pair in span.attributes}
+    assert (span.name, span.trace_id.hex(), span.parent_span_id.hex()) == ("do_get", TRACE, PARENT)
+    assert (figures["dataset"], figures["status"], figures["rows"], figures["bytes_shared"]) == ("digits", "ok", 5, 360)
+    assert {pair.key: pair.value.string_value for pair in spans.resource.attributes}["service.name"] == "slicewire"
+
+
+def test_a_collector_that_never_answers_holds_up_neither_requests_nor_the_exit():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        env = {
+            "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{silent.getsockname()[1]}",
+            "OTEL_BSP_SCHEDULE_DELAY": "1",
+        }
+        env |= {"OTEL_EXPORTER_OTLP_TIMEOUT": "3600000", "OTEL_BSP_MAX_QUEUE_SIZE": "8"}
+        with Server("--demo", env=env) as server:
+            server.get("digits", stop=1)
+            with silent.accept()[0]:
+                assert all(len(server.get("digits", stop=1)) for _ in range(100))
+                server.process.terminate()
+                assert server.process.wait(20) == 0
+        assert "http/json" in failed_start(env=env | {"OTEL_EXPORTER_OTLP_PROTOCOL": "http/json"})
+
+
+def test_a_loading_server_is_alive_but_not_ready(tmp_path):
+    with open(tmp_path / "slow.bin", "wb") as sparse:
+        sparse.truncate(50_000_000_000)
+    address = free_address()
+    command = [BINARY, "serve", tmp_path / "slow.bin", "--dtype=uint8", "--mmap", f"--listen={address}"]
+    with subprocess.Popen(command, env=environment()) as process:
+
+        def is_alive():
+            with suppress(OSError):
+                return http_get(f"http://{address}/healthz")[0] == 200
+
+        try:
+            wait_for(is_alive)
+            assert http_get(f"http://{address}/readyz")[0] == 503
+            with grpc.insecure_channel(address) as channel:
+                assert channel.unary_unary("/grpc.health.v1.Health/Check")(b"") == b"\x08\x02"
+            with refused("unavailable", "loading"), flight.connect(f"grpc://{address}") as client:
+                client.do_get(ticket("slow")).read_all()
+        finally:
+            process.terminate()
+        assert process.wait(20) == 0

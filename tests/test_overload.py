@@ -1,0 +1,144 @@
+"""Limits, stalled and paused clients, and a server short of descriptors or of a reader for its log."""
+
+import json
+import resource
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, suppress
+
+import grpc
+import psutil
+import pytest
+from harness import (
+    BINARY,
+    MB,
+    SMALL_WINDOW,
+    Server,
+    environment,
+    images,
+    length_delimited,
+    refused,
+    ticket,
+    wait_for,
+    write_ipc,
+)
+from pyarrow import flight
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    """60 MB of rows so small that a shuffle copies them."""
+    return write_ipc(tmp_path_factory.mktemp("large") / "d.arrow", images(60_000, (1_000,)))
+
+
+def stall(stack, server, **fields):
+    client = stack.enter_context(flight.connect(server.url, generic_options=SMALL_WINDOW))
+    reader = client.do_get(ticket("d", **fields))
+    stack.callback(reader.cancel)
+    reader.read_chunk()
+
+
+def test_reads_past_the_limit_are_unavailable_until_one_ends(large):
+    with Server(large, "--max-streams=2") as server:
+        with ExitStack() as stack:
+            stall(stack, server), stall(stack, server)
+            with refused("unavailable", "--max-streams"):
+                server.get("d", stop=1)
+        wait_for(lambda: server.stats()["active_streams"] == 0)
+        assert len(server.get("d", stop=1)) == 1
+
+
+def test_connections_past_the_limit_are_told_so_and_health_still_answers(large):
+    with Server(large, "--max-connections=2") as server, ExitStack() as stack:
+        server.stats()
+        stall(stack, server)
+        with refused("unavailable", "--max-connections"):
+            stall(stack, server)
+        assert server.http_get("/healthz")[0] == 200
+        assert len(server.get("d", stop=1)) == 1
+
+
+def test_stalled_readers_cost_little_and_starve_nobody(large):
+    with Server(large) as server, ExitStack() as stack:
+        before = server.resident()
+        for seed in range(20):
+            stall(stack, server, shuffle={"seed": seed})
+        assert len(server.get("d")) == 60_000
+        assert server.resident() - before < 20 * 4 * MB
+    with Server(large, "--memory-limit=70MB") as server, ExitStack() as stack:
+        for seed in range(20):
+            with suppress(Exception):
+                stall(stack, server, shuffle={"seed": seed}, batch_rows=2_000 >> seed // 4)
+        assert server.memory_used() > 67 * MB
+        assert len(server.get("d", rows=list(range(0, 64, 2)))) == 32
+
+
+PAUSING_CLIENT = """
+import os, signal, sys
+from pyarrow import flight
+reader = flight.connect(sys.argv[1]).do_get(flight.Ticket('{"dataset": "d"}'))
+rows = len(reader.read_chunk().data)
+os.kill(os.getpid(), signal.SIGSTOP)
+print(rows + len(reader.read_all()))
+"""
+
+
+def test_a_paused_process_outlasts_keepalive(large):
+    with Server(large, "--keepalive-seconds=1") as server:
+        client = psutil.Popen([sys.executable, "-c", PAUSING_CLIENT, server.url], stdout=subprocess.PIPE)
+        wait_for(lambda: client.status() == psutil.STATUS_STOPPED)
+        time.sleep(7)  # a dead peer is dropped after five
+        client.send_signal(signal.SIGCONT)
+        assert client.communicate()[0] == b"60000\n"
+
+
+def test_cancelled_streams_leave_their_connection_working(large):
+    request = length_delimited(b"\x0a", ticket("d", batch_rows=1).ticket)
+    with Server(large) as server, grpc.insecure_channel(server.url.removeprefix("grpc://"), SMALL_WINDOW) as channel:
+        do_get = channel.unary_stream("/arrow.flight.protocol.FlightService/DoGet")
+
+        def ports():
+            next(do_get(request))
+            return {link.raddr for link in psutil.Process(server.process.pid).net_connections() if link.raddr}
+
+        before = ports()
+        for _ in range(2_000):
+            do_get(request).cancel()
+        assert ports() == before
+        wait_for(lambda: server.stats()["active_streams"] == 0)
+
+
+def test_running_out_of_descriptors_passes():
+    with Server("--demo", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (40, 40))) as server:
+        server.stats()
+        with ExitStack() as stack:
+            for _ in range(60):
+                stack.enter_context(socket.create_connection(server.url.removeprefix("grpc://").split(":")))
+            assert server.log_lines("Too many open files")
+            assert len(server.get("digits")) == 1_797
+        assert server.http_get("/readyz")[0] == 200
+
+
+def test_a_log_pipe_that_nobody_drains_stops_neither_requests_nor_the_exit():
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([BINARY, "serve", "--demo"], env=environment(), text=True, **pipes) as process:
+        try:
+            with flight.connect(process.stdout.readline().split()[-1]) as client:
+                for _ in range(1_000):
+                    assert len(client.do_get(ticket("digits", stop=1)).read_all()) == 1
+            process.terminate()
+            assert process.wait(20) == 0
+        finally:
+            process.kill()
+        assert process.stderr.read().count("do_get") < 1_000
+
+
+def test_bench_measures_a_server(server):
+    results = json.loads(server.cli("bench", "one", "--seconds=0.1", "--connections=2", "--json").stdout)
+    assert len(results) == 3 and all(
+        one["bytes_per_second"] > 0 and one["p99_ms"] >= one["p50_ms"] > 0 for one in results
+    )
+    assert "no rows" in server.cli("bench", "nested/none").stderr
