@@ -12,5 +12,6 @@ table = client.do_get(flight.Ticket(json.dumps({"dataset": "digits", "start": 2,
 images = table["image"].combine_chunks().to_numpy_ndarray()
 
 labels = table.select(["label"])
-assert duckdb.sql("SELECT sum(label) FROM labels").fetchall() == [(polars.DataFrame(labels)["label"].sum(),)]
+[(total,)] = duckdb.from_arrow(labels).sum("label").fetchall()
+assert total == polars.DataFrame(labels)["label"].sum()
 print("labels", *table["label"].to_pylist(), "pixels", images.sum())

@@ -1,7 +1,7 @@
 """A dataset on a server, at one version."""
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import cached_property
 from typing import Any
@@ -108,7 +108,7 @@ class Dataset:
         return self._convert(batches[0] if len(batches) == 1 else pa.concat_batches(batches))
 
     @cached_property
-    def _convert(self) -> Any:
+    def _convert(self) -> Callable[[pa.RecordBatch], Batch]:
         return converter(self.schema)
 
     def _count(self, ticket: Fields) -> int:

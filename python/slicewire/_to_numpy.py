@@ -37,7 +37,7 @@ class Layout:
         stated = (
             kind.__arrow_ext_serialize__()
             if isinstance(kind, pa.ExtensionType)
-            else metadata.get(b"ARROW:extension:metadata")
+            else metadata.get(b"ARROW:extension:metadata", b"")
         )
         if isinstance(kind, pa.FixedShapeTensorType):
             return Layout(tuple(kind.shape), kind.value_type, is_flat=True, permutation=kind.permutation)

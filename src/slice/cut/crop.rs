@@ -218,9 +218,9 @@ impl Cutter<'_> {
         };
         self.reserve_spans(kept[..along].iter().map(Range::len).fold(1, usize::saturating_mul))?;
         let mut starts = vec![kept[along].start.saturating_mul(stride(along))];
-        for axis in 0..along {
+        for (axis, range) in kept[..along].iter().enumerate() {
             let step = stride(axis);
-            let within = |start: usize| kept[axis].clone().map(move |at| start.saturating_add(at.saturating_mul(step)));
+            let within = |start: usize| range.clone().map(move |at| start.saturating_add(at.saturating_mul(step)));
             starts = starts.into_iter().flat_map(within).collect();
         }
         Ok(Lines { starts, len: kept[along].len().saturating_mul(stride(along)) })
