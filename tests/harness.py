@@ -207,7 +207,9 @@ class Server:
         return run(*arguments, env={"SLICEWIRE_SERVER": self.url}, **options)
 
     def resident(self):
-        return psutil.Process(self.process.pid).memory_info().rss
+        """Without the binary's own pages, of which a debug build has tens of megabytes."""
+        memory = psutil.Process(self.process.pid).memory_info()
+        return memory.rss - memory.shared
 
     def peak_resident(self):
         return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())[1])

@@ -171,6 +171,23 @@ def test_put_takes_arrays_as_they_come_and_gives_them_back(client):
     assert client["new again"].table().to_pylist() == client["new"].table().to_pylist()
 
 
+def test_put_never_changes_what_it_is_given(client):
+    columns = {
+        "struct": {"x": np.arange(2), "y": np.ones((2, 2))},
+        "masked": [np.ma.array([1, 2], mask=[0, 1]), np.ma.array([3])],
+        "bytes": np.array([b"a\0b", b"c"]),
+    }
+    client.put("new", columns)
+    first = {"struct": {"x": 0, "y": [1, 1]}, "masked": [1, None], "bytes": b"a\0b"}
+    assert client["new"].table().to_pylist()[0] == first
+    with pytest.raises(slicewire.InvalidRequest, match="one value"):
+        client.put("new text", {"text": "hello"})
+
+
+def test_a_cropped_dataset_gives_its_other_columns(client):
+    assert client["digits"].select(crop={"image": [[0, 2]]})["label"][:3].tolist() == [0, 1, 2]
+
+
 def test_put_takes_tables_and_iterators_and_a_dataset_stays_on_its_version(client):
     version = client.put("new", numbers())["version"]
     empty = client["new"]
@@ -239,6 +256,9 @@ def in_a_fork(work):
 def test_a_forked_process_reads_over_http(client, tmp_path):
     digits = client["digits"]
     assert in_a_fork(lambda: [digits[at]["label"] for at in range(3)] + [len(client["digits"])]) == [0, 1, 2, 1_797]
+    next(batches := digits.batches(1))
+    assert isinstance(in_a_fork(lambda: next(batches)), slicewire.Unimplemented)
+    batches.close()
     assert isinstance(in_a_fork(lambda: client["nope"]), slicewire.NotFound)
     assert isinstance(in_a_fork(lambda: client.put("new", numbers(1))), slicewire.Unimplemented)
     with Server(write_ipc(tmp_path / "d.arrow", pa.table({"blob": [bytes(50_000)] * 4 + [bytes(500_000)]}))) as server:

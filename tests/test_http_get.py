@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 
 import pyarrow as pa
 import pytest
-from harness import FIXTURES, MB, Server, assert_same_rows, write_ipc
+from harness import FIXTURES, MB, Server, assert_same_rows, length_delimited, write_ipc
 
 
 @contextmanager
@@ -90,3 +90,12 @@ def test_cors_is_opt_in(server):
         for method in ["OPTIONS", "POST"]:
             assert allowed(inviting, "http://b.example", method) == "http://b.example"
             assert allowed(inviting, "http://c.example", method) is None
+
+
+def test_a_web_page_cannot_pose_as_a_grpc_client(server):
+    message = length_delimited(b"\x0a", b'{"dataset": "digits"}')
+    headers = {"Host": "attacker.example", "Content-Type": "application/grpc"}
+    with closing(http.client.HTTPConnection(server.url.removeprefix("grpc://"))) as connection:
+        body = len(message).to_bytes(5, "big") + message
+        connection.request("POST", "/arrow.flight.protocol.FlightService/DoGet", body, headers)
+        assert connection.getresponse().status == 403

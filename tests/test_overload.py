@@ -76,6 +76,15 @@ def test_stalled_readers_cost_little_and_starve_nobody(large):
         assert len(server.get("d", rows=list(range(0, 64, 2)))) == 32
 
 
+def test_a_stalled_readers_long_ticket_counts_against_the_limit(large):
+    with Server(large) as server:
+        idle = server.memory_used()
+        with ExitStack() as stack:
+            stall(stack, server, rows=[0] * 1_000_000)
+            assert server.memory_used() > idle + 8 * MB
+        wait_for(lambda: server.memory_used() == idle)
+
+
 PAUSING_CLIENT = """
 import os, signal, sys
 from pyarrow import flight

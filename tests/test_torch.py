@@ -137,10 +137,16 @@ def test_accelerate_does_not_shard_it_again(make):
 def test_tensors_keep_their_dtype_beside_nulls_and_can_be_written_to(client):
     client.put(
         "odd",
-        {"n": np.ma.masked_array([2**62 + 1, 0], [0, 1]), "t": torch.ones(2, 3, dtype=torch.bfloat16), "s": ["a", "b"]},
+        {
+            "n": np.ma.masked_array([2**62 + 1, 0], [0, 1]),
+            "t": torch.ones(2, 3, dtype=torch.bfloat16),
+            "s": ["a", "b"],
+            "at": np.array([5, 6], "M8[s]"),
+        },
     )
     [batch] = loader = Loader(client["odd"], 2)
     assert (batch["n"][0].item(), batch["n"][1], batch["s"]) == (2**62 + 1, None, ["a", "b"])
+    assert torch.equal(batch["at"], torch.tensor([5, 6]))
     batch["t"] += 1
     assert torch.equal(next(iter(loader))["t"], torch.ones(2, 3))
 

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -39,6 +40,8 @@ def connect(
     token, token_file = token or os.environ.get("SLICEWIRE_TOKEN"), os.environ.get("SLICEWIRE_TOKEN_FILE")
     if not token and token_file:
         token = Path(token_file).read_text("utf-8-sig")
+    if token and not re.fullmatch(r"\s*[!-~]+\s*", token):
+        raise InvalidRequest("invalid_request: the token has spaces or characters that are not ASCII")
     credentials = Credentials(token and token.strip(), tls_ca or os.environ.get("SLICEWIRE_TLS_CA"), tls_cert, tls_key)
     return Client(Transport(url or os.environ.get("SLICEWIRE_SERVER") or "grpc://127.0.0.1:8815", credentials))
 

@@ -56,7 +56,10 @@ class Dataset:
         """The ticket for these fields, for any Flight client. `shuffle=7` is short for `{"seed": 7}`."""
         if isinstance(fields.get("shuffle"), int | np.integer) and not isinstance(fields["shuffle"], bool):
             fields["shuffle"] = {"seed": fields["shuffle"]}
-        return self._ticket | {name: value for name, value in fields.items() if value is not None}
+        inherited = dict(self._ticket)
+        if fields.get("columns") is not None and "crop" in inherited:
+            inherited["crop"] = {name: axes for name, axes in inherited["crop"].items() if name in fields["columns"]}
+        return inherited | {name: value for name, value in fields.items() if value is not None}
 
     def table(self, **fields: Any) -> pa.Table:
         """The rows of a ticket, as Arrow."""
@@ -86,7 +89,7 @@ class Dataset:
             if rows.step == 1:
                 return self._read([{"start": rows.start, "stop": max(rows.start, rows.stop)}])
             return self[np.arange(rows.start, rows.stop, rows.step)]
-        if np.ndim(index) == 0 and not isinstance(index, bool | np.bool_):
+        if np.ndim(index) == 0 and np.asarray(index).dtype != bool:
             return row_of(self[[operator.index(index)]], 0)
         listed = self._row_numbers(index)
         return self._read(

@@ -63,7 +63,11 @@ def _as_numpy(values: Any) -> Any:
 
 def _column(name: str, values: Any) -> tuple[pa.Field, pa.Array]:
     values = _as_numpy(values)
-    if isinstance(values, pa.ChunkedArray):
+    if isinstance(values, str | bytes):
+        raise InvalidRequest(f"invalid_request: the column {name!r} is one value; give a list with one for each row")
+    if isinstance(values, Mapping):
+        array = _table(values).to_struct_array()
+    elif isinstance(values, pa.ChunkedArray):
         array = values.combine_chunks()
     elif isinstance(values, np.ndarray) and values.ndim > 1:
         array = _tensors(values)
@@ -71,15 +75,34 @@ def _column(name: str, values: Any) -> tuple[pa.Field, pa.Array]:
         rows = [_as_numpy(row) for row in values]
         if any(isinstance(row, np.ndarray) and row.ndim > 1 for row in rows):
             return _variable_tensors(name, rows)
-        array = pa.array([row[()] if isinstance(row, np.ndarray) else row for row in rows])
+        array = _rows(rows)
     else:
-        array = pa.array(values)
+        array = _elements(values)
     return pa.field(name, array.type), array
+
+
+def _elements(values: Any) -> pa.Array:
+    # pyarrow would end each of NumPy's strings at its first zero.
+    if isinstance(values, np.ndarray) and values.dtype.kind in "SU":
+        return pa.array(values.tolist(), pa.binary() if values.dtype.kind == "S" else pa.string())
+    return pa.array(values)
+
+
+def _rows(rows: list[Any]) -> pa.Array:
+    """pyarrow would ignore the mask of a row that is an array."""
+    if not any(isinstance(row, np.ndarray) and row.ndim for row in rows):
+        return pa.array(
+            [None if np.ma.is_masked(row) else row[()] if isinstance(row, np.ndarray) else row for row in rows]
+        )
+    present = [np.asanyarray(row) for row in rows if row is not None]
+    offsets = pa.array(np.cumsum([0, *(0 if row is None else len(row) for row in rows)]), pa.int32())
+    items = _elements(np.ma.concatenate([row for row in present if row.size] or present))
+    return pa.ListArray.from_arrays(offsets, items, mask=pa.array([row is None for row in rows]))
 
 
 def _tensors(values: Array) -> pa.Array:
     """A row that is masked all over is null."""
-    size, elements = math.prod(values.shape[1:]), pa.array(values.ravel())
+    size, elements = math.prod(values.shape[1:]), _elements(values.ravel())
     nulls = None
     if np.ma.is_masked(values):
         nulls = pa.array(~np.ma.getmaskarray(values).reshape(len(values), size).all(axis=1)).buffers()[1]
@@ -93,7 +116,7 @@ def _variable_tensors(name: str, rows: list[Array | None]) -> tuple[pa.Field, pa
     if len(ranks) != 1:
         raise InvalidRequest(f"invalid_request: the rows of {name!r} must have one rank, but have {sorted(ranks)}")
     rank = ranks.pop()
-    data = pa.array([None if row is None else row.ravel() for row in rows])
+    data = _rows([None if row is None else row.ravel() for row in rows])
     shapes = pa.array([[0] * rank if row is None else row.shape for row in rows], pa.list_(pa.int32(), rank))
     array = pa.StructArray.from_arrays([data, shapes], ["data", "shape"], mask=data.is_null())
     metadata = {"ARROW:extension:name": "arrow.variable_shape_tensor", "ARROW:extension:metadata": json.dumps({})}

@@ -123,6 +123,8 @@ class Transport:
             try:
                 for batch, metadata in reader:
                     yield batch, metadata.to_pybytes() if metadata else b""
+                    if is_forked():
+                        raise Unimplemented("unimplemented: a read cannot go on after a fork; start another")
             except GeneratorExit:
                 if not is_forked():
                     reader.cancel()

@@ -27,9 +27,12 @@ const REFLECTION_PATH: &str = "/grpc.reflection.";
 /// Anyone may send one, so it is kept small.
 const MAX_HEALTH_REQUEST_BYTES: usize = 1 << 10;
 
+/// Only HTTP/2 counts. A web page can send the content type, but browsers speak no HTTP/2 without TLS,
+/// so this keeps a page that is posing as loopback to the routes that check its `Host`.
 pub fn is_grpc(request: &Request) -> bool {
     let content_type = request.headers().get(http::header::CONTENT_TYPE);
-    content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
+    request.version() == http::Version::HTTP_2
+        && content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
 }
 
 pub fn is_health_check(request: &Request) -> bool {

@@ -95,3 +95,18 @@ impl Pickles {
         field
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn big_endian_data_is_refused_by_name() {
+        let mut builder = flatbuffers::FlatBufferBuilder::new();
+        let args = arrow_ipc::SchemaArgs { endianness: Endianness::Big, ..Default::default() };
+        let schema = Some(arrow_ipc::Schema::create(&mut builder, &args));
+        let footer = arrow_ipc::Footer::create(&mut builder, &arrow_ipc::FooterArgs { schema, ..Default::default() });
+        builder.finish(footer, None);
+        assert!(from_footer(&mut builder.finished_data().to_vec()).unwrap_err().to_string().contains("big-endian"));
+    }
+}

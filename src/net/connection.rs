@@ -20,8 +20,8 @@ use crate::error::{Error, Tag};
 use crate::service::{Place, Request, Response};
 use crate::{flight, http};
 
-/// Enough for 160 MB/s over a link of 50 ms. It is also what an upload can have waiting outside the budget.
-const UPLOAD_WINDOW_BYTES: u32 = 8 << 20;
+/// Enough for 80 MB/s over a link of 50 ms. It is also what an upload can have waiting outside the budget.
+const UPLOAD_WINDOW_BYTES: u32 = 4 << 20;
 const MAX_FRAME_BYTES: u32 = 1 << 20;
 /// More calls than this on one connection wait in the client.
 const MAX_STREAMS: u32 = 1_024;

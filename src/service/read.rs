@@ -9,7 +9,7 @@ use http::HeaderMap;
 use super::record::ReadRecord;
 use super::{LONG_REQUEST_BYTES, Service};
 use crate::error::{Result, refuse};
-use crate::segment::{Rope, page_in};
+use crate::segment::{Reservation, Rope, page_in};
 use crate::slice::Ticket;
 use crate::sync::off_thread_if;
 use crate::wire::{Encoder, Message};
@@ -17,11 +17,16 @@ use crate::wire::{Encoder, Message};
 /// Small messages go to the transport together: HTTP/2 peers close a connection over many tiny frames.
 const MIN_CHUNK_BYTES: usize = 32 << 10;
 
+/// A row number takes two bytes of JSON at least, and eight in a list that may be half empty.
+const MAX_PARSED_BYTES_PER_BYTE: usize = 8;
+
 /// Adds a message to a chunk, as a protocol frames it.
 pub type Framing = fn(Message, &mut Rope);
 
 pub struct Read {
     record: ReadRecord,
+    /// Covers a long ticket, which is kept until the stream ends.
+    _ticket: Reservation,
     /// Gone once the stream has failed.
     encoder: Option<Box<Encoder>>,
     /// An error that came after messages which are sent first.
@@ -38,14 +43,16 @@ impl Read {
         ticket: impl Future<Output = Result<Bytes>>,
     ) -> Result<Self> {
         let mut record = ReadRecord::begin(service, method, headers);
-        match Self::encoder(&mut record, headers, ticket).await {
-            Ok(encoder) => Ok(Self { record, encoder: Some(encoder), outcome: Ok(()) }),
+        let mut charge = service.budget.read_scratch();
+        match Self::encoder(&mut record, &mut charge, headers, ticket).await {
+            Ok(encoder) => Ok(Self { record, _ticket: charge, encoder: Some(encoder), outcome: Ok(()) }),
             Err(error) => Err(record.fail(error)),
         }
     }
 
     async fn encoder(
         record: &mut ReadRecord,
+        charge: &mut Reservation,
         headers: &HeaderMap,
         ticket: impl Future<Output = Result<Bytes>>,
     ) -> Result<Box<Encoder>> {
@@ -55,7 +62,10 @@ impl Read {
         record.take_place()?;
         let bytes = ticket.await?;
         let long = bytes.len() > LONG_REQUEST_BYTES;
+        let ticket_bytes = if long { bytes.len() } else { 0 };
+        charge.grow(ticket_bytes * MAX_PARSED_BYTES_PER_BYTE)?;
         let ticket = off_thread_if(long, move || Ticket::parse(&bytes)).await?;
+        charge.shrink_to(ticket_bytes + ticket.rows.as_ref().map_or(0, |rows| rows.capacity() * size_of::<usize>()));
         record.reads(&ticket.dataset, ticket.version.as_deref().unwrap_or_default());
         if ticket.partitions.is_some() {
             refuse!("`partitions` belongs in GetFlightInfo, whose endpoints hold the tickets to read");

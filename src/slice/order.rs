@@ -23,7 +23,8 @@ pub struct Order {
 #[derive(Debug)]
 enum Selection {
     From(usize),
-    Listed(Vec<usize>),
+    /// The ticket keeps the list, which may be long.
+    Listed,
 }
 
 /// `start` and `stop`, bounded by `len`. `of` says what has that many rows.
@@ -45,7 +46,7 @@ impl Order {
                     return Err(Tag::OutOfRange
                         .error(format_args!("`rows` has {row}, past the end of {name}, which has {len} rows")));
                 }
-                (Selection::Listed(listed.clone()), listed.len())
+                (Selection::Listed, listed.len())
             }
             None => bounded("start", ticket.start, ticket.stop, len, name)
                 .map(|range| (Selection::From(range.start), range.len()))?,
@@ -89,11 +90,11 @@ impl Order {
 
     /// Whether each row may come from anywhere.
     pub fn is_scattered(&self) -> bool {
-        self.split.is_some() || self.shuffle.is_some() || matches!(self.selection, Selection::Listed(_))
+        self.split.is_some() || self.shuffle.is_some() || matches!(self.selection, Selection::Listed)
     }
 
-    /// The rows at `positions` of the stream, with neighbours joined.
-    pub fn runs(&self, mut positions: Range<usize>) -> Vec<Range<usize>> {
+    /// `listed` is the ticket's `rows`.
+    pub(super) fn runs(&self, listed: &[usize], mut positions: Range<usize>) -> Vec<Range<usize>> {
         let mut runs: Vec<Range<usize>> = Vec::new();
         let mut push = |rows: Range<usize>| match runs.last_mut() {
             Some(last) if last.end == rows.start => last.end = rows.end,
@@ -104,7 +105,7 @@ impl Order {
             positions.start += run.len();
             match self.selection {
                 Selection::From(first) if !self.is_scattered() => push(first + run.start..first + run.end),
-                _ => run.map(|position| self.row_at(position)).for_each(|row| push(row..row + 1)),
+                _ => run.map(|position| self.row_at(listed, position)).for_each(|row| push(row..row + 1)),
             }
         }
         runs
@@ -120,12 +121,12 @@ impl Order {
         start..end.min(start + run.len().min(positions.len()))
     }
 
-    fn row_at(&self, position: usize) -> usize {
+    fn row_at(&self, listed: &[usize], position: usize) -> usize {
         let position = self.shuffle.as_ref().map_or(position, |shuffle| shuffle.at(position));
         let position = self.split.as_ref().map_or(position, |(split, first)| split.at(first + position));
         match &self.selection {
             Selection::From(first) => first + position,
-            Selection::Listed(rows) => rows[position],
+            Selection::Listed => listed[position],
         }
     }
 }

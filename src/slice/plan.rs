@@ -41,6 +41,11 @@ impl Plan {
         self.order.rows()
     }
 
+    /// The rows at `positions` of the stream, with neighbours joined.
+    pub(super) fn runs(&self, positions: Range<usize>) -> Vec<Range<usize>> {
+        self.order.runs(self.ticket.rows.as_deref().unwrap_or_default(), positions)
+    }
+
     /// The mean size of a row.
     pub fn row_bytes(&self) -> f64 {
         self.columns.iter().map(|column| self.dataset.table.row_bytes(column.stored) * column.scale()).sum()
@@ -64,7 +69,7 @@ impl Plan {
             refuse!(r#"a view cannot have `{field}`; derive it with "copy": true"#);
         }
         let stored: Vec<_> = self.columns.iter().map(|column| column.stored).collect();
-        let blocks = self.order.runs(0..self.rows()).into_iter().flat_map(|rows| self.dataset.table.blocks_of(rows));
+        let blocks = self.runs(0..self.rows()).into_iter().flat_map(|rows| self.dataset.table.blocks_of(rows));
         let selected = |block: Block| if self.ticket.columns.is_some() { block.select(&stored) } else { block };
         Table::new(self.schema.clone(), blocks.map(selected))
     }

@@ -178,7 +178,7 @@ impl Slicer {
         if self.plan.ticket.batch_rows.is_some() || self.goes_row_by_row() {
             return rows;
         }
-        let runs = self.plan.order.runs(self.position..self.position + rows);
+        let runs = self.plan.runs(self.position..self.position + rows);
         let first = runs.first().and_then(|run| self.plan.dataset.table.locate(run.clone()).next());
         first.filter(|first| first.len >= 1 << 10).map_or(rows, |first| first.len)
     }
@@ -198,7 +198,7 @@ impl Slicer {
             }
             cutter.reserve_spans(rows.saturating_mul(SPANS_PER_SCATTERED_ROW))?;
         }
-        let served = self.plan.order.runs(self.position..self.position + rows);
+        let served = self.plan.runs(self.position..self.position + rows);
         let (mut ranges, mut blocks) = (Vec::new(), Vec::new());
         let mut columns = Vec::with_capacity(self.plan.columns.len());
         for (at, column) in self.plan.columns.iter().enumerate() {

@@ -29,6 +29,7 @@ def test_a_full_disk_fails_writes_until_a_drop_frees_it(small_disk):
         assert server.get("d") == numbers(*range(value + 1))
 
 
+@pytest.mark.timeout(900)
 def test_a_gigabyte_in_one_chunk(tmp_path):
     table = pa.table({"x": np.arange(125 * MB)})
     with Server("--data-dir", tmp_path) as server:

@@ -20,8 +20,10 @@ def to_torch(values: Any) -> Any:
         return None if np.ma.getmaskarray(values).all() and values.ndim == 0 else [_row(row) for row in values]
     if values.dtype == object:
         return [to_torch(row) for row in np.atleast_1d(values)]
-    if values.dtype.kind not in "biuf":
-        return values.tolist() if values.dtype.kind in "US" else np.array(values)
+    if values.dtype.kind in "US":
+        return values.tolist()
+    if values.dtype.kind in "Mm":
+        values = values.astype(np.int64)
     return torch.from_numpy(np.array(values, order="C"))
 
 
