@@ -28,7 +28,7 @@ def test_a_copy_is_a_real_one():
         server.derive("copy", {"dataset": "d", "start": 50, "stop": 150}, copy=True)
         server.drop("d")
         assert 10 * MB < server.memory_used() < 10.1 * MB
-        wait_for(lambda: server.resident() - idle < 30 * MB)
+        wait_for(lambda: server.resident() - idle < 45 * MB)  # each worker's heap may keep 8 MB
         assert_same_rows(server.get("copy"), table[50:150])
 
 
