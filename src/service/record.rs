@@ -11,7 +11,7 @@ use super::{Place, Service};
 use crate::error::{Error, shortened};
 use crate::slice::{Cost, nanos_since};
 use crate::sync::lock;
-use crate::telemetry::{PastRead, continue_trace};
+use crate::telemetry::{PastRead, continue_trace, log_read};
 
 /// Follows one read from its first byte. Dropping it closes the span, however the read ended.
 pub struct ReadRecord {
@@ -108,27 +108,42 @@ impl Drop for ReadRecord {
             Some(Err(error)) => (error.tag(), Some(error.for_client())),
             None => ("cancelled", None),
         };
+        let Cost { rows, blocks, messages, bytes_shared, bytes_copied, slice_ns, encode_ns } = self.cost;
         // One call, since the JSON formatter rewrites all fields for each. OTLP has no unsigned numbers.
         tracing::record_all!(
             self.span,
             dataset = self.dataset.as_str(),
             version = self.version.as_str(),
             status = status,
-            rows = self.cost.rows as i64,
-            blocks = self.cost.blocks as i64,
-            messages = self.cost.messages as i64,
-            bytes_shared = self.cost.bytes_shared as i64,
-            bytes_copied = self.cost.bytes_copied as i64,
+            rows = rows as i64,
+            blocks = blocks as i64,
+            messages = messages as i64,
+            bytes_shared = bytes_shared as i64,
+            bytes_copied = bytes_copied as i64,
             bytes_sent = self.bytes_sent as i64,
-            slice_ns = self.cost.slice_ns as i64,
-            encode_ns = self.cost.encode_ns as i64,
+            slice_ns = slice_ns as i64,
+            encode_ns = encode_ns as i64,
             send_wait_ns = self.send_wait_ns as i64,
             error = error.as_deref(),
         );
+        let read = Arc::new(PastRead {
+            dataset: std::mem::take(&mut self.dataset),
+            version: std::mem::take(&mut self.version),
+            status,
+            error,
+            rows,
+            blocks,
+            messages,
+            bytes_shared,
+            bytes_copied,
+            bytes_sent: self.bytes_sent,
+            slice_ns,
+            encode_ns,
+            send_wait_ns: self.send_wait_ns,
+            total_ns: nanos_since(self.began),
+        });
+        log_read(&read);
         if let Some(metrics) = &self.service.metrics {
-            let Cost { rows, bytes_shared, bytes_copied, slice_ns, encode_ns, .. } = self.cost;
-            let (dataset, total_ns) = (std::mem::take(&mut self.dataset), nanos_since(self.began));
-            let read = PastRead { dataset, status, rows, bytes_shared, bytes_copied, slice_ns, encode_ns, total_ns };
             metrics.count_request(self.method, status);
             metrics.observe(&read);
             lock(&self.service.activity).add(read);

@@ -1,33 +1,44 @@
 //! The latest and the costliest reads, for the status page.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use serde::Serialize;
+use serde_json::{Value, json};
 
 const KEPT: usize = 15;
 
-#[derive(Debug, Clone, Serialize)]
+/// The figures of a read's span.
+#[derive(Debug, Serialize)]
 pub struct PastRead {
     pub dataset: String,
+    pub version: String,
     pub status: &'static str,
+    /// It may list datasets that another reader of the status page may not know of.
+    #[serde(skip)]
+    pub error: Option<String>,
     pub rows: usize,
+    pub blocks: usize,
+    pub messages: usize,
     pub bytes_shared: usize,
     pub bytes_copied: usize,
+    pub bytes_sent: usize,
     pub slice_ns: u64,
     pub encode_ns: u64,
+    pub send_wait_ns: u64,
     pub total_ns: u64,
 }
 
-#[derive(Debug, Default, Clone, Serialize)]
+#[derive(Debug, Default, Clone)]
 pub struct Activity {
     /// Latest first.
-    recent: VecDeque<PastRead>,
+    recent: VecDeque<Arc<PastRead>>,
     /// By the server's own work, most first.
-    costliest: Vec<PastRead>,
+    costliest: Vec<Arc<PastRead>>,
 }
 
 impl Activity {
-    pub fn add(&mut self, read: PastRead) {
+    pub fn add(&mut self, read: Arc<PastRead>) {
         let work = |read: &PastRead| read.slice_ns + read.encode_ns;
         let place = self.costliest.partition_point(|other| work(other) >= work(&read));
         if place < KEPT && work(&read) > 0 {
@@ -38,9 +49,11 @@ impl Activity {
         self.recent.truncate(KEPT);
     }
 
-    pub fn of_datasets(mut self, is_shown: impl Fn(&str) -> bool) -> Self {
-        self.recent.retain(|read| is_shown(&read.dataset));
-        self.costliest.retain(|read| is_shown(&read.dataset));
-        self
+    pub fn of_datasets(&self, is_shown: impl Fn(&str) -> bool) -> Value {
+        let is_shown = |read: &&PastRead| is_shown(&read.dataset);
+        json!({
+            "recent": self.recent.iter().map(Arc::as_ref).filter(is_shown).collect::<Vec<_>>(),
+            "costliest": self.costliest.iter().map(Arc::as_ref).filter(is_shown).collect::<Vec<_>>(),
+        })
     }
 }

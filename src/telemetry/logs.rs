@@ -1,62 +1,57 @@
-//! Logs on standard error, which never hold up a request.
+//! The form of log lines.
 
-use std::io::{self, BufWriter, IsTerminal, Stderr, Write};
-use std::time::Duration;
+use std::io::{self, IsTerminal, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::SystemTime;
 
-use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
+use chrono::{DateTime, SecondsFormat, Utc};
+use tracing::Metadata;
 use tracing_subscriber::fmt::format::FmtSpan;
 use tracing_subscriber::{Layer, Registry, fmt};
 
-use crate::settings::LogFormat;
+use super::{PastRead, backlog};
+use crate::settings::{LogFormat, LogLevel, Settings};
 
-/// Past this backlog lines are dropped, so that a pipe that nobody reads cannot stop requests.
-const MAX_WAITING_LINES: usize = 16_384;
-const FLUSH_PAUSE: Duration = Duration::from_millis(10);
+/// Whether [`log_read`] writes the spans of reads, in place of the subscriber. Through that, a span
+/// would take a tenth of a small read's time.
+static WRITES_READS: AtomicBool = AtomicBool::new(false);
 
-/// Rests after each flush, so that lines gather meanwhile. Waking the writer's thread for every
-/// line would add a third to the cost of a small read.
-struct Paced(BufWriter<Stderr>);
-
-impl Write for Paced {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.0.flush().map(|()| std::thread::sleep(FLUSH_PAUSE))
-    }
-}
-
-/// Dropping the guard writes out what is left.
-pub fn layer(format: LogFormat) -> (Box<dyn Layer<Registry> + Send + Sync>, WorkerGuard) {
-    let (writer, guard) = NonBlockingBuilder::default()
-        .buffered_lines_limit(MAX_WAITING_LINES)
-        .finish(Paced(BufWriter::new(io::stderr())));
-    let lines = fmt::layer().with_writer(writer).with_span_events(FmtSpan::CLOSE).with_target(false);
-    let lines = match format {
-        LogFormat::Text if io::stderr().is_terminal() => lines.boxed(),
-        LogFormat::Text => lines.with_ansi(false).fmt_fields(PlainFields).boxed(),
+pub fn layer(settings: &Settings) -> Box<dyn Layer<Registry> + Send + Sync> {
+    let lines = fmt::layer().with_writer(|| backlog::Lines).with_span_events(FmtSpan::CLOSE).with_target(false);
+    match settings.log_format {
         LogFormat::Json => lines.json().with_span_list(false).boxed(),
-    };
-    (lines, guard)
+        LogFormat::Text if io::stderr().is_terminal() => lines.boxed(),
+        LogFormat::Text => {
+            WRITES_READS.store(matches!(settings.log_level, LogLevel::Info | LogLevel::Debug), Relaxed);
+            lines.with_ansi(false).boxed()
+        }
+    }
 }
 
-/// `name=value` pairs. The stock formatter's styling costs a tenth of a small read, even when it is off.
-struct PlainFields;
+/// Whether the [`layer`] is to see this span or event.
+pub fn takes(metadata: &Metadata) -> bool {
+    !(metadata.is_span() && WRITES_READS.load(Relaxed))
+}
 
-impl<'writer> fmt::FormatFields<'writer> for PlainFields {
-    fn format_fields<R: tracing_subscriber::field::RecordFields>(
-        &self,
-        mut out: fmt::format::Writer<'writer>,
-        fields: R,
-    ) -> std::fmt::Result {
-        use std::fmt::Write;
-        let mut line = String::with_capacity(320);
-        fields.record(&mut |field: &tracing::field::Field, value: &dyn std::fmt::Debug| {
-            line.extend((!line.is_empty()).then_some(' '));
-            line.extend([field.name(), "="].into_iter().filter(|_| field.name() != "message"));
-            let _ = write!(line, "{value:?}");
-        });
-        out.write_str(&line)
+/// Writes the line that a subscriber would for the end of a read's span, unless one does.
+pub fn log_read(read: &Arc<PastRead>) {
+    if WRITES_READS.load(Relaxed) {
+        let (read, ended) = (read.clone(), SystemTime::now());
+        backlog::add(move |out| _ = write_read(out, &read, ended));
     }
+}
+
+fn write_read(out: &mut Vec<u8>, read: &PastRead, ended: SystemTime) -> io::Result<()> {
+    let PastRead { dataset, version, status, rows, blocks, messages, bytes_shared, bytes_copied, .. } = read;
+    let PastRead { bytes_sent, slice_ns, encode_ns, send_wait_ns, total_ns, error, .. } = read;
+    write!(
+        out,
+        "{}  INFO do_get{{dataset={dataset:?} version={version:?} status={status:?} rows={rows} blocks={blocks} \
+         messages={messages} bytes_shared={bytes_shared} bytes_copied={bytes_copied} bytes_sent={bytes_sent} \
+         slice_ns={slice_ns} encode_ns={encode_ns} send_wait_ns={send_wait_ns}",
+        DateTime::<Utc>::from(ended).to_rfc3339_opts(SecondsFormat::Micros, true)
+    )?;
+    error.iter().try_for_each(|error| write!(out, " error={error:?}"))?;
+    writeln!(out, "}}: close time.busy=0.00ns time.idle={}µs", total_ns / 1_000)
 }

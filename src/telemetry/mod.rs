@@ -1,6 +1,7 @@
 //! Logs, metrics and the export of traces. The span of a read is in `service::record`.
 
 mod activity;
+mod backlog;
 mod logs;
 mod metrics;
 mod otlp;
@@ -10,13 +11,13 @@ use std::time::Duration;
 
 use opentelemetry_sdk::trace::SdkTracerProvider;
 use tracing::level_filters::LevelFilter;
-use tracing_appender::non_blocking::WorkerGuard;
 use tracing_subscriber::Layer;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{FilterExt, Targets, filter_fn};
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
 pub use activity::{Activity, PastRead};
+pub use logs::log_read;
 pub use metrics::Metrics;
 pub use otlp::continue_trace;
 
@@ -26,30 +27,30 @@ use crate::settings::Settings;
 const LAST_FLUSH: Duration = Duration::from_secs(2);
 
 /// Dropping this sends what is left, but does not wait long for a dead collector or a full pipe.
-pub struct Guard(Option<(WorkerGuard, Option<SdkTracerProvider>)>);
+pub struct Guard(Option<(backlog::Writer, Option<SdkTracerProvider>)>);
 
 pub fn start(settings: &Settings) -> Result<Guard> {
     let own = |level: LevelFilter| Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
-    let (logs, unwritten) = logs::layer(settings.log_format);
+    let (logs, writer) = (logs::layer(settings), backlog::Writer::start()?);
     let provider = otlp::provider()?;
     let (registry, log_level) = (tracing_subscriber::registry(), settings.log_level.filter());
     match &provider {
         // One filter for all is cheaper than one for each layer.
-        None => registry.with(logs).with(own(log_level)).init(),
+        None => registry.with(logs).with(own(log_level)).with(filter_fn(logs::takes)).init(),
         Some(provider) => registry
-            .with(logs.with_filter(own(log_level)))
+            .with(logs.with_filter(own(log_level).and(filter_fn(logs::takes))))
             .with(otlp::layer(provider).with_filter(own(LevelFilter::INFO)))
             .init(),
     }
-    Ok(Guard(Some((unwritten, provider))))
+    Ok(Guard(Some((writer, provider))))
 }
 
 impl Drop for Guard {
     fn drop(&mut self) {
         let (parts, (done, finished)) = (self.0.take(), mpsc::channel::<()>());
         std::thread::spawn(move || {
-            if let Some((unwritten, provider)) = parts {
-                drop(unwritten);
+            if let Some((writer, provider)) = parts {
+                writer.finish();
                 // A collector that is gone loses the last spans, and there is nobody to tell.
                 let _ = provider.map(|provider| provider.shutdown());
             }
