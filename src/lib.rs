@@ -32,6 +32,7 @@ mod service;
 
 mod flight;
 mod http;
+mod local;
 
 mod net;
 

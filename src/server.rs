@@ -8,13 +8,13 @@ use indicatif::ProgressBar;
 
 use crate::access::Gate;
 use crate::error::{Result, refuse};
-use crate::net::{Lifetime, Listener, Port, tls};
+use crate::net::{Lifetime, Listener, Port, serve_local, tls};
 use crate::segment::{Budget, release_free_heap};
 use crate::service::{Phase, Service};
 use crate::settings::Settings;
-use crate::source;
 use crate::store::Store;
 use crate::sync::off_thread;
+use crate::{local, source};
 
 /// A server that answers on the current tokio runtime. Dropping it cuts its connections at once.
 ///
@@ -73,6 +73,12 @@ impl Server {
             let keepalive_seconds = settings.keepalive_seconds;
             listener.serve(Port { service, lifetime, tls: tls.clone(), keepalive_seconds, serves_flight, is_loopback });
         }
+        let sockets = local::listen(&settings.local_socket)?;
+        if !sockets.is_empty() {
+            server.service.budget.shelf.open();
+            server.service.local_sockets.get_or_init(|| sockets.iter().map(|socket| socket.name.clone()).collect());
+        }
+        sockets.into_iter().for_each(|socket| serve_local(socket, server.service.clone(), server.flight.1.clone()));
         let service = server.service.clone();
         off_thread(move || load(&settings, &service, &progress)).await?;
         server.service.enter(Phase::Serving).await;

@@ -6,13 +6,13 @@ use crate::error::{Result, Tag, quoted};
 use crate::settings::Access;
 
 /// Writing includes reading.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Grant {
     pub access: Access,
     pub prefix: String,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Caller {
     grants: Arc<[Grant]>,
     /// Whether it sent no token to a server that has some.

@@ -1,6 +1,7 @@
 //! Who is calling, and what they may do.
 
 mod caller;
+mod passes;
 
 use std::path::Path;
 
@@ -13,6 +14,7 @@ use crate::error::{Result, Tag, invalid, refuse};
 use crate::settings::{Access, Secret, Settings, TokenTable};
 pub use caller::Caller;
 use caller::Grant;
+pub use passes::Passes;
 
 /// Go's Flight client sends no padding.
 const BASE64: GeneralPurpose = GeneralPurpose::new(

@@ -60,14 +60,15 @@ impl Catalog {
         });
         let parts = parts.collect::<Result<Vec<_>>>()?;
         let table = if by_rows { join_rows(parts, &arena, copies)? } else { side_by_side(&parts)? };
-        drop((arena, bookkeeping));
+        let owner = arena.close();
+        drop(bookkeeping);
 
         let staged = self.store().map(|store| {
             let mut staging = store.stage(table.schema().clone(), &self.budget)?;
             table.blocks().iter().try_for_each(|block| staging.write(block))?;
             staging.finish()
         });
-        self.commit(&write, table, is_mapped, staged.transpose()?)
+        self.commit(&write, table, &owner, is_mapped, staged.transpose()?)
     }
 
     fn plan_all(&self, caller: &Caller, tickets: Vec<Ticket>) -> Result<Vec<Plan>> {

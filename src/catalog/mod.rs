@@ -76,7 +76,7 @@ impl Catalog {
                 quoted(name)
             );
         }
-        for Recovered { name, table, versions } in
+        for Recovered { name, table, owner, versions } in
             self.budget.with_more_room(|| store.recover(&self.budget, progress))?
         {
             let version = versions.last().map(|(version, _)| version.to_string()).unwrap_or_default();
@@ -88,6 +88,7 @@ impl Catalog {
             });
             let lineage = Some(Lineage { rows_at: rows_at.collect(), _bookkeeping: None });
             let current = Arc::new(Dataset::new(name.clone(), version, table));
+            owner.is(&current.audience);
             lock(&self.entries).insert(name, Entry { current, lineage });
         }
         self.store.set(store).map_err(|_| Tag::Internal.error("the data directory was opened twice"))

@@ -10,7 +10,7 @@ use crate::access::Caller;
 use crate::dataset::{Dataset, Id, Table, check_name};
 use crate::error::{Result, Tag, quoted};
 use crate::ingest::appended;
-use crate::segment::{Reservation, release_free_heap};
+use crate::segment::{Owner, Reservation, release_free_heap};
 use crate::store::Staged;
 use crate::sync::lock;
 
@@ -86,7 +86,15 @@ impl Catalog {
     }
 
     /// Makes `table` visible, all at once. With a data directory, `staged` must hold its rows.
-    pub fn commit(&self, write: &Write, table: Table, is_mapped: bool, staged: Option<Staged>) -> Result<Receipt> {
+    /// `owner` is that of the arena which was filled for it.
+    pub fn commit(
+        &self,
+        write: &Write,
+        table: Table,
+        owner: &Owner,
+        is_mapped: bool,
+        staged: Option<Staged>,
+    ) -> Result<Receipt> {
         let name = write.dataset.as_str();
         let _turn = self.writing.lock(name);
         let before = self.check_write(write)?;
@@ -106,7 +114,10 @@ impl Catalog {
         }
 
         let is_mapped = is_mapped || base.is_some_and(|base| base.is_mapped);
-        let current = Arc::new(Dataset { is_mapped, ..Dataset::new(name.to_owned(), version.to_string(), table) });
+        let audience = base.map_or_else(|| name.into(), |base| base.audience.clone());
+        owner.is(&audience);
+        let current =
+            Arc::new(Dataset { is_mapped, audience, ..Dataset::new(name.to_owned(), version.to_string(), table) });
         let mut entries = lock(&self.entries);
         let mut replaced = entries.remove(name);
         let earlier = replaced.as_mut().filter(|_| base.is_some()).and_then(|entry| entry.lineage.take());

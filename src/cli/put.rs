@@ -16,6 +16,7 @@ use crate::dataset::Dataset;
 use crate::error::{Result, invalid};
 use crate::segment::Budget;
 use crate::settings::{Dtype, Source, SourceOptions};
+use crate::slice::cut::Delivery;
 use crate::slice::{Compression, Plan, Ticket};
 use crate::source;
 use crate::sync::off_thread;
@@ -89,7 +90,7 @@ impl Put {
         let bar = progress("uploading", "{human_pos} of {human_len} rows");
         bar.set_length(dataset.rows as u64);
         let ticket = Ticket { compression: self.compression, ..Ticket::whole(&dataset.name) };
-        let encoder = Encoder::new(Plan::new(Arc::new(dataset), ticket)?, budget)?;
+        let encoder = Encoder::new(Plan::new(Arc::new(dataset), ticket)?, Delivery::Sent, budget)?;
         let (sender, messages) = futures::channel::mpsc::channel(2);
         let sending = off_thread(move || send(encoder, FlightDescriptor::new_cmd(command.to_string()), sender, &bar));
         let answer = async { client.do_put(messages.map(Ok)).await?.try_next().await };

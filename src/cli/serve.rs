@@ -47,6 +47,9 @@ struct Flags {
     /// The address for the status page, health checks, metrics and /v1/get [default: 127.0.0.1:8816]
     #[arg(long, value_name = "HOST:PORT")]
     http: Option<String>,
+    /// Also offer shared memory through a Unix socket at this path, for other containers; or off, for none [default: auto]
+    #[arg(long, value_name = "PATH")]
+    local_socket: Option<String>,
     /// Keep uploaded and derived datasets in this folder, so that they outlive the server
     #[arg(long, value_name = "DIR")]
     data_dir: Option<String>,

@@ -16,6 +16,7 @@ pub use id::Id;
 pub use table::{BlockRange, MAX_ROWS, Table, find_columns};
 
 use crate::error::{Result, quoted, refuse};
+use crate::segment::Audience;
 
 const MAX_NAME_BYTES: usize = 255;
 
@@ -29,11 +30,19 @@ pub struct Dataset {
     pub table: Arc<Table>,
     /// Whether reading it may wait for a disk.
     pub is_mapped: bool,
+    pub audience: Audience,
 }
 
 impl Dataset {
     pub fn new(name: String, version: String, table: Table) -> Self {
-        Self { name, version, rows: table.rows(), table: Arc::new(table), is_mapped: false }
+        Self {
+            audience: name.as_str().into(),
+            name,
+            version,
+            rows: table.rows(),
+            table: Arc::new(table),
+            is_mapped: false,
+        }
     }
 }
 

@@ -37,6 +37,11 @@ const ACTIONS: &[Known] = &[
         description: "Takes no body, and gives the server's memory, dataset count, streams, version and features.",
         run: stats,
     },
+    Known {
+        name: "local",
+        description: "Takes no body, and gives the Unix sockets and a pass with which this machine's processes can map rows.",
+        run: |service, caller, _| service.invitation(caller),
+    },
 ];
 
 pub fn list(_: &Service, _: &Caller, _: Empty) -> Result<Vec<ActionType>> {

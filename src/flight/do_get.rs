@@ -11,6 +11,7 @@ pub async fn answer(service: Arc<Service>, call: Request) -> Result<Response> {
     let (head, body) = call.into_parts();
     let mut charge = service.budget.read_scratch();
     let ticket = async { Ok(request::read::<arrow_flight::Ticket>(body, &mut charge).await?.ticket) };
-    let read = Read::start(&service, "DoGet", &head.headers, ticket).await?;
-    Ok(reply::stream(read.into_chunks(grpc::frame)))
+    let read =
+        Read::start(&service, "DoGet", grpc::frame, service.gate.admit(&head.headers), &head.headers, ticket).await?;
+    Ok(reply::stream(read.into_chunks()))
 }

@@ -15,8 +15,11 @@ use crate::wire::ipc_stream;
 pub async fn answer(service: Arc<Service>, request: Request) -> Result<Response> {
     let (head, body) = request.into_parts();
     let mut charge = service.budget.read_scratch();
-    let read = Read::start(&service, "/v1/get", &head.headers, read_request(body, &mut charge, |_| Ok(None))).await?;
-    let mut chunks = Box::pin(read.into_chunks(ipc_stream::frame));
+    let ticket = read_request(body, &mut charge, |_| Ok(None));
+    let read =
+        Read::start(&service, "/v1/get", ipc_stream::frame, service.gate.admit(&head.headers), &head.headers, ticket)
+            .await?;
+    let mut chunks = Box::pin(read.into_chunks());
     // A first batch that cannot be sent is then still an HTTP error.
     let first = chunks.next().await.transpose()?;
     let rest = stream::unfold(Some(chunks), |chunks| async move {

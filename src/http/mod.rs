@@ -13,7 +13,7 @@ use crate::error::{Error, Result, Tag};
 use crate::segment::Rope;
 use crate::service::{Request, Response, Service};
 
-const ROUTES: &str = "the routes are GET /, /healthz, /readyz and /metrics, and POST /v1/get";
+const ROUTES: &str = "the routes are GET /, /healthz, /readyz, /metrics and /v1/local, and POST /v1/get";
 /// The status page needs nothing from anywhere else, and no script that is not a file of its own.
 const CONTENT_POLICY: &str = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'";
 
@@ -49,6 +49,7 @@ async fn route(service: Arc<Service>, request: Request, on_loopback: bool, is_in
         path if path == "/v1/get" || !is_get => {
             Ok(text(StatusCode::METHOD_NOT_ALLOWED, &format!("invalid_request: {ROUTES}")))
         }
+        "/v1/local" => Ok(whole("application/json", service.invitation(&caller)?.to_string())),
         "/metrics" => metrics(&service),
         _ => status::answer(service, caller, request.uri()).await?.ok_or_else(|| Tag::NotFound.error(ROUTES)),
     }

@@ -16,8 +16,6 @@ use crate::sync::lock;
 
 /// Past this, writers wait for the socket.
 const MAX_GATHERED_BYTES: usize = 512 << 10;
-/// The most that one `writev` takes.
-const MAX_PIECES: usize = 1_024;
 
 pub struct BatchedIo<S>(Arc<Mutex<Batch<S>>>);
 
@@ -57,7 +55,7 @@ impl<S: AsyncWrite + Unpin> Batch<S> {
     fn poll_drain(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.end_crumbs();
         while !self.gathered.is_empty() {
-            let slices: Vec<_> = self.gathered.pieces().take(MAX_PIECES).map(IoSlice::new).collect();
+            let slices = self.gathered.io_slices();
             match ready!(Pin::new(&mut self.socket).poll_write_vectored(context, &slices))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
                 written => self.gathered.advance(written),

@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::error::{Result, invalid};
+use crate::local::{self, LocalSocket};
 use crate::service::{Places, Service};
 
 /// A failed `accept` is mostly a lack of descriptors, which takes a moment to pass.
@@ -47,6 +48,17 @@ impl Lifetime {
 
     pub fn stop(&self) {
         self.stopped.cancel();
+    }
+
+    /// `None` once it is draining.
+    async fn next_connection<T, F: Future<Output = std::io::Result<T>>>(&self, accept: impl Fn() -> F) -> Option<T> {
+        loop {
+            match self.draining.run_until_cancelled(accept()).await? {
+                Ok(connection) => return Some(connection),
+                Err(cause) => tracing::warn!(%cause, "cannot accept a connection"),
+            }
+            tokio::time::sleep(ACCEPT_PAUSE).await;
+        }
     }
 
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
@@ -87,15 +99,7 @@ impl Listener {
     pub fn serve(self, port: Port) {
         let (port, turned_away) = (Arc::new(port), Places::new(MAX_TURNED_AWAY, "refusals"));
         port.lifetime.clone().spawn(async move {
-            while let Some(accepted) = port.lifetime.draining.run_until_cancelled(self.socket.accept()).await {
-                let socket = match accepted {
-                    Ok((socket, _)) => socket,
-                    Err(cause) => {
-                        tracing::warn!(%cause, "cannot accept a connection");
-                        tokio::time::sleep(ACCEPT_PAUSE).await;
-                        continue;
-                    }
-                };
+            while let Some((socket, _)) = port.lifetime.next_connection(|| self.socket.accept()).await {
                 let (place, refusal) = match port.service.connections.take() {
                     Ok(place) => (Ok(place), None),
                     Err(full) => (turned_away.take(), Some(full)),
@@ -106,6 +110,23 @@ impl Listener {
             }
         });
     }
+}
+
+/// Answers in the background until `lifetime` ends. A connection past the limit is just closed.
+pub fn serve_local(socket: LocalSocket, service: Arc<Service>, lifetime: Lifetime) {
+    lifetime.clone().spawn(async move {
+        while let Some((connection, _)) = lifetime.next_connection(|| socket.listener.accept()).await {
+            let Ok(place) = service.connections.take() else { continue };
+            let served = local::serve(connection, service.clone(), lifetime.draining.clone());
+            lifetime.spawn(async move {
+                let _place = place;
+                if let Err(cause) = served.await {
+                    tracing::debug!(%cause, "a local connection failed");
+                }
+            });
+        }
+        drop(socket);
+    });
 }
 
 /// Keepalive is TCP's, not HTTP/2's: a peer's kernel answers it even while the process is paused,

@@ -7,8 +7,9 @@ use std::sync::{Arc, Mutex};
 
 use arrow_buffer::{ArrowNativeType, Buffer, MutableBuffer, ScalarBuffer, ToByteSlice};
 
-use super::pages::{HUGE_PAGE, Pages, whole_pages};
-use super::{ALIGNMENT, Budget, Reservation, TINY_BYTES};
+use super::memory_file::MemoryFile;
+use super::pages::{HUGE_PAGE, Pages, make_huge, whole_pages};
+use super::{ALIGNMENT, Budget, Owner, Reservation, TINY_BYTES};
 use crate::error::{Result, Size, Tag};
 use crate::sync::lock;
 
@@ -21,11 +22,25 @@ enum Segment {
     Pages(Mutex<(Pages, Reservation)>),
 }
 
+impl Drop for Segment {
+    fn drop(&mut self) {
+        if let Self::Pages(pages) = self {
+            let (pages, charge) = &mut *lock(pages);
+            // The address of one without pages may be another's by now.
+            if pages.len() > 0 {
+                charge.budget().clone().shelf.remove(pages.start().addr().get(), charge);
+            }
+        }
+    }
+}
+
 /// The memory of one load or upload. Blocks of a middling size lie together in a segment, so that
-/// they get huge pages; tiny and very large ones have segments of their own.
+/// they get huge pages; tiny and very large ones have segments of their own. Only segments of a huge
+/// page or more are files, which clients can map, so that small writes take no descriptors.
 #[derive(Debug)]
 pub struct Arena {
     budget: Arc<Budget>,
+    owner: Owner,
     state: Mutex<State>,
 }
 
@@ -37,7 +52,12 @@ struct State {
 
 impl Arena {
     pub fn new(budget: &Arc<Budget>) -> Self {
-        Self { budget: budget.clone(), state: Mutex::default() }
+        Self { budget: budget.clone(), owner: Owner::default(), state: Mutex::default() }
+    }
+
+    /// Seals the last segment.
+    pub fn close(self) -> Owner {
+        self.owner
     }
 
     pub fn budget(&self) -> &Arc<Budget> {
@@ -63,19 +83,35 @@ impl Arena {
     }
 
     fn allocate_for_speed(&self, len: usize) -> Result<Extent> {
-        if !(TINY_BYTES..MAX_SHARED_SEGMENT / 4).contains(&len) {
+        if len < TINY_BYTES {
             return Extent::alone(&self.budget, len);
         }
         let mut state = lock(&self.state);
-        state.allocated += len;
-        if state.allocated < 2 * HUGE_PAGE {
-            return Extent::alone(&self.budget, len);
-        }
-        let open = match state.open.take().filter(|open| len <= open.capacity - open.used) {
-            Some(open) => open,
-            None => OpenSegment::new(&self.budget, MAX_SHARED_SEGMENT)?,
+        let is_large = len >= MAX_SHARED_SEGMENT / 4;
+        state.allocated += if is_large { 0 } else { len };
+        let is_alone = is_large || state.allocated < 2 * HUGE_PAGE;
+        let mut alone;
+        let segment = match state.open.take_if(|open| !is_alone && len <= open.capacity - open.used) {
+            Some(open) => state.open.insert(open),
+            None if !is_alone => state.open.insert(self.new_segment(0, MAX_SHARED_SEGMENT)?),
+            None if len < HUGE_PAGE => return Extent::alone(&self.budget, len),
+            None => {
+                alone = self.new_segment(whole_pages(len), len)?;
+                &mut alone
+            }
         };
-        state.open.insert(open).take(len)
+        let (mut extent, is_file) = (segment.take(len)?, segment.file.is_some());
+        drop(state);
+        if is_file {
+            make_huge(&mut extent);
+        }
+        Ok(extent)
+    }
+
+    fn new_segment(&self, charged: usize, capacity: usize) -> Result<OpenSegment> {
+        let charge = self.budget.reserve(charged)?;
+        let file = self.budget.shelf.new_file(whole_pages(capacity));
+        OpenSegment::new(charge, capacity, file.map(|file| (file, self.owner.clone())))
     }
 }
 
@@ -83,20 +119,18 @@ impl Arena {
 #[derive(Debug)]
 struct OpenSegment {
     segment: Arc<Segment>,
+    file: Option<(MemoryFile, Owner)>,
     capacity: usize,
     used: usize,
 }
 
 impl OpenSegment {
-    fn new(budget: &Arc<Budget>, capacity: usize) -> Result<Self> {
-        Self::charged(budget.reserve(0)?, capacity)
-    }
-
-    fn charged(charge: Reservation, capacity: usize) -> Result<Self> {
-        let pages = Pages::map(capacity)
+    fn new(charge: Reservation, capacity: usize, file: Option<(MemoryFile, Owner)>) -> Result<Self> {
+        let pages = file.as_ref().map_or_else(|| Pages::map(capacity), |(file, _)| Pages::map_file(file, capacity));
+        let pages = pages
             .map_err(|cause| Tag::MemoryLimit.error(format_args!("the system refused {}: {cause}", Size(capacity))))?;
         let capacity = pages.len();
-        Ok(Self { segment: Arc::new(Segment::Pages(Mutex::new((pages, charge)))), capacity, used: 0 })
+        Ok(Self { segment: Arc::new(Segment::Pages(Mutex::new((pages, charge)))), file, capacity, used: 0 })
     }
 
     fn pages(&self) -> std::sync::MutexGuard<'_, (Pages, Reservation)> {
@@ -123,10 +157,15 @@ impl OpenSegment {
 
 impl Drop for OpenSegment {
     fn drop(&mut self) {
+        let file = self.file.take();
         let (pages, charge) = &mut *self.pages();
         // SAFETY: every extent taken from this segment ends at or before `used`.
         unsafe { pages.truncate(self.used) };
         charge.shrink_to(pages.len());
+        if let Some((file, owner)) = file.filter(|_| self.used > 0) {
+            let start = pages.start().addr().get();
+            charge.budget().shelf.add(file, start..start + pages.len(), owner);
+        }
     }
 }
 
@@ -145,7 +184,7 @@ impl Extent {
     /// Reserves and then allocates `len` zeroed bytes, which are freed as soon as they are unused.
     pub fn alone(budget: &Arc<Budget>, len: usize) -> Result<Self> {
         if len >= TINY_BYTES {
-            return OpenSegment::charged(budget.reserve(whole_pages(len))?, len)?.take(len);
+            return OpenSegment::new(budget.reserve(whole_pages(len))?, len, None)?.take(len);
         }
         let charge = budget.reserve(len)?;
         let mut bytes = MutableBuffer::from_len_zeroed(len);

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, System};
 
+use super::shelf::Shelf;
 use crate::error::{Result, Size, Tag};
 
 const MAX_READ_HEADROOM: usize = 256 << 20;
@@ -18,12 +19,19 @@ pub struct Budget {
     headroom: AtomicUsize,
     used: AtomicUsize,
     pub(super) mapped: AtomicUsize,
+    pub shelf: Shelf,
 }
 
 impl Budget {
     pub fn new(limit: usize) -> Arc<Self> {
         let headroom = AtomicUsize::new((limit / 16).min(MAX_READ_HEADROOM));
-        Arc::new(Self { limit, headroom, used: AtomicUsize::new(0), mapped: AtomicUsize::new(0) })
+        Arc::new(Self {
+            limit,
+            headroom,
+            used: AtomicUsize::new(0),
+            mapped: AtomicUsize::new(0),
+            shelf: Shelf::default(),
+        })
     }
 
     /// Four fifths of the cgroup's limit or the machine's memory, after 64 MiB for the program
@@ -95,6 +103,15 @@ pub struct Reservation {
 impl Reservation {
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    pub(super) fn budget(&self) -> &Arc<Budget> {
+        &self.budget
+    }
+
+    /// Moves its bytes to a new one.
+    pub(super) fn take(&mut self) -> Self {
+        Self { budget: self.budget.clone(), bytes: std::mem::take(&mut self.bytes), ..*self }
     }
 
     pub fn grow(&mut self, bytes: usize) -> Result<()> {

@@ -5,13 +5,16 @@
 mod arena;
 mod budget;
 mod mapped;
+mod memory_file;
 mod pages;
 mod rope;
+mod shelf;
 
 pub use arena::{Arena, Extent};
 pub use budget::{Budget, Reservation};
 pub use mapped::{map_file, page_in};
 pub use rope::{Lent, Rope};
+pub use shelf::{Audience, Owner, Sealed};
 
 /// Every stored buffer starts at a multiple of this, as Arrow recommends.
 pub const ALIGNMENT: usize = 64;

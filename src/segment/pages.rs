@@ -1,9 +1,15 @@
-//! Anonymous memory straight from the kernel, which goes back to it when dropped.
+//! Memory straight from the kernel, which goes back to it when dropped.
 
 use std::io;
+use std::os::fd::{AsFd, AsRawFd};
 use std::ptr::{self, NonNull};
 
+use rayon::prelude::*;
+
 pub const HUGE_PAGE: usize = 2 << 20;
+/// The `libc` crate has it only for glibc.
+#[cfg(target_os = "linux")]
+const MADV_COLLAPSE: libc::c_int = 25;
 
 #[derive(Debug)]
 pub struct Pages {
@@ -21,6 +27,20 @@ pub fn whole_pages(bytes: usize) -> usize {
     // SAFETY: `sysconf` has no preconditions.
     let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
     bytes.div_ceil(page).saturating_mul(page)
+}
+
+/// Has the huge pages that begin within `bytes`, which are zeros in a file, be huge. The kernel does
+/// that for a file only when it is asked, from Linux 6.1 on, and only where a page is present.
+pub fn make_huge(bytes: &mut [u8]) {
+    let lead = bytes.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
+    bytes.get_mut(lead..).unwrap_or_default().par_chunks_mut(HUGE_PAGE).with_min_len(8).for_each(|page| {
+        *std::hint::black_box(&mut page[0]) = 0;
+        #[cfg(target_os = "linux")]
+        // SAFETY: this advice changes no contents, even where the page ends in another's memory or in none.
+        unsafe {
+            libc::madvise(page.as_mut_ptr().cast(), HUGE_PAGE, MADV_COLLAPSE)
+        };
+    });
 }
 
 impl Pages {
@@ -49,6 +69,18 @@ impl Pages {
         if slack > 0 {
             // SAFETY: the range is ours, and this advice leaves its contents alone.
             unsafe { libc::madvise(start.as_ptr().cast(), len, libc::MADV_HUGEPAGE) };
+        }
+        Ok(pages)
+    }
+
+    /// Maps the first `len` bytes of `file`, which nobody else has, at the edge of a huge page.
+    pub fn map_file(file: impl AsFd, len: usize) -> io::Result<Self> {
+        let pages = Self::map(len)?;
+        let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_FIXED);
+        let (start, descriptor) = (pages.start.as_ptr().cast(), file.as_fd().as_raw_fd());
+        // SAFETY: this replaces the pages just mapped, whose address has not been handed out.
+        if unsafe { libc::mmap(start, pages.len, access, flags, descriptor, 0) } == libc::MAP_FAILED {
+            return Err(io::Error::last_os_error());
         }
         Ok(pages)
     }

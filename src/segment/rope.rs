@@ -14,6 +14,7 @@ static ZEROS: LazyLock<Buffer> = LazyLock::new(|| Buffer::from_vec(vec![0_u8; AL
 
 /// Copying less than this is cheaper than sharing it.
 const MIN_LENT_BYTES: usize = 1 << 10;
+const MAX_WRITTEN_PIECES: usize = 1_024;
 
 thread_local! {
     static LENT: RefCell<Vec<Buffer>> = const { RefCell::new(Vec::new()) };
@@ -69,6 +70,16 @@ impl Rope {
 
     pub fn pieces(&self) -> impl Iterator<Item = &[u8]> {
         self.pieces.iter().map(Buffer::as_slice)
+    }
+
+    /// Its first bytes, in as many pieces as one `writev` takes.
+    pub fn io_slices(&self) -> Vec<IoSlice<'_>> {
+        self.pieces().take(MAX_WRITTEN_PIECES).map(IoSlice::new).collect()
+    }
+
+    /// Its pieces, and an empty rope that holds their charges.
+    pub fn into_parts(self) -> (impl Iterator<Item = Buffer>, Self) {
+        (self.pieces.into_iter(), Self { charges: self.charges, ..Self::default() })
     }
 
     pub fn push(&mut self, piece: Buffer) {

@@ -6,7 +6,7 @@ mod record;
 mod request;
 
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use http_body_util::combinators::UnsyncBoxBody;
@@ -15,11 +15,12 @@ use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
 pub use places::{Place, Places};
-pub use read::Read;
-pub use request::read_request;
+pub use read::{Protocol, Read};
+pub use request::{MAX_REQUEST_WAIT, admit_request, read_request};
 
-use crate::access::{Caller, Gate};
+use crate::access::{Caller, Gate, Passes};
 use crate::catalog::Catalog;
+use crate::dataset::Id;
 use crate::error::{Error, Result, Tag};
 use crate::segment::{Budget, Rope};
 use crate::settings::Settings;
@@ -63,6 +64,9 @@ pub struct Service {
     pub catalog: Catalog,
     pub budget: Arc<Budget>,
     pub gate: Gate,
+    pub passes: Passes,
+    /// Where processes on this machine may read.
+    pub local_sockets: OnceLock<Vec<String>>,
     pub flight_port: u16,
     pub connections: Places,
     pub reads: Places,
@@ -84,6 +88,8 @@ impl Service {
             catalog: Catalog::new(&budget),
             budget,
             gate,
+            passes: Passes::default(),
+            local_sockets: OnceLock::new(),
             flight_port,
             connections: Places::new(settings.max_connections, "connections (--max-connections)"),
             reads: Places::new(settings.max_streams, "reads (--max-streams)"),
@@ -123,8 +129,16 @@ impl Service {
         self.metrics.iter().for_each(|metrics| metrics.count_request(method, status));
     }
 
+    /// The result of the action `local`: how to read as this caller through a Unix socket.
+    pub fn invitation(&self, caller: &Caller) -> Result<Value> {
+        let pass = self.passes.issue(caller)?;
+        let (sockets, hex) = (self.local_sockets.get().cloned().unwrap_or_default(), |secret| Id(secret).to_string());
+        Ok(json!({"sockets": sockets, "pass": hex(pass.key), "proof": hex(pass.proof)}))
+    }
+
     /// The result of the action `stats`.
     pub fn stats(&self, caller: &Caller) -> Value {
+        let optional = [self.catalog.store().map(|_| &"durable"), self.local_sockets.get().map(|_| &"local")];
         json!({
             "memory_used": self.budget.used(),
             "memory_mapped": self.budget.mapped(),
@@ -133,7 +147,7 @@ impl Service {
             "active_streams": self.active_streams(),
             "connections": self.connections.taken(),
             "server_version": env!("CARGO_PKG_VERSION"),
-            "features": FEATURES.iter().chain(self.catalog.store().map(|_| &"durable")).collect::<Vec<_>>(),
+            "features": FEATURES.iter().chain(optional.into_iter().flatten()).collect::<Vec<_>>(),
         })
     }
 }

@@ -8,56 +8,83 @@ use http::HeaderMap;
 
 use super::record::ReadRecord;
 use super::{LONG_REQUEST_BYTES, Service};
-use crate::error::{Result, refuse};
+use crate::access::Caller;
+use crate::error::{Error, Result, refuse};
 use crate::segment::{Reservation, Rope, page_in};
-use crate::slice::Ticket;
+use crate::slice::cut::Delivery;
+use crate::slice::{Plan, Ticket};
 use crate::sync::off_thread_if;
 use crate::wire::{Encoder, Message};
 
-/// Small messages go to the transport together: HTTP/2 peers close a connection over many tiny frames.
-const MIN_CHUNK_BYTES: usize = 32 << 10;
+/// Bounds the work for one chunk when messages hold next to nothing.
+const MAX_CHUNK_MESSAGES: usize = 256;
 
 /// A row number takes two bytes of JSON at least, and eight in a list that may be half empty.
 const MAX_PARSED_BYTES_PER_BYTE: usize = 8;
 
-/// Adds a message to a chunk, as a protocol frames it.
-pub type Framing = fn(Message, &mut Rope);
+/// What differs between the ways in which a read is answered.
+pub trait Protocol: Send + 'static {
+    /// Small messages go to the transport together: HTTP/2 peers close a connection over many tiny frames.
+    const MIN_CHUNK_BYTES: usize = 32 << 10;
 
-pub struct Read {
+    /// Sees the plan before its first message, and may change how it is encoded.
+    fn begin(&mut self, _: &Caller, _: &mut Plan) -> Delivery {
+        Delivery::Sent
+    }
+
+    fn frame(&mut self, message: Message, chunk: &mut Rope) -> Result<()>;
+}
+
+impl<F: Fn(Message, &mut Rope) + Send + 'static> Protocol for F {
+    fn frame(&mut self, message: Message, chunk: &mut Rope) -> Result<()> {
+        self(message, chunk);
+        Ok(())
+    }
+}
+
+struct Source<P> {
+    encoder: Encoder,
+    protocol: P,
+}
+
+pub struct Read<P> {
     record: ReadRecord,
     /// Covers a long ticket, which is kept until the stream ends.
     _ticket: Reservation,
-    /// Gone once the stream has failed.
-    encoder: Option<Box<Encoder>>,
+    /// Away while a chunk is made, and gone if that was cut short.
+    source: Option<Box<Source<P>>>,
     /// An error that came after messages which are sent first.
     outcome: Result<()>,
 }
 
-impl Read {
+impl<P: Protocol> Read<P> {
     /// Fails, before anything is sent, for all that is wrong with the caller or the ticket. `ticket`
     /// reads the request's body, and is awaited only once the caller is let in.
     pub async fn start(
         service: &Arc<Service>,
         method: &'static str,
+        protocol: P,
+        caller: Result<Caller>,
         headers: &HeaderMap,
         ticket: impl Future<Output = Result<Bytes>>,
     ) -> Result<Self> {
         let mut record = ReadRecord::begin(service, method, headers);
         let mut charge = service.budget.read_scratch();
-        match Self::encoder(&mut record, &mut charge, headers, ticket).await {
-            Ok(encoder) => Ok(Self { record, _ticket: charge, encoder: Some(encoder), outcome: Ok(()) }),
+        match Self::source(&mut record, &mut charge, protocol, caller, ticket).await {
+            Ok(source) => Ok(Self { record, _ticket: charge, source: Some(source), outcome: Ok(()) }),
             Err(error) => Err(record.fail(error)),
         }
     }
 
-    async fn encoder(
+    async fn source(
         record: &mut ReadRecord,
         charge: &mut Reservation,
-        headers: &HeaderMap,
+        mut protocol: P,
+        caller: Result<Caller>,
         ticket: impl Future<Output = Result<Bytes>>,
-    ) -> Result<Box<Encoder>> {
+    ) -> Result<Box<Source<P>>> {
         let service = record.service().clone();
-        let caller = service.gate.admit(headers)?;
+        let caller = caller?;
         service.check_ready()?;
         record.take_place()?;
         let bytes = ticket.await?;
@@ -70,47 +97,59 @@ impl Read {
         if ticket.partitions.is_some() {
             refuse!("`partitions` belongs in GetFlightInfo, whose endpoints hold the tickets to read");
         }
-        let encoder =
-            off_thread_if(long, move || Encoder::new(service.catalog.plan(&caller, ticket)?, &service.budget)).await?;
-        record.reads(&encoder.dataset().name, &encoder.dataset().version);
-        Ok(Box::new(encoder))
+        let source = off_thread_if(long, move || {
+            let mut plan = service.catalog.plan(&caller, ticket)?;
+            let delivery = protocol.begin(&caller, &mut plan);
+            Ok(Box::new(Source { encoder: Encoder::new(plan, delivery, &service.budget)?, protocol }))
+        })
+        .await?;
+        record.reads(&source.encoder.dataset().name, &source.encoder.dataset().version);
+        Ok(source)
+    }
+
+    pub fn protocol(&mut self) -> Option<&mut P> {
+        self.source.as_mut().map(|source| &mut source.protocol)
     }
 
     /// The stream's bytes. Each chunk is made when the transport asks for it, and an error is the last item.
-    pub fn into_chunks(self, framing: Framing) -> impl Stream<Item = Result<Rope>> + Send {
-        futures::stream::unfold(Some(self), move |read| async move {
-            let mut read = read?;
-            match read.next_chunk(framing).await {
-                Ok(Some(chunk)) => Some((Ok(chunk), Some(read))),
-                Ok(None) => None,
-                Err(error) => Some((Err(read.record.fail(error)), None)),
-            }
-        })
+    pub fn into_chunks(self) -> impl Stream<Item = Result<Rope>> + Send {
+        futures::stream::try_unfold(
+            self,
+            |mut read| async move { Ok(read.next_chunk().await?.map(|chunk| (chunk, read))) },
+        )
     }
 
-    async fn next_chunk(&mut self, framing: Framing) -> Result<Option<Rope>> {
+    /// Ends the read with an error of the transport's.
+    pub fn fail(&mut self, error: Error) -> Error {
+        self.record.fail(error)
+    }
+
+    pub async fn next_chunk(&mut self) -> Result<Option<Rope>> {
+        self.make_chunk().await.map_err(|error| self.fail(error))
+    }
+
+    async fn make_chunk(&mut self) -> Result<Option<Rope>> {
         self.record.stop_waiting();
-        let Some(mut encoder) = self.encoder.take().filter(|encoder| !encoder.is_done()) else {
-            self.outcome.clone()?;
+        self.outcome.clone()?;
+        let Some(mut source) = self.source.take().filter(|source| !source.encoder.is_done()) else {
             self.record.succeed();
             return Ok(None);
         };
         // The connection sends the chunk before this one meanwhile, and other requests get their turn.
-        if encoder.cost().messages > 0 {
+        if source.encoder.cost().messages > 0 {
             tokio::task::yield_now().await;
         }
-        let (encoder, chunk, outcome) = off_thread_if(encoder.next_is_long(), move || {
+        let (source, chunk, outcome) = off_thread_if(source.encoder.next_is_long(), move || {
             let mut chunk = Rope::default();
-            let outcome = fill(&mut encoder, &mut chunk, framing);
-            if encoder.dataset().is_mapped {
+            let outcome = source.fill(&mut chunk);
+            if source.encoder.dataset().is_mapped {
                 chunk.pieces().for_each(page_in);
             }
-            Ok((encoder, chunk, outcome))
+            Ok((source, chunk, outcome))
         })
         .await?;
-        self.record.cost = encoder.cost();
-        self.encoder = outcome.is_ok().then_some(encoder);
-        self.outcome = outcome;
+        self.record.cost = source.encoder.cost();
+        (self.source, self.outcome) = (Some(source), outcome);
         if chunk.is_empty() {
             self.outcome.clone()?;
         }
@@ -119,16 +158,18 @@ impl Read {
     }
 }
 
-fn fill(encoder: &mut Encoder, chunk: &mut Rope, framing: Framing) -> Result<()> {
-    // Counted before compression, which can shrink any amount of work to next to nothing.
-    let mut bytes = 0;
-    // The first batch waits for no other.
-    let min_bytes = if encoder.cost().messages == 0 { 1 } else { MIN_CHUNK_BYTES };
-    while bytes < min_bytes && !encoder.is_done() {
-        for message in encoder.next_messages()? {
-            bytes += message.header.len() + message.plain_body_len;
-            framing(message, chunk);
+impl<P: Protocol> Source<P> {
+    fn fill(&mut self, chunk: &mut Rope) -> Result<()> {
+        // Counted before compression, which can shrink any amount of work to next to nothing.
+        let (mut bytes, mut messages) = (0, 0);
+        // The first batch waits for no other.
+        let min_bytes = if self.encoder.cost().messages == 0 { 1 } else { P::MIN_CHUNK_BYTES };
+        while bytes < min_bytes && messages < MAX_CHUNK_MESSAGES && !self.encoder.is_done() {
+            for message in self.encoder.next_messages()? {
+                (bytes, messages) = (bytes + message.header.len() + message.plain_body_len, messages + 1);
+                self.protocol.frame(message, chunk)?;
+            }
         }
+        Ok(())
     }
-    Ok(())
 }

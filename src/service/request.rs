@@ -10,11 +10,25 @@ use crate::error::{Result, Size, Tag, invalid};
 use crate::segment::Reservation;
 use crate::slice::MAX_TICKET_BYTES;
 
-const MAX_WAIT: Duration = Duration::from_secs(60);
+pub const MAX_REQUEST_WAIT: Duration = Duration::from_secs(60);
 /// Requests up to this size are always taken, so that `stats` answers when memory is full.
 const UNCHARGED_BYTES: usize = 16 << 10;
 /// Room for the fields around a ticket.
 const ENVELOPE_BYTES: usize = 1 << 10;
+
+fn check_size(len: usize) -> Result<()> {
+    if len > MAX_TICKET_BYTES + ENVELOPE_BYTES {
+        let limit = Size(MAX_TICKET_BYTES);
+        return Err(Tag::TooLarge.error(format_args!("the request has {}; the limit is {limit}", Size(len))));
+    }
+    Ok(())
+}
+
+/// Has `charge` cover a request of `len` bytes, unless that is too many.
+pub fn admit_request(len: usize, charge: &mut Reservation) -> Result<()> {
+    check_size(len)?;
+    charge.resize(len.saturating_sub(UNCHARGED_BYTES))
+}
 
 /// The body, which `charge` grows to cover. If its first bytes declare its length, as `declared_len`
 /// tells, it ends there.
@@ -28,19 +42,16 @@ pub async fn read_request(
         loop {
             let declared = declared_len(&bytes)?;
             let len = declared.unwrap_or(bytes.len().saturating_add(body.size_hint().lower() as usize));
-            if len > MAX_TICKET_BYTES + ENVELOPE_BYTES {
-                let limit = Size(MAX_TICKET_BYTES);
-                return Err(Tag::TooLarge.error(format_args!("the request has {}; the limit is {limit}", Size(len))));
-            }
+            check_size(len)?;
             if declared.is_some_and(|declared| bytes.len() >= declared) {
                 return Ok(bytes.into());
             }
             let Some(frame) = body.frame().await else { return Ok(bytes.into()) };
             let data = frame.map_err(invalid)?.into_data().unwrap_or_default();
-            charge.resize((bytes.len() + data.len()).saturating_sub(UNCHARGED_BYTES))?;
+            admit_request(bytes.len() + data.len(), charge)?;
             bytes.extend_from_slice(&data);
         }
     };
-    let late = |_| invalid(format_args!("the request did not arrive within {MAX_WAIT:?}"));
-    tokio::time::timeout(MAX_WAIT, read).await.map_err(late)?
+    let late = |_| invalid(format_args!("the request did not arrive within {MAX_REQUEST_WAIT:?}"));
+    tokio::time::timeout(MAX_REQUEST_WAIT, read).await.map_err(late)?
 }

@@ -26,6 +26,8 @@ pub struct Settings {
     pub listen: String,
     /// The `HOST:PORT` for the HTTP routes.
     pub http: String,
+    /// How processes on this machine reach shared memory: `auto`, `off`, or the path of one more Unix socket.
+    pub local_socket: String,
     /// Whether to serve the built-in dataset `digits`.
     pub demo: bool,
     /// How long a shutdown waits for streams in flight.
@@ -105,6 +107,7 @@ impl Default for Settings {
         Self {
             listen: "127.0.0.1:8815".to_owned(),
             http: "127.0.0.1:8816".to_owned(),
+            local_socket: "auto".to_owned(),
             demo: false,
             // Docker kills a container ten seconds after it asked it to stop.
             drain_seconds: 8,

@@ -7,7 +7,7 @@ use arrow_data::ArrayData;
 use foldhash::HashSet;
 
 use super::column::Column;
-use super::cut::{Cut, Cutter, Dictionaries, Overflow, Run, Tally};
+use super::cut::{Cut, Cutter, Delivery, Dictionaries, Overflow, Run, Tally};
 use super::{Cost, Plan, nanos_since};
 use crate::dataset::{Block, BlockRange};
 use crate::error::{Error, Result};
@@ -15,6 +15,8 @@ use crate::segment::{Budget, Reservation};
 
 /// pyarrow's client is fastest with messages of this size.
 const TARGET_MESSAGE_BYTES: usize = 1 << 20;
+/// A reader that maps its rows pays for each batch, and not for its bytes.
+const TARGET_MAPPED_BYTES: usize = 7 << 19;
 /// What Go, Rust, C# and Node clients accept by default, less gRPC's own prefix.
 const DEFAULT_MAX_MESSAGE_BYTES: usize = (4 << 20) - 8;
 /// Protobuf's limit.
@@ -26,6 +28,11 @@ const MAX_UNASKED_SCATTERED_ROWS: usize = 1 << 15;
 const SPANS_PER_SCATTERED_ROW: usize = 4;
 /// Whole dictionaries may add this much to each row of a stream.
 const DICTIONARY_CREDIT_PER_ROW: usize = 8;
+/// How much can be cut in about a millisecond.
+const SHORT_CELLS: usize = 1 << 15;
+const SHORT_SCATTERED_CELLS: usize = 1 << 13;
+const SHORT_BYTES: f64 = 4e6;
+const SHORT_CROPPED_BYTES: f64 = 2e5;
 
 /// The columns of some rows. It is a proposal until the slicer accepts it.
 #[derive(Debug)]
@@ -46,24 +53,25 @@ pub struct Slicer {
     position: usize,
     /// How many rows the next batch tries for, unless the ticket says.
     guess: usize,
+    delivery: Delivery,
     dictionaries: Dictionaries,
     blocks_seen: HashSet<usize>,
     pub cost: Cost,
 }
 
 impl Slicer {
-    pub fn new(plan: Plan, budget: &Arc<Budget>) -> Self {
+    pub fn new(plan: Plan, delivery: Delivery, budget: &Arc<Budget>) -> Self {
         let message_bytes = plan.ticket.max_message_bytes.unwrap_or(DEFAULT_MAX_MESSAGE_BYTES);
-        Self::with_largest_dictionary(plan, budget, message_bytes / 4)
+        Self::with_largest_dictionary(plan, delivery, budget, message_bytes / 4)
     }
 
     /// For batches that become blocks, to which the ticket's word on messages does not apply.
     pub fn for_copying(mut plan: Plan, budget: &Arc<Budget>) -> Self {
         (plan.ticket.batch_rows, plan.ticket.max_message_bytes) = (None, None);
-        Self::with_largest_dictionary(plan, budget, usize::MAX)
+        Self::with_largest_dictionary(plan, Delivery::Sent, budget, usize::MAX)
     }
 
-    fn with_largest_dictionary(plan: Plan, budget: &Arc<Budget>, largest: usize) -> Self {
+    fn with_largest_dictionary(plan: Plan, delivery: Delivery, budget: &Arc<Budget>, largest: usize) -> Self {
         let whole_dataset = plan.rows() == plan.dataset.table.rows() && !plan.order.is_scattered();
         let credit = if whole_dataset { usize::MAX } else { plan.rows() * DICTIONARY_CREDIT_PER_ROW };
         let mut slicer = Self {
@@ -71,6 +79,7 @@ impl Slicer {
             budget: budget.clone(),
             position: 0,
             guess: 1,
+            delivery,
             blocks_seen: HashSet::default(),
             cost: Cost::default(),
             plan,
@@ -100,13 +109,12 @@ impl Slicer {
     /// Whether cutting the next batch may take more than about a millisecond.
     pub fn next_is_long(&self) -> bool {
         let (rows, plan) = (self.wanted_rows(), &self.plan);
-        let is_cropped = plan.ticket.crop.is_some();
-        let max_cells = if self.goes_row_by_row() { 1 << 13 } else { 1 << 15 };
+        let max_cells = if self.goes_row_by_row() { SHORT_SCATTERED_CELLS } else { SHORT_CELLS };
         let stored_bytes =
             || plan.columns.iter().map(|column| plan.dataset.table.row_bytes(column.stored)).sum::<f64>();
         rows.saturating_mul(plan.columns.len()) > max_cells
-            || rows as f64 * plan.row_bytes() > 4e6
-            || (is_cropped && rows as f64 * plan.row_bytes().max(stored_bytes()) > 2e5)
+            || rows as f64 * plan.row_bytes() > SHORT_BYTES
+            || (plan.ticket.crop.is_some() && rows as f64 * plan.row_bytes().max(stored_bytes()) > SHORT_CROPPED_BYTES)
     }
 
     fn goes_row_by_row(&self) -> bool {
@@ -163,7 +171,8 @@ impl Slicer {
     fn guess_from(&mut self, row_bytes: f64) {
         let asked = self.plan.ticket.max_message_bytes.unwrap_or(usize::MAX);
         // The rest is left for the header.
-        let target = TARGET_MESSAGE_BYTES.min(asked - asked / 8);
+        let is_viewed = self.delivery == Delivery::Mapped && !self.goes_row_by_row();
+        let target = if is_viewed { TARGET_MAPPED_BYTES } else { TARGET_MESSAGE_BYTES }.min(asked - asked / 8);
         self.guess = ((target as f64 / row_bytes) as usize)
             .clamp(1, if self.goes_row_by_row() { MAX_UNASKED_SCATTERED_ROWS } else { MAX_UNASKED_BATCH_ROWS });
     }
@@ -188,7 +197,7 @@ impl Slicer {
         let may_be_large = ticket.max_message_bytes.is_some() || ticket.batch_rows.is_some() || rows <= 1;
         let max_message_bytes = if may_be_large { self.hard_message_limit() } else { DEFAULT_MAX_MESSAGE_BYTES };
         let mut scratch = self.budget.read_scratch();
-        let mut cutter = Cutter::new(max_message_bytes, &mut scratch, &self.dictionaries);
+        let mut cutter = Cutter::new(max_message_bytes, &mut scratch, &self.dictionaries).delivering(self.delivery);
         if self.goes_row_by_row() {
             // Before the rows are even listed: they are too many by any measure.
             if max_message_bytes == MAX_MESSAGE_BYTES

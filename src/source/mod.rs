@@ -25,7 +25,7 @@ use indicatif::ProgressBar;
 
 use crate::dataset::{Dataset, Table, check_name, find_columns, pair_columns, side_by_side};
 use crate::error::{Result, Tag, quoted, refuse};
-use crate::segment::{Arena, Budget};
+use crate::segment::{Arena, Audience, Budget, Owner};
 use crate::settings::{Source, SourceOptions};
 use loader::Loader;
 use spec::Place;
@@ -79,9 +79,31 @@ pub fn load(spec: &Spec, budget: &Arc<Budget>, progress: &ProgressBar) -> Result
                 format_args!("there is no column {}; those left out are {}", quoted(column), loader.unread_columns());
             return Err(Tag::NotFound.error(message));
         }
-        loaded.into_iter().map(|loaded| finish(spec, loaded, is_by_member, &loader)).collect()
+        let count_columns = |table: &Table| table.schema().fields().len();
+        let read_columns: usize = loaded.iter().map(|one| count_columns(&one.table)).sum();
+        let datasets = loaded.into_iter().map(|loaded| finish(spec, loaded, is_by_member, &loader));
+        let datasets = datasets.collect::<Result<Vec<_>>>()?;
+        let serves_all = read_columns == datasets.iter().map(|dataset| count_columns(&dataset.table)).sum::<usize>();
+        Ok((datasets, serves_all))
     });
-    datasets.map_err(|error| error.context(format_args!("cannot load {}", quoted(&spec.name))))
+    let (mut datasets, serves_all) =
+        datasets.map_err(|error| error.context(format_args!("cannot load {}", quoted(&spec.name))))?;
+    // A column that was read and then left out may lie among the others.
+    if serves_all {
+        share_segments(&spec.name, &mut datasets, &arena.close());
+    }
+    Ok(datasets)
+}
+
+/// The splits or members of a source lie in the same segments, so those are for whoever may read them all.
+fn share_segments(name: &str, datasets: &mut [Dataset], owner: &Owner) {
+    let audience: Audience = match &*datasets {
+        [only] => only.name.as_str().into(),
+        parts if parts.iter().any(|part| part.name == name) => name.into(),
+        _ => format!("{name}/").into(),
+    };
+    owner.is(&audience);
+    datasets.iter_mut().for_each(|dataset| dataset.audience = audience.clone());
 }
 
 /// The rows of a file in the data directory.

@@ -1,7 +1,7 @@
 //! Every step that changes the data directory. Tests make each of them fail in turn.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, IoSlice, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -9,9 +9,6 @@ use bytes::Buf;
 
 use crate::error::{Error, Result, Tag};
 use crate::segment::Rope;
-
-/// The most that one `writev` takes.
-const MAX_PIECES: usize = 1_024;
 
 #[derive(Debug, Default)]
 pub struct Disk {
@@ -47,8 +44,7 @@ impl Disk {
     pub fn append(&self, mut file: &File, path: &Path, mut bytes: Rope) -> Result<()> {
         self.step("write", path, || {
             while !bytes.is_empty() {
-                let slices: Vec<_> = bytes.pieces().take(MAX_PIECES).map(IoSlice::new).collect();
-                match file.write_vectored(&slices)? {
+                match file.write_vectored(&bytes.io_slices())? {
                     0 => return Err(io::ErrorKind::WriteZero.into()),
                     written => bytes.advance(written),
                 }

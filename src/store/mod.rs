@@ -19,7 +19,7 @@ use indicatif::ProgressBar;
 
 use crate::dataset::{Id, Table};
 use crate::error::{Error, Result, Tag, invalid, quoted, refuse};
-use crate::segment::Budget;
+use crate::segment::{Budget, Owner};
 use crate::sync::lock;
 use disk::Disk;
 use records::{
@@ -49,6 +49,7 @@ enum Folder {
 pub struct Recovered {
     pub name: String,
     pub table: Table,
+    pub owner: Owner,
     /// Oldest first, each with the rows that it added.
     pub versions: Vec<(Id, usize)>,
 }
@@ -124,13 +125,13 @@ impl Store {
 
     fn recover_one(&self, path: &Path, budget: &Arc<Budget>, progress: &ProgressBar) -> Result<(Manifest, Recovered)> {
         let (manifest, commits) = recovery::read_log(path)?;
-        let table = recovery::read_rows(path, &commits, budget, progress)?;
+        let (table, owner) = recovery::read_rows(path, &commits, budget, progress)?;
         let own = commits.iter().map(records::Commit::file_name).chain([manifest.log_name(), MANIFEST_FILE.to_owned()]);
         let own: HashSet<_> = own.collect();
         self.disk.sync_folder(path)?;
         self.disk.sweep(path, |name| own.contains(name));
         let versions = commits.iter().map(|commit| (commit.version, commit.rows)).collect();
-        Ok((manifest.clone(), Recovered { name: manifest.dataset, table, versions }))
+        Ok((manifest.clone(), Recovered { name: manifest.dataset, table, owner, versions }))
     }
 
     pub fn holds(&self, name: &str) -> bool {

@@ -12,7 +12,7 @@ use super::records::{Commit, MANIFEST_FILE, Manifest, folder_name};
 use crate::dataset::{Id, Table};
 use crate::error::{Error, Result, Tag, invalid};
 use crate::ingest::Joiner;
-use crate::segment::{Arena, Budget};
+use crate::segment::{Arena, Budget, Owner};
 use crate::source;
 
 fn damaged(path: &Path, cause: impl std::fmt::Display) -> Error {
@@ -42,7 +42,12 @@ pub fn read_log(folder: &Path) -> Result<(Manifest, Vec<Commit>)> {
     Ok((manifest, commits.collect::<Result<_>>()?))
 }
 
-pub fn read_rows(folder: &Path, commits: &[Commit], budget: &Arc<Budget>, progress: &ProgressBar) -> Result<Table> {
+pub fn read_rows(
+    folder: &Path,
+    commits: &[Commit],
+    budget: &Arc<Budget>,
+    progress: &ProgressBar,
+) -> Result<(Table, Owner)> {
     progress.inc_length(commits.iter().map(|commit| commit.bytes).sum());
     let arena = Arena::new(budget);
     let mut joiner: Option<Joiner> = None;
@@ -55,7 +60,8 @@ pub fn read_rows(folder: &Path, commits: &[Commit], budget: &Arc<Budget>, progre
             Some(joiner) => joiner.push_committed(table)?,
         }
     }
-    joiner.ok_or_else(|| damaged(folder, "it has no commit"))?.finish()
+    let table = joiner.ok_or_else(|| damaged(folder, "it has no commit"))?.finish()?;
+    Ok((table, arena.close()))
 }
 
 fn verify(path: &Path, commit: &Commit) -> Result<()> {

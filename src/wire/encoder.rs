@@ -10,7 +10,7 @@ use super::{Message, grpc};
 use crate::dataset::Dataset;
 use crate::error::Result;
 use crate::segment::Budget;
-use crate::slice::cut::Overflow;
+use crate::slice::cut::{Delivery, Overflow};
 use crate::slice::{Batch, Cost, Plan, Slicer, nanos_since};
 
 pub struct Encoder {
@@ -36,13 +36,13 @@ struct Outline<'a> {
 }
 
 impl Encoder {
-    pub fn new(plan: Plan, budget: &Arc<Budget>) -> Result<Self> {
+    pub fn new(plan: Plan, delivery: Delivery, budget: &Arc<Budget>) -> Result<Self> {
         let began = Instant::now();
         let schema = Message::schema(&plan.schema);
         if let Some(limit) = plan.ticket.max_message_bytes.filter(|&limit| grpc::message_len(&schema) > limit) {
             return Err(Overflow::Bytes(limit).explain("the schema", "raise `max_message_bytes`"));
         }
-        let mut slicer = Slicer::new(plan, budget);
+        let mut slicer = Slicer::new(plan, delivery, budget);
         slicer.cost.encode_ns += nanos_since(began);
         Ok(Self { slicer, budget: budget.clone(), schema: Some(schema) })
     }
@@ -149,7 +149,7 @@ mod tests {
         let dataset = Arc::new(Dataset::new("d".into(), "v".into(), table));
         let ticket = Ticket { start: Some(3), batch_rows: Some(16), ..Ticket::whole("d") };
 
-        let mut encoder = Encoder::new(Plan::new(dataset, ticket).unwrap(), &Budget::new(0)).unwrap();
+        let mut encoder = Encoder::new(Plan::new(dataset, ticket).unwrap(), Delivery::Sent, &Budget::new(0)).unwrap();
         let mut sent = Rope::default();
         while !encoder.is_done() {
             encoder.next_messages().unwrap().into_iter().for_each(|message| grpc::frame(message, &mut sent));

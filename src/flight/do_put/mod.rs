@@ -69,8 +69,7 @@ fn upload(service: &Service, caller: Caller, mut messages: Messages) -> Result<R
         }
     };
     let table = ray::name_old_types(table, &arena)?;
-    drop(arena);
-    catalog.commit(&command.write, table, false, staged)
+    catalog.commit(&command.write, table, &arena.close(), false, staged)
 }
 
 /// Decodes the messages after the schema, and passes each block to `settled` as soon as it is final.

@@ -10,8 +10,24 @@ use crate::segment::Rope;
 
 /// So few pieces are shared whatever their size, which covers a range across block edges.
 const FEW_PIECES: usize = 4;
-/// Smaller pieces cost more to hand to the kernel one by one than to copy together.
-const MIN_SHARED_PIECE: usize = 2 << 10;
+
+/// How shared bytes reach their reader.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Delivery {
+    Sent,
+    /// The reader is told where they lie.
+    Mapped,
+}
+
+impl Delivery {
+    /// Smaller pieces cost more to hand over one by one than to copy together.
+    fn min_shared_piece(self) -> usize {
+        match self {
+            Self::Sent => 2 << 10,
+            Self::Mapped => 512,
+        }
+    }
+}
 
 /// A range of bits, which are all set if there is no buffer.
 type Bits<'a> = (Option<&'a Buffer>, usize, usize);
@@ -22,7 +38,7 @@ impl Cutter<'_> {
         let spans = spans.filter(|span| span.len > 0);
         let (pieces, total) =
             spans.clone().fold((0, 0_usize), |(pieces, total), span| (pieces + 1, total.saturating_add(span.len)));
-        if pieces <= FEW_PIECES || total / pieces >= MIN_SHARED_PIECE {
+        if pieces <= FEW_PIECES || total / pieces >= self.delivery.min_shared_piece() {
             self.will_share(total)?;
             let mut rope = Rope::with_capacity(pieces);
             spans.for_each(|span| rope.push(span.source.slice_with_length(span.start, span.len)));

@@ -12,6 +12,7 @@ mod span;
 use arrow_data::ArrayData;
 use arrow_schema::{DataType, Field, Schema, UnionMode};
 
+pub use buffers::Delivery;
 pub use dictionary::{Dictionaries, DictionaryCut, DictionaryValues};
 pub use span::Run;
 use span::{Span, Spans};
@@ -82,6 +83,7 @@ impl Tally {
 pub struct Cutter<'a> {
     /// A cut stops as soon as its rows pass this size, before anything more is allocated.
     max_bytes: usize,
+    delivery: Delivery,
     tally: Tally,
     scratch: &'a mut Reservation,
     dictionaries: &'a Dictionaries,
@@ -92,7 +94,18 @@ type Cutting<T> = Result<T, Overflow>;
 
 impl<'a> Cutter<'a> {
     pub fn new(max_bytes: usize, scratch: &'a mut Reservation, dictionaries: &'a Dictionaries) -> Self {
-        Self { max_bytes, tally: Tally::default(), scratch, dictionaries, next_dictionary_id: 0 }
+        Self {
+            max_bytes,
+            delivery: Delivery::Sent,
+            tally: Tally::default(),
+            scratch,
+            dictionaries,
+            next_dictionary_id: 0,
+        }
+    }
+
+    pub fn delivering(self, delivery: Delivery) -> Self {
+        Self { delivery, ..self }
     }
 
     pub fn tally(&self) -> Tally {

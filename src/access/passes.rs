@@ -1,0 +1,49 @@
+//! Stand-ins for tokens on the Unix socket.
+//!
+//! Any process could listen under the name of a server's socket on a client's machine. So no token
+//! goes there: a client gets a pass over the network, where TLS applies, and believes the socket only
+//! if that answers the pass with its proof.
+
+use std::sync::Mutex;
+
+use subtle::ConstantTimeEq;
+
+use super::Caller;
+use crate::error::{Result, Tag};
+use crate::sync::lock;
+
+#[derive(Clone)]
+pub struct Pass {
+    pub key: u128,
+    pub proof: u128,
+    pub caller: Caller,
+}
+
+/// One for each set of rights that has asked, and so at most one more than there are tokens.
+#[derive(Default)]
+pub struct Passes(Mutex<Vec<Pass>>);
+
+impl std::fmt::Debug for Passes {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str("Passes")
+    }
+}
+
+impl Passes {
+    pub fn issue(&self, caller: &Caller) -> Result<Pass> {
+        let mut passes = lock(&self.0);
+        if let Some(issued) = passes.iter().find(|pass| pass.caller == *caller) {
+            return Ok(issued.clone());
+        }
+        let mut secrets = [[0; 16]; 2];
+        getrandom::fill(secrets.as_flattened_mut()).map_err(|cause| Tag::Internal.error(cause))?;
+        let [key, proof] = secrets.map(u128::from_be_bytes);
+        let pass = Pass { key, proof, caller: caller.clone() };
+        passes.push(pass.clone());
+        Ok(pass)
+    }
+
+    pub fn redeem(&self, key: u128) -> Option<Pass> {
+        lock(&self.0).iter().find(|pass| pass.key.to_be_bytes().ct_eq(&key.to_be_bytes()).into()).cloned()
+    }
+}

@@ -1,0 +1,10 @@
+//! Reads by processes on this machine, which map the segments that hold their rows.
+//!
+//! `docs/same-host.md` describes the protocol.
+
+mod connection;
+mod frames;
+mod sockets;
+
+pub use connection::serve;
+pub use sockets::{LocalSocket, listen};
