@@ -4,7 +4,7 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -12,30 +12,36 @@ from typing import Any, Literal, Self
 import pyarrow as pa
 from pyarrow import flight
 
+from ._credentials import Credentials, File
 from ._dataset import Dataset
 from ._errors import InvalidRequest, NotFound, SchemaMismatch, translated
+from ._tickets import Fields, to_json
 from ._to_arrow import record_batches
-from ._transport import Credentials, Fields, File, Transport, to_json
+from ._transport import Transport
 
 Mode = Literal["create", "append", "replace"]
 Result = dict[str, Any]
 
 
 def connect(
-    url: str | None = None,
+    url: str | Sequence[str] | None = None,
     *,
     token: str | None = None,
     tls_ca: File | None = None,
     tls_cert: File | None = None,
     tls_key: File | None = None,
+    local_socket: File | None = None,
 ) -> "Client":
     """Connects when it is first used.
 
     Args:
         url: grpc://HOST:PORT or grpc+tls://HOST:PORT. By default SLICEWIRE_SERVER, or else grpc://127.0.0.1:8815.
+            Several, in a list or with commas between them, are replicas: reads go to any, and writes to the first.
         token: By default SLICEWIRE_TOKEN, or what the file SLICEWIRE_TOKEN_FILE holds.
         tls_ca: A PEM file of the authorities to trust. By default SLICEWIRE_TLS_CA, or else the system's.
         tls_cert, tls_key: PEM files of this client's identity, for mutual TLS.
+        local_socket: "auto" reads from shared memory if the server is on this machine, and "off" never does. A path
+            says where the server's socket is mounted here. By default SLICEWIRE_LOCAL_SOCKET, or else "auto".
     """
     token, token_file = token or os.environ.get("SLICEWIRE_TOKEN"), os.environ.get("SLICEWIRE_TOKEN_FILE")
     if not token and token_file:
@@ -43,7 +49,9 @@ def connect(
     if token and not re.fullmatch(r"\s*[!-~]+\s*", token):
         raise InvalidRequest("invalid_request: the token has spaces or characters that are not ASCII")
     credentials = Credentials(token and token.strip(), tls_ca or os.environ.get("SLICEWIRE_TLS_CA"), tls_cert, tls_key)
-    return Client(Transport(url or os.environ.get("SLICEWIRE_SERVER") or "grpc://127.0.0.1:8815", credentials))
+    url = url or os.environ.get("SLICEWIRE_SERVER") or "grpc://127.0.0.1:8815"
+    local_socket = os.fspath(local_socket or os.environ.get("SLICEWIRE_LOCAL_SOCKET") or "auto")
+    return Client(Transport(url if isinstance(url, str) else ",".join(url), credentials, local_socket))
 
 
 class Client:
@@ -80,11 +88,7 @@ class Client:
         return Dataset(self._transport, {"dataset": name, "version": version})
 
     def names(self, prefix: str = "") -> list[str]:
-        with translated(self._transport.url):
-            return [
-                info.descriptor.path[0].decode()
-                for info in self._transport.flight.list_flights(prefix.encode(), self._transport.call)
-            ]
+        return self._transport.ask(lambda server: server.names(prefix))
 
     def put(self, name: str, data: Any, *, mode: Mode = "create", if_version: str | None = None) -> Result:
         """Uploads a dict of arrays or tensors, a table, or an iterator of either: all of it, or nothing."""
@@ -92,10 +96,10 @@ class Client:
         if (first := next(batches, None)) is None:
             raise InvalidRequest("invalid_request: the iterator is empty, so there is no schema to upload")
         command = to_json({"dataset": name, "mode": mode, "if_version": if_version, "commit": "explicit"})
-        url = self._transport.url
+        server, url = self._transport.writer, self._transport.writer.url
         with translated(url):
-            writer, results = self._transport.flight.do_put(
-                flight.FlightDescriptor.for_command(command), first.schema, self._transport.call
+            writer, results = server.flight.do_put(
+                flight.FlightDescriptor.for_command(command), first.schema, server.call
             )
         try:
             # The caller's iterator runs outside `translated`, so that its errors stay its own.
@@ -125,21 +129,16 @@ class Client:
     ) -> Result:
         """Makes a dataset on the server from slices of others. `Dataset.ticket` makes the tickets."""
         options = {"join": join, "copy": copy, "mode": mode, "if_version": if_version}
-        return self._act("derive", {"dataset": name, "from": list(tickets), **options})
+        return self._transport.writer.act("derive", {"dataset": name, "from": list(tickets), **options})
 
     def drop(self, name: str, *, if_version: str | None = None) -> None:
-        self._act("drop", {"dataset": name, "if_version": if_version})
+        self._transport.writer.act("drop", {"dataset": name, "if_version": if_version})
 
     def describe(self, name: str) -> Result:
-        return self._act("describe", {"dataset": name})
+        return self._transport.ask(lambda server: server.act("describe", {"dataset": name}))
 
     def stats(self) -> Result:
-        return self._act("stats", {})
-
-    def _act(self, action: str, body: Fields) -> Result:
-        with translated(self._transport.url):
-            [result] = self._transport.flight.do_action(flight.Action(action, to_json(body)), self._transport.call)
-        return dict(json.loads(result.body.to_pybytes()))
+        return self._transport.ask(lambda server: server.act("stats", {}))
 
 
 def _conforming(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:

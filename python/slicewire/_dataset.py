@@ -10,8 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from ._errors import InvalidRequest, OutOfRange
+from ._server import Rows, as_arrow
+from ._tickets import Fields, count_steps, unsharded
 from ._to_numpy import Batch, Layout, converter, row_of
-from ._transport import Fields, Transport
+from ._transport import Transport
 
 # So many row numbers fit a ticket, however large they are.
 _MAX_LISTED_ROWS = 500_000
@@ -63,7 +65,7 @@ class Dataset:
 
     def table(self, **fields: Any) -> pa.Table:
         """The rows of a ticket, as Arrow."""
-        return pa.Table.from_batches([batch for batch, _ in self._transport.chunks(self.ticket(**fields))])
+        return pa.Table.from_batches([as_arrow(batch) for batch, _ in self._transport.chunks(self.ticket(**fields))])
 
     def batches(self, batch_rows: int | None = None, **fields: Any) -> Iterator[Batch]:
         """Dicts of read-only NumPy arrays. The keywords are ticket fields, such as `shuffle` and `columns`."""
@@ -108,20 +110,12 @@ class Dataset:
 
     def _read(self, parts: Sequence[Fields]) -> Batch:
         batches = [batch for fields in parts for batch, _ in self._transport.chunks(self.ticket(**fields))]
-        return self._convert(batches[0] if len(batches) == 1 else pa.concat_batches(batches))
+        return self._convert(batches[0] if len(batches) == 1 else pa.concat_batches(list(map(as_arrow, batches))))
 
     @cached_property
-    def _convert(self) -> Callable[[pa.RecordBatch], Batch]:
+    def _convert(self) -> Callable[[Rows], Batch]:
         return converter(self.schema)
 
     def _count(self, ticket: Fields) -> int:
         """The rows that all ranks share between them."""
-        return self._transport.outline({name: value for name, value in ticket.items() if name != "shard"})[2]
-
-
-def count_steps(ticket: Fields, rows: int) -> int:
-    """How many batches a sharded ticket has, if `rows` are left after its `skip` and `limit`."""
-    shard = ticket["shard"]
-    steps, left = divmod(rows, shard["world"] * ticket["batch_rows"])
-    steps += bool(left and shard.get("tail") != "drop")
-    return len(range(shard.get("worker") or 0, steps, shard.get("workers") or 1))
+        return self._transport.outline(unsharded(ticket))[2]

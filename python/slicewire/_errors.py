@@ -1,5 +1,6 @@
 """One exception class for each of the server's error tags."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -97,3 +98,8 @@ def translated(address: str) -> Iterator[None]:
         yield
     except (flight.FlightError, pa.ArrowException) as error:
         raise from_message(str(error), address) from None
+
+
+def refuse_if_forked_since(pid: int) -> None:
+    if os.getpid() != pid:
+        raise Unimplemented("unimplemented: a read cannot go on after a fork; start another")

@@ -5,12 +5,14 @@ import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+
+from ._local import MappedBatch
+from ._server import Rows, as_arrow
 
 Array = NDArray[Any]
 Batch = dict[str, Any]
@@ -69,13 +71,36 @@ class Layout:
         return f"{dtype}[{axes}]" if axes else dtype
 
 
-def converter(schema: pa.Schema) -> Callable[[pa.RecordBatch], Batch]:
+def converter(schema: pa.Schema) -> Callable[[Rows], Batch]:
     """Looks at the schema once, for all of its batches."""
     names = schema.names
     if len(set(names)) < len(names):
         raise ValueError(f"a dict cannot hold columns of the same name: {names}; choose others with `columns`")
-    converts = [partial(_column, Layout.of(field)) for field in schema]
-    return lambda batch: {name: convert(column) for name, convert, column in zip(names, converts, batch.columns)}
+    layouts = [Layout.of(field) for field in schema]
+    plain = _plain_columns(schema, layouts)
+
+    def convert(batch: Rows) -> Batch:
+        if plain and isinstance(batch, MappedBatch) and batch.rows and not batch.has_nulls():
+            rows, buffers = (batch.rows,), batch.buffers
+            return {name: np.ndarray(rows + shape, dtype, buffers[at]) for name, shape, dtype, at in plain}
+        return {name: _column(layout, column) for name, layout, column in zip(names, layouts, as_arrow(batch).columns)}
+
+    return convert
+
+
+def _plain_columns(schema: pa.Schema, layouts: Sequence[Layout]) -> list[tuple[str, tuple[Any, ...], Any, int]]:
+    """If all are numbers in a fixed shape: each one's name, shape, dtype, and place among a batch's buffers."""
+    columns, buffers = [], 0
+    for field, layout in zip(schema, layouts):
+        kind, size = getattr(field.type, "storage_type", field.type), 1
+        while isinstance(kind, pa.FixedSizeListType):
+            kind, size, buffers = kind.value_type, size * kind.list_size, buffers + 1
+        is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
+        if not is_number or layout.permutation or not size or math.prod(axis or 0 for axis in layout.shape) != size:
+            return []
+        columns.append((field.name, layout.shape, np.dtype(kind.to_pandas_dtype()), buffers + 1))
+        buffers += 2
+    return columns
 
 
 def _column(layout: Layout, column: pa.Array) -> Any:

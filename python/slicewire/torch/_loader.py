@@ -10,8 +10,8 @@ import torch
 import torch.distributed
 import torch.utils.data
 
-from .._dataset import Dataset, count_steps
-from .._transport import to_json
+from .._dataset import Dataset
+from .._tickets import count_steps, to_json
 from ._prefetch import prefetched
 from ._steps import Steps
 from ._tensors import Transform, pinned

@@ -8,10 +8,10 @@ from typing import Any
 
 import torch.utils.data
 
-from .._dataset import Dataset, count_steps
+from .._dataset import Dataset
 from .._errors import MemoryLimit, Unavailable
+from .._tickets import Fields, count_steps, rest_of
 from .._to_numpy import converter
-from .._transport import Fields
 from ._tensors import Transform, to_torch
 
 _MAX_PAUSE_SECONDS = 2
@@ -40,14 +40,12 @@ class Steps(torch.utils.data.IterableDataset[Any]):
                 yield self.transform(batch) if self.transform else batch
 
     def _record_batches(self) -> Generator[Any, None, None]:
-        ticket, shard = self.ticket, self.ticket["shard"]
+        ticket = self.ticket
         steps, done = count_steps(ticket, ticket["limit"]), 0
-        round_rows = shard.get("workers", 1) * shard["world"] * ticket["batch_rows"]
         failing_since = None
         while done < steps:
-            rest = {**ticket, "skip": ticket["skip"] + done * round_rows, "limit": ticket["limit"] - done * round_rows}
             try:
-                with closing(self.dataset._transport.chunks(rest)) as chunks:
+                with closing(self.dataset._transport.chunks(rest_of(ticket, done, 0))) as chunks:
                     for batch, _ in chunks:
                         done, failing_since = done + 1, None
                         yield batch

@@ -1,0 +1,6 @@
+"""Reads from a server on this machine, through its shared memory. docs/same-host.md has the protocol."""
+
+from .batch import MappedBatch
+from .reader import LocalReader
+
+__all__ = ["LocalReader", "MappedBatch"]

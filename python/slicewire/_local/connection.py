@@ -1,0 +1,80 @@
+"""One connection to the server's Unix socket."""
+
+import array
+import enum
+import io
+import os
+import secrets
+import socket
+import struct
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+_GREETING = b"slicew\x00\x01"
+_GREETING_SECONDS = 5
+_FRAME_HEAD = struct.Struct("<QQ")
+
+
+class Kind(enum.IntEnum):
+    END, ERROR, SCHEMA, SEGMENT, DICTIONARY, BATCH = range(6)
+
+
+class _Receiver(io.RawIOBase):
+    """Keeps the descriptors that come with the bytes."""
+
+    def __init__(self, link: socket.socket) -> None:
+        self.link, self.descriptors = link, deque[int]()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count, extras, flags, _ = self.link.recvmsg_into([buffer], socket.CMSG_SPACE(4), socket.MSG_CMSG_CLOEXEC)
+        for _, _, numbers in extras:
+            self.descriptors.extend(array.array("i", numbers))
+        if flags & int(socket.MSG_CTRUNC):
+            raise OSError("this process has too many open files to receive shared memory")
+        return count
+
+    def close(self) -> None:
+        while self.descriptors:
+            os.close(self.descriptors.pop())
+        self.link.close()
+        super().close()
+
+
+class Connection:
+    def __init__(self, name: str, key: bytes, proof: bytes, silence_seconds: float) -> None:
+        """Raises `OSError` unless the server that gave out the pass answers at `name`."""
+        self._pid, self._socket = os.getpid(), socket.socket(socket.AF_UNIX)
+        receiver = _Receiver(self._socket)
+        self._incoming, self.descriptors = io.BufferedReader(receiver, 64 << 10), receiver.descriptors
+        try:
+            self._socket.settimeout(_GREETING_SECONDS)
+            self._socket.connect("\0" + name[1:] if name.startswith("@") else name)
+            self._socket.sendall(_GREETING + key, socket.MSG_NOSIGNAL)
+            if not secrets.compare_digest(self._incoming.read(len(proof)), proof):
+                raise ConnectionError(f"{name} is not this server's socket")
+            self._socket.settimeout(silence_seconds)
+        except BaseException:
+            self.close()
+            raise
+
+    def ask(self, ticket: bytes) -> None:
+        self._socket.sendall(struct.pack("<II", len(ticket), 0) + ticket, socket.MSG_NOSIGNAL)
+
+    def frame(self) -> tuple[int, bytes]:
+        head = self._incoming.read(_FRAME_HEAD.size)
+        if len(head) == _FRAME_HEAD.size:
+            kind, size = _FRAME_HEAD.unpack(head)
+            if len(frame := self._incoming.read(size)) == size:
+                return kind, frame
+        raise ConnectionError("the server closed its socket")
+
+    def close(self) -> None:
+        # A forked child has a copy, which would keep it open. But a child must not end its parent's read.
+        if os.getpid() == self._pid:
+            with suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)
+        self._incoming.close()

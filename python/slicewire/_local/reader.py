@@ -1,0 +1,115 @@
+"""Finds the server's socket, and reads through it."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Generator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import pyarrow as pa
+
+from .._errors import Error, Unavailable, from_message, refuse_if_forked_since
+from .batch import Decoder, MappedBatch
+from .connection import Connection, Kind
+
+# A server that is out of reach is mostly on another machine, but may only be starting.
+_RETRY_SECONDS = 60
+_BATCH = int(Kind.BATCH)
+
+
+class LocalReader:
+    def __init__(self, url: str, setting: str, silence_seconds: float) -> None:
+        """`setting` is "auto", "off", or the path that the server's socket has here."""
+        self._url, self._silence_seconds = url, silence_seconds
+        self._paths = [] if setting == "auto" else [setting]
+        self._retry_at = 0.0 if sys.platform == "linux" and setting != "off" else float("inf")
+        self._invitation: Mapping[str, Any] | None = None
+        self._idle: dict[int, list[Connection]] = {}
+
+    def close(self) -> None:
+        for connection in self._idle.pop(os.getpid(), []):
+            connection.close()
+
+    def chunks(
+        self, ticket: bytes, invite: Callable[[], Mapping[str, Any]]
+    ) -> Generator[tuple[MappedBatch, bytes], None, bool]:
+        """Returns False, having given nothing, if the read must go over the network. `invite` gets a pass."""
+        pid, has_rows = os.getpid(), False
+        idle = self._idle.setdefault(pid, [])
+        if (connection := self._connection(idle, invite)) is None:
+            return False
+        is_reusable = False
+        try:
+            connection.ask(ticket)
+            kind, frame = connection.frame()
+            if kind == Kind.SCHEMA:
+                if (decoder := _decoder(frame)) is None:
+                    return False
+                while True:
+                    kind, frame = connection.frame()
+                    if kind == _BATCH:
+                        has_rows = True
+                        yield decoder.batch(frame)
+                        refuse_if_forked_since(pid)
+                    elif kind == Kind.DICTIONARY:
+                        decoder.add_dictionary(frame)
+                    elif kind == Kind.SEGMENT:
+                        decoder.segments.add(
+                            frame[:16], int.from_bytes(frame[16:], "little"), connection.descriptors[0]
+                        )
+                        os.close(connection.descriptors.popleft())
+                    else:
+                        break
+            is_reusable = True
+        except OSError as error:
+            # The others were made with the same server, which may be gone.
+            self.close()
+            if has_rows:
+                raise Unavailable(f"unavailable: {self._url}: {error}") from None
+            return False
+        finally:
+            if is_reusable:
+                idle.append(connection)
+            else:
+                connection.close()
+        if kind != Kind.END:
+            raise from_message(frame.decode(), self._url)
+        return True
+
+    def _connection(self, idle: list[Connection], invite: Callable[[], Mapping[str, Any]]) -> Connection | None:
+        with suppress(IndexError):
+            return idle.pop()
+        # A pass lasts as long as its server's process.
+        if self._invitation and (connection := self._connect(self._invitation)):
+            return connection
+        self._invitation = None
+        if time.monotonic() < self._retry_at:
+            return None
+        try:
+            invitation = invite()
+        except Unavailable:
+            raise
+        except Error:
+            # An older server, or a refusal that the read will hear too.
+            invitation = {"sockets": []}
+        if invitation["sockets"] and (connection := self._connect(invitation)):
+            self._invitation = invitation
+            return connection
+        self._retry_at = time.monotonic() + _RETRY_SECONDS
+        return None
+
+    def _connect(self, invitation: Mapping[str, Any]) -> Connection | None:
+        key, proof = bytes.fromhex(invitation["pass"]), bytes.fromhex(invitation["proof"])
+        for name in [*self._paths, *invitation["sockets"]]:
+            with suppress(OSError):
+                return Connection(name, key, proof, self._silence_seconds)
+        return None
+
+
+def _decoder(frame: bytes) -> Decoder | None:
+    """None for what pyarrow can receive, but not build in Python: two interval types, and rows without columns."""
+    schema = pa.ipc.read_schema(pa.py_buffer(frame))
+    with suppress(KeyError):
+        return Decoder(schema) if schema.names else None
+    return None

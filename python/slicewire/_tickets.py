@@ -1,0 +1,40 @@
+"""Tickets as JSON, and the arithmetic of their steps."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+Fields = Mapping[str, Any]
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's and torch's numbers and arrays, and ranges."""
+    return value.tolist() if hasattr(value, "tolist") else list(value)
+
+
+_ENCODER = json.JSONEncoder(separators=(",", ":"), default=_plain)
+
+
+def to_json(fields: Fields) -> bytes:
+    return _ENCODER.encode(fields).encode()
+
+
+def unsharded(ticket: Fields) -> Fields:
+    """The rows that all ranks share between them."""
+    return {name: value for name, value in ticket.items() if name != "shard"}
+
+
+def count_steps(ticket: Fields, rows: int) -> int:
+    """How many batches a sharded ticket has, if `rows` are left after its `skip` and `limit`."""
+    shard = ticket["shard"]
+    steps, left = divmod(rows, shard["world"] * ticket["batch_rows"])
+    steps += bool(left and shard.get("tail") != "drop")
+    return len(range(shard.get("worker") or 0, steps, shard.get("workers") or 1))
+
+
+def rest_of(ticket: Fields, batches: int, rows: int) -> Fields:
+    """The ticket for what follows the first `batches` of this one's stream, which held `rows`."""
+    if shard := ticket.get("shard"):
+        rows = batches * (shard.get("workers") or 1) * shard["world"] * ticket["batch_rows"]
+    limit = None if ticket.get("limit") is None else max(0, ticket["limit"] - rows)
+    return {**ticket, "skip": (ticket.get("skip") or 0) + rows, "limit": limit}
