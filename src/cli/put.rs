@@ -68,10 +68,10 @@ pub struct DropDataset {
 impl Put {
     pub async fn run(self) -> Result<()> {
         // Files are mapped where they can be, and not hashed: the server gives the version.
-        let (dtype, header_bytes, version) = (self.dtype, self.header_bytes, Some(String::new()));
-        let options = SourceOptions { mmap: Some(true), dtype, header_bytes, version, ..SourceOptions::default() };
-        let specs = self.sources.iter().map(|argument| source::resolve(&Source::Argument(argument.clone()), &options));
-        let specs = specs.collect::<Result<Vec<_>>>()?;
+        let (dtype, header_bytes, sources) = (self.dtype, self.header_bytes, self.sources.clone());
+        let options = SourceOptions { mmap: Some(true), dtype, header_bytes, ..SourceOptions::unhashed() };
+        let resolve = move |argument| source::resolve(&Source::Argument(argument), &options);
+        let specs: Vec<_> = off_thread(move || sources.into_iter().map(resolve).collect()).await?;
         let (mut client, budget) = (self.client.connect().await?, Budget::new(Budget::default_limit()?));
         for spec in specs {
             let loading = budget.clone();

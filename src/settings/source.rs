@@ -59,6 +59,13 @@ pub enum Dtype {
     Float64,
 }
 
+impl SourceOptions {
+    /// For rows whose version comes from elsewhere.
+    pub fn unhashed() -> Self {
+        Self { version: Some(String::new()), ..Self::default() }
+    }
+}
+
 impl SourceTable {
     /// Its own options, and those of `shared` where it has none.
     pub fn options(&self, shared: &SourceOptions) -> SourceOptions {

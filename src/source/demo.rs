@@ -6,7 +6,7 @@ use std::sync::Arc;
 use indicatif::ProgressBar;
 
 use super::file::SourceFile;
-use super::{Loaded, Loader};
+use super::{Loaded, Loader, Storage};
 use crate::dataset::Dataset;
 use crate::error::Result;
 use crate::segment::{Arena, Budget};
@@ -21,7 +21,7 @@ pub fn load(budget: &Arc<Budget>) -> Result<Dataset> {
     let (arena, options, progress, path) =
         (Arena::new(budget), SourceOptions::default(), ProgressBar::hidden(), Path::new(NAME));
     let Loaded { table, version, .. } =
-        Loaded::only(Loader::new(&arena, &options, &progress).read(&file, path, NAME)?, path)?;
+        Loaded::only(Loader::new(&arena, &options, &Storage::default(), &progress).read(&file, path, NAME)?, path)?;
     let version = version.finish(table.schema());
     Ok(Dataset::new(NAME.to_owned(), version, table.with_metadata([("credit", CREDIT)])))
 }

@@ -14,17 +14,25 @@ use indicatif::ProgressBar;
 use rayon::prelude::*;
 use twox_hash::XxHash3_128;
 
+use super::objects::Download;
 use crate::error::{Result, invalid, refuse};
 use crate::ingest::unreadable;
 use crate::segment::{Budget, map_file};
 
 /// Part of every version: a change gives all sources new ones.
-const HASHED_CHUNK: u64 = 256 << 10;
+pub const HASHED_CHUNK: u64 = 256 << 10;
 const PARALLEL_READ: usize = 8 << 20;
+
+pub type ChunkHash = [u8; 16];
+
+pub fn hash_chunk(bytes: &[u8]) -> ChunkHash {
+    XxHash3_128::oneshot(bytes).to_le_bytes()
+}
 
 #[derive(Debug, Clone)]
 enum Content {
     Disk(Arc<File>, Option<SystemTime>),
+    Object(Arc<Download>),
     InMemory(Bytes),
 }
 
@@ -50,6 +58,10 @@ impl SourceFile {
             mapping.map_err(|cause| invalid(format_args!("it cannot be mapped: {cause}; serve it without --mmap")))?;
         let content = Content::Disk(Arc::new(file), metadata.modified().ok());
         Ok(Self { content, len: metadata.len(), mapping, progress: progress.clone() })
+    }
+
+    pub fn of_object(download: Download, len: u64, progress: &ProgressBar) -> Self {
+        Self { content: Content::Object(Arc::new(download)), len, mapping: None, progress: progress.clone() }
     }
 
     pub fn in_memory(bytes: Bytes) -> Self {
@@ -92,6 +104,10 @@ impl SourceFile {
 
     /// Runs `read`, and meanwhile hashes the contents if that is `wanted`. A failed read ends the hashing.
     pub fn read_and_hash<T: Send>(&self, read: impl FnOnce() -> Result<T> + Send, wanted: bool) -> Result<(T, u128)> {
+        if let Content::Object(download) = &self.content {
+            let read = read().map_err(|error| download.failure().unwrap_or(error))?;
+            return Ok((read, if wanted { XxHash3_128::oneshot(download.chunk_hashes()?.as_flattened()) } else { 0 }));
+        }
         let failed = AtomicBool::new(false);
         let read = || read().inspect_err(|_| failed.store(true, Relaxed));
         let hash = || if wanted { self.hash(&failed) } else { Ok(0) };
@@ -113,7 +129,7 @@ impl SourceFile {
             self.fill(start, bytes).map_err(unreadable)?;
             // For a mapped file, this pass is the wait.
             self.progress.inc(self.mapping.as_ref().map_or(0, |_| bytes.len() as u64));
-            Ok(XxHash3_128::oneshot(bytes).to_le_bytes())
+            Ok(hash_chunk(bytes))
         });
         Ok(XxHash3_128::oneshot(hashes.collect::<Result<Vec<_>>>()?.as_flattened()))
     }
@@ -132,6 +148,10 @@ impl SourceFile {
     fn fill(&self, start: u64, bytes: &mut [u8]) -> io::Result<()> {
         match &self.content {
             Content::Disk(file, _) => file.read_exact_at(bytes, start),
+            Content::Object(_) if start.saturating_add(bytes.len() as u64) > self.len && !bytes.is_empty() => {
+                Err(io::ErrorKind::UnexpectedEof.into())
+            }
+            Content::Object(download) => download.fill(start, bytes).map_err(io::Error::other),
             Content::InMemory(all) => all.get(start as usize..).unwrap_or_default().read_exact(bytes),
         }
     }

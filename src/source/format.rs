@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::Storage;
 use super::file::SourceFile;
 use crate::error::{Result, refuse};
 
@@ -80,8 +81,8 @@ impl Foreign {
 }
 
 /// Refuses a folder whose files are not simply shards.
-pub fn foreign_folder(folder: &Path) -> Result<()> {
-    let holds = |names: &[&str]| names.iter().any(|name| folder.join(name).exists());
+pub fn foreign_folder(folder: &Path, storage: &Storage) -> Result<()> {
+    let holds = |names: &[&str]| names.iter().any(|name| storage.exists(&folder.join(name)));
     if holds(&[".zarray", ".zgroup", "zarr.json"]) {
         refuse!("{folder:?} is Zarr, and that format is not supported; {TO_NPY}");
     }

@@ -5,11 +5,12 @@ use std::sync::{Arc, Once};
 
 use indicatif::ProgressBar;
 
-use super::Loader;
 use super::file::SourceFile;
+use super::{Loader, Storage};
 use crate::dataset::Dataset;
 use crate::segment::{Arena, Budget};
 use crate::settings::SourceOptions;
+use crate::slice::cut::Delivery;
 use crate::slice::{Plan, Ticket};
 use crate::wire::Encoder;
 
@@ -18,7 +19,7 @@ const MAX_BATCHES: usize = 8;
 
 fn read_some(dataset: Arc<Dataset>, ticket: Ticket, budget: &Arc<Budget>) {
     let plan = ticket.check().and_then(|()| Plan::new(dataset, ticket));
-    let Ok(mut encoder) = plan.and_then(|plan| Encoder::new(plan, budget)) else { return };
+    let Ok(mut encoder) = plan.and_then(|plan| Encoder::new(plan, Delivery::Sent, budget)) else { return };
     (0..MAX_BATCHES).take_while(|_| !encoder.is_done() && encoder.next_messages().is_ok()).for_each(drop);
 }
 
@@ -28,7 +29,10 @@ pub fn file(name: &str, bytes: &[u8]) {
     HOOK.call_once(crate::error::silence_contained_panics);
     let (budget, options, progress) = (Budget::new(MEMORY_LIMIT), SourceOptions::default(), ProgressBar::hidden());
     let (arena, file) = (Arena::new(&budget), SourceFile::in_memory(bytes.to_vec().into()));
-    for loaded in Loader::new(&arena, &options, &progress).read(&file, Path::new(name), "x").unwrap_or_default() {
+    let storage = Storage::default();
+    for loaded in
+        Loader::new(&arena, &options, &storage, &progress).read(&file, Path::new(name), "x").unwrap_or_default()
+    {
         let dataset = Arc::new(Dataset::new("d".into(), "v".into(), loaded.table));
         assert!(crate::catalog::Description::of(&dataset).is_ok());
         read_some(dataset, Ticket { start: Some(1), batch_rows: Some(7), ..Ticket::whole("d") }, &budget);

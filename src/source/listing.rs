@@ -1,11 +1,14 @@
 //! The files under a folder, in natural order.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use glob::{MatchOptions, Pattern};
 use walkdir::WalkDir;
 
+use super::Storage;
 use super::format::foreign_folder;
+use super::objects::is_url;
 use crate::error::{Result, invalid, refuse};
 
 #[derive(Debug, Clone)]
@@ -40,49 +43,95 @@ impl Entry {
     }
 }
 
+/// Takes what a walk finds, each folder before its contents.
+struct Lister<'a> {
+    root: &'a Path,
+    storage: &'a Storage,
+    whole: Option<Pattern>,
+    /// The pattern's first parts, up to any `**`.
+    levels: Vec<Pattern>,
+    listing: Listing,
+}
+
+impl Lister<'_> {
+    /// Returns false if `path`, and all below it, is left out.
+    fn visit(&mut self, path: &Path, is_folder: bool) -> Result<bool> {
+        let relative = path.strip_prefix(self.root).unwrap_or(path);
+        let mut folders: Vec<_> = relative.iter().map(|part| part.to_string_lossy().into_owned()).collect();
+        let name = folders.pop().unwrap_or_default();
+        let entry = Entry { path: path.to_owned(), folders, name };
+        let is_root = entry.name.is_empty();
+        if !is_root && self.levels.get(entry.folders.len()).is_some_and(|level| !level.matches(&entry.name)) {
+            return Ok(false);
+        }
+        if entry.name.starts_with('.') {
+            entry.log_skipped("its name starts with a dot");
+            return Ok(false);
+        }
+        let within_level = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
+        let matches = |whole: &Pattern| relative.ancestors().any(|path| whole.matches_path_with(path, within_level));
+        let is_wanted = self.whole.as_ref().is_none_or(matches);
+        if is_folder && is_wanted {
+            foreign_folder(path, self.storage)?;
+        }
+        match is_folder {
+            true if is_wanted && !is_root => self.listing.folders.push(entry),
+            false if is_wanted => self.listing.files.push(entry),
+            _ => {}
+        }
+        Ok(true)
+    }
+
+    fn walk_disk(&mut self) -> Result<()> {
+        let mut walk = WalkDir::new(self.root).follow_links(true).into_iter();
+        while let Some(found) = walk.next() {
+            let path = found.as_ref().map_or_else(|error| error.path().unwrap_or(self.root), |found| found.path());
+            let is_folder = found.as_ref().is_ok_and(|found| found.file_type().is_dir());
+            if self.visit(path, is_folder)? {
+                // A link that leads nowhere may have been a shard.
+                found.map_err(invalid)?;
+            } else if is_folder {
+                walk.skip_current_dir();
+            }
+        }
+        Ok(())
+    }
+
+    /// A store has no folders but those that its keys imply, and empty objects that stand for one.
+    fn walk_objects(&mut self) -> Result<()> {
+        let (root, objects, mut is_entered) = (self.root, &self.storage.objects, HashMap::new());
+        'objects: for (path, object) in objects.below(root) {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            let may_be_folder = !(name.contains('.') || name.starts_with('_')) || objects.below(path).next().is_some();
+            let is_folder = object.len() == 0 && may_be_folder;
+            let folders = path.ancestors().skip(usize::from(!is_folder)).take_while(|folder| folder.starts_with(root));
+            for folder in folders.collect::<Vec<_>>().into_iter().rev() {
+                if !is_entered.contains_key(folder) {
+                    is_entered.insert(folder, self.visit(folder, true)?);
+                }
+                if !is_entered[folder] {
+                    continue 'objects;
+                }
+            }
+            if !is_folder {
+                self.visit(path, false)?;
+            }
+        }
+        Ok(())
+    }
+}
+
 /// Follows symbolic links, and leaves out names that start with a dot. A folder that matches
 /// `pattern` is listed whole.
-pub fn list(root: &Path, pattern: Option<&str>) -> Result<Listing> {
+pub fn list(root: &Path, pattern: Option<&str>, storage: &Storage) -> Result<Listing> {
     let compile =
         |pattern: &str| Pattern::new(pattern).map_err(|cause| invalid(cause).context("the glob is malformed"));
     let whole = pattern.map(|pattern| compile(pattern.trim_end_matches('/'))).transpose()?;
     let levels = pattern.unwrap_or_default().split_terminator('/').take_while(|level| *level != "**");
     let levels = levels.map(compile).collect::<Result<Vec<_>>>()?;
-    let within_level = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
-
-    let mut listing = Listing::default();
-    let mut walk = WalkDir::new(root).follow_links(true).into_iter();
-    while let Some(found) = walk.next() {
-        let path = found.as_ref().map_or_else(|error| error.path().unwrap_or(root), |found| found.path());
-        let relative = path.strip_prefix(root).unwrap_or(path);
-        let mut folders: Vec<_> = relative.iter().map(|part| part.to_string_lossy().into_owned()).collect();
-        let name = folders.pop().unwrap_or_default();
-        let entry = Entry { path: path.to_owned(), folders, name };
-        let is_folder = found.as_ref().is_ok_and(|found| found.file_type().is_dir());
-        let is_root = entry.name.is_empty();
-        let is_excluded = !is_root && levels.get(entry.folders.len()).is_some_and(|level| !level.matches(&entry.name));
-        if is_excluded || entry.name.starts_with('.') {
-            if !is_excluded {
-                entry.log_skipped("its name starts with a dot");
-            }
-            if is_folder {
-                walk.skip_current_dir();
-            }
-            continue;
-        }
-        let matches = |whole: &Pattern| relative.ancestors().any(|path| whole.matches_path_with(path, within_level));
-        let is_wanted = whole.as_ref().is_none_or(matches);
-        // A link that leads nowhere may have been a shard.
-        found.map_err(invalid)?;
-        if is_folder && is_wanted {
-            foreign_folder(&entry.path)?;
-        }
-        match is_folder {
-            true if is_wanted && !is_root => listing.folders.push(entry),
-            false if is_wanted => listing.files.push(entry),
-            _ => {}
-        }
-    }
+    let mut lister = Lister { root, storage, whole, levels, listing: Listing::default() };
+    if is_url(root) { lister.walk_objects() } else { lister.walk_disk() }?;
+    let mut listing = lister.listing;
     if listing.files.is_empty() {
         refuse!("{}", if pattern.is_some() { "the glob matches no file" } else { "the folder is empty" });
     }

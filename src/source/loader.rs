@@ -2,13 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use indicatif::ProgressBar;
 
 use super::file::SourceFile;
 use super::format::Format;
 use super::members::{self, Members};
+use super::objects::Downloads;
+use super::storage::Storage;
 use super::{Loaded, Version, ipc, npy, parquet, raw};
 use crate::dataset::{Table, side_by_side};
 use crate::error::{Result, listed, quoted, refuse};
@@ -25,13 +27,15 @@ pub struct Loader<'a> {
     pub arena: &'a Arena,
     pub options: &'a SourceOptions,
     pub progress: &'a ProgressBar,
+    pub storage: &'a Storage,
+    downloads: Arc<Downloads>,
     /// The columns that `options` left out.
     unread: Mutex<BTreeSet<String>>,
 }
 
 impl<'a> Loader<'a> {
-    pub fn new(arena: &'a Arena, options: &'a SourceOptions, progress: &'a ProgressBar) -> Self {
-        Self { arena, options, progress, unread: Mutex::default() }
+    pub fn new(arena: &'a Arena, options: &'a SourceOptions, storage: &'a Storage, progress: &'a ProgressBar) -> Self {
+        Self { arena, options, progress, storage, downloads: Downloads::new(arena.budget()), unread: Mutex::default() }
     }
 
     /// Whether a reader needs to read this column.
@@ -51,18 +55,27 @@ impl<'a> Loader<'a> {
         self.options.mmap == Some(true)
     }
 
-    /// Adds files that will be read to the progress bar.
+    /// Names the files that will be read, in order, for the progress bar and for reading ahead.
     pub fn expect<'p>(&self, paths: impl IntoIterator<Item = &'p Path>) {
-        if !self.progress.is_hidden() {
-            self.progress
-                .inc_length(paths.into_iter().filter_map(|path| path.metadata().ok()).map(|file| file.len()).sum());
+        for path in paths {
+            self.storage.objects.get(path).map(|object| self.downloads.expect(object));
+            if !self.progress.is_hidden() {
+                self.progress.inc_length(self.storage.len_of(path).unwrap_or(0));
+            }
+        }
+    }
+
+    /// Only a file on a disk can be mapped.
+    pub fn open(&self, path: &Path, is_mapped: bool) -> Result<SourceFile> {
+        match self.storage.objects.get(path) {
+            Some(object) => Ok(SourceFile::of_object(self.downloads.open(object), object.len(), self.progress)),
+            None => SourceFile::open(path, self.progress, is_mapped.then(|| self.arena.budget())),
         }
     }
 
     /// One dataset, or one for each member if those differ in length. `column` names a lone array.
     pub fn read_path(&self, path: &Path, column: &str) -> Result<Vec<Loaded>> {
-        let budget = self.maps().then(|| self.arena.budget());
-        let file = SourceFile::open(path, self.progress, budget);
+        let file = self.open(path, self.maps());
         file.and_then(|file| self.read(&file, path, column)).map_err(|error| error.context(format_args!("{path:?}")))
     }
 

@@ -12,10 +12,12 @@ mod listing;
 mod loader;
 mod members;
 mod npy;
+mod objects;
 mod parquet;
 mod raw;
 mod reshape;
 mod spec;
+mod storage;
 mod version;
 
 use std::path::Path;
@@ -30,6 +32,7 @@ use crate::settings::{Source, SourceOptions};
 use loader::Loader;
 use spec::Place;
 pub use spec::Spec;
+use storage::Storage;
 use version::Version;
 
 /// Rows that have been read, before they are named.
@@ -59,7 +62,7 @@ impl Loaded {
     }
 }
 
-/// Finds what a source refers to, without reading it.
+/// Finds what a source refers to, without reading it. This blocks.
 pub fn resolve(source: &Source, shared: &SourceOptions) -> Result<Spec> {
     let spec = Spec::new(source, shared).and_then(|spec| check_name(&spec.name).map(|()| spec));
     spec.map_err(|error| error.context(format_args!("cannot load {source}")))
@@ -68,7 +71,7 @@ pub fn resolve(source: &Source, shared: &SourceOptions) -> Result<Spec> {
 /// The source's dataset, or one for each of its splits or members.
 pub fn load(spec: &Spec, budget: &Arc<Budget>, progress: &ProgressBar) -> Result<Vec<Dataset>> {
     let arena = Arena::new(budget);
-    let loader = Loader::new(&arena, &spec.options, progress);
+    let loader = Loader::new(&arena, &spec.options, &spec.storage, progress);
     let datasets = read_places(&spec.places, &loader).and_then(|loaded| {
         let is_by_member =
             loaded.windows(2).any(|pair| pair_columns(pair[0].table.schema(), pair[1].table.schema()).is_err())
@@ -108,8 +111,8 @@ fn share_segments(name: &str, datasets: &mut [Dataset], owner: &Owner) {
 
 /// The rows of a file in the data directory.
 pub fn read_stored(path: &Path, arena: &Arena, progress: &ProgressBar) -> Result<Table> {
-    let unhashed = SourceOptions { version: Some(String::new()), ..SourceOptions::default() };
-    Ok(Loaded::only(Loader::new(arena, &unhashed, progress).read_path(path, "")?, path)?.table)
+    let unhashed = SourceOptions::unhashed();
+    Ok(Loaded::only(Loader::new(arena, &unhashed, &Storage::default(), progress).read_path(path, "")?, path)?.table)
 }
 
 fn read_places(places: &[Place], loader: &Loader) -> Result<Vec<Loaded>> {

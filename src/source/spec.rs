@@ -2,7 +2,8 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use super::listing;
+use super::objects::is_url;
+use super::{Storage, listing};
 use crate::error::{Result, invalid, refuse};
 use crate::settings::{Source, SourceOptions};
 
@@ -19,6 +20,7 @@ pub struct Spec {
     /// More than one are columns side by side.
     pub places: Vec<Place>,
     pub options: SourceOptions,
+    pub storage: Storage,
 }
 
 fn exists(path: &str) -> bool {
@@ -27,7 +29,10 @@ fn exists(path: &str) -> bool {
 
 impl Place {
     /// A path that exists is never a glob, and nor is the part of a glob that exists.
-    fn of(text: &str) -> Result<Self> {
+    fn of(text: &str, storage: &mut Storage) -> Result<Self> {
+        if is_url(text) {
+            return storage.objects.find(text).map_err(|error| error.context(format_args!("{text:?}")));
+        }
         let path = Path::new(text);
         if path.is_dir() {
             return Ok(Self::Folder(path.to_owned(), None));
@@ -38,7 +43,7 @@ impl Place {
         let folder = path.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new(""));
         let pattern = path.strip_prefix(folder).map_err(invalid)?.to_string_lossy().into_owned();
         if text.contains("://") {
-            refuse!("{text:?} is a URL, and only local files can be read; copy the data to this machine");
+            refuse!("{text:?} is a URL, and only local files and s3:// can be read; copy the data to this machine");
         }
         if !pattern.contains(['*', '?', '[']) {
             refuse!("{text:?}: No such file or directory");
@@ -47,7 +52,7 @@ impl Place {
     }
 
     fn is_matching_glob(&self) -> bool {
-        matches!(self, Self::Folder(folder, Some(pattern)) if listing::list(folder, Some(pattern)).is_ok())
+        matches!(self, Self::Folder(folder, Some(pattern)) if listing::list(folder, Some(pattern), &Storage::default()).is_ok())
     }
 
     pub fn path(&self) -> &Path {
@@ -68,13 +73,14 @@ impl Place {
 impl Spec {
     /// `shared` holds the options that apply where the source has none of its own.
     pub fn new(source: &Source, shared: &SourceOptions) -> Result<Self> {
-        let (name, places, options) = match source {
+        let mut storage = Storage::default();
+        let (name, places, mut options) = match source {
             Source::Argument(argument) => {
-                let (name, places) = parse_argument(argument)?;
+                let (name, places) = parse_argument(argument, &mut storage)?;
                 (name, places, shared.clone())
             }
             Source::Table(table) => {
-                let places = table.path.iter().map(|path| Place::of(path)).collect::<Result<Vec<_>>>()?;
+                let places = table.path.iter().map(|path| Place::of(path, &mut storage)).collect::<Result<Vec<_>>>()?;
                 (table.name.as_deref(), places, table.options(shared))
             }
         };
@@ -84,13 +90,22 @@ impl Spec {
             (None, [only]) => only.default_name()?,
             (None, _) => refuse!("it has several paths, so it needs a name"),
         };
-        Ok(Self { name, places, options })
+        if places.iter().all(|place| is_url(place.path())) {
+            options.mmap = Some(false);
+        }
+        Ok(Self { name, places, options, storage })
     }
 }
 
 /// `PATH` or `NAME=PATH[,PATH]...`, where a path may itself hold `=` and `,`.
-fn parse_argument(argument: &str) -> Result<(Option<&str>, Vec<Place>)> {
-    let (name, mut paths) = match (Place::of(argument), argument.split_once('=')) {
+fn parse_argument<'a>(argument: &'a str, storage: &mut Storage) -> Result<(Option<&'a str>, Vec<Place>)> {
+    if is_url(argument) {
+        if argument.split(',').skip(1).any(is_url) {
+            refuse!("files side by side need a name: NAME={argument}");
+        }
+        return Ok((None, vec![Place::of(argument, storage)?]));
+    }
+    let (name, mut paths) = match (Place::of(argument, storage), argument.split_once('=')) {
         (Ok(place), None) => return Ok((None, vec![place])),
         (Ok(place), _) if exists(argument) || place.is_matching_glob() => return Ok((None, vec![place])),
         (Err(_), None) if argument.split(',').all(exists) => refuse!("files side by side need a name: NAME={argument}"),
@@ -107,8 +122,13 @@ fn parse_argument(argument: &str) -> Result<(Option<&str>, Vec<Place>)> {
                 .any(|folder| folder.as_os_str().len() > first_comma && folder.is_dir())
         };
         let longest_existing = ends().rfind(|&end| exists(&paths[..end]));
-        let end = longest_existing.or_else(|| ends().find(in_existing_folder)).or(ends().next()).unwrap_or(0);
-        places.push(Place::of(&paths[..end])?);
+        let begins_another = |rest: &str| is_url(rest) || rest.split(',').next().is_some_and(exists);
+        let end = match is_url(paths) {
+            true => ends().find(|&end| paths.get(end + 1..).is_none_or(begins_another)),
+            false => longest_existing.or_else(|| ends().find(in_existing_folder)).or(ends().next()),
+        };
+        let end = end.unwrap_or(0);
+        places.push(Place::of(&paths[..end], storage)?);
         match paths.get(end + 1..) {
             Some(rest) => paths = rest,
             None => return Ok((Some(name), places)),

@@ -5,8 +5,12 @@ use serde::de::DeserializeOwned;
 
 use super::splits::Splits;
 use crate::error::{Result, invalid, quoted, refuse};
+use crate::source::Loader;
 use crate::source::format::refuse_lfs_pointer;
 use crate::source::listing::{Entry, Listing};
+
+/// Room for a million shards. What is cut off there is no longer JSON.
+const MAX_LIST_BYTES: usize = 100 << 20;
 
 #[derive(Deserialize)]
 struct State {
@@ -26,9 +30,10 @@ struct DatasetDict {
     splits: Vec<String>,
 }
 
-fn read_json<T: DeserializeOwned>(file: &Entry) -> Result<T> {
+fn read_json<T: DeserializeOwned>(file: &Entry, loader: &Loader) -> Result<T> {
     let read = || {
-        let text = std::fs::read_to_string(&file.path).map_err(invalid)?;
+        let opened = loader.open(&file.path, false)?;
+        let text = String::from_utf8(opened.peek(0, MAX_LIST_BYTES)?).map_err(invalid)?;
         refuse_lfs_pointer(text.as_bytes())?;
         serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(invalid)
     };
@@ -36,10 +41,10 @@ fn read_json<T: DeserializeOwned>(file: &Entry) -> Result<T> {
 }
 
 /// Where a `state.json` lists shards, just those, in its order. `map` leaves cache files beside them.
-pub fn keep_listed_shards(mut data: Vec<Entry>, listing: &Listing) -> Result<Vec<Entry>> {
-    let has_info = |state: &&Entry| state.path.with_file_name("dataset_info.json").exists();
+pub fn keep_listed_shards(mut data: Vec<Entry>, listing: &Listing, loader: &Loader) -> Result<Vec<Entry>> {
+    let has_info = |state: &&Entry| loader.storage.exists(&state.path.with_file_name("dataset_info.json"));
     for state in listing.files.iter().filter(|file| file.name == "state.json").filter(has_info) {
-        let State { data_files: Some(listed), indices } = read_json(state)? else { continue };
+        let State { data_files: Some(listed), indices } = read_json(state, loader)? else { continue };
         if indices.is_some_and(|indices| !indices.is_empty()) {
             refuse!("{:?} selects rows by an index file; save the dataset again after flatten_indices", state.path);
         }
@@ -58,12 +63,12 @@ pub fn keep_listed_shards(mut data: Vec<Entry>, listing: &Listing) -> Result<Vec
 }
 
 /// The splits that a `dataset_dict.json` at the top lists.
-pub fn declared_splits(data: &[Entry], listing: &Listing) -> Result<Option<Splits>> {
+pub fn declared_splits(data: &[Entry], listing: &Listing, loader: &Loader) -> Result<Option<Splits>> {
     let Some(dict) = listing.files.iter().find(|file| file.folders.is_empty() && file.name == "dataset_dict.json")
     else {
         return Ok(None);
     };
-    let DatasetDict { splits } = read_json(dict)?;
+    let DatasetDict { splits } = read_json(dict, loader)?;
     let is_in = |file: &Entry, split: &String| file.folders.first() == Some(split);
     let unlisted = data.iter().filter(|file| !splits.iter().any(|split| is_in(file, split)));
     unlisted.for_each(|file| file.log_skipped("dataset_dict.json does not list its split"));

@@ -11,9 +11,8 @@ use twox_hash::XxHash3_128;
 
 use super::splits::is_split_word;
 use crate::dataset::{Block, Table};
-use crate::error::{Result, Size, invalid, refuse};
+use crate::error::{Result, Size, refuse};
 use crate::ingest::Packer;
-use crate::source::file::SourceFile;
 use crate::source::format::{extension, refuse_lfs_pointer};
 use crate::source::listing::{Entry, Listing};
 use crate::source::{Loaded, Loader, Version};
@@ -77,12 +76,12 @@ pub fn read(listing: &Listing, loader: &Loader) -> Result<Vec<Loaded>> {
 
 fn read_split(files: &[&Entry], depth: usize, classes: &[&String], loader: &Loader) -> Result<Loaded> {
     let images = files.par_iter().map(|&file| {
-        let len = file.path.metadata().map_err(|cause| invalid(cause).context(format_args!("{:?}", file.path)))?.len();
+        let len = loader.storage.len_of(&file.path)?;
         let label = file.folders.get(depth).and_then(|class| classes.binary_search(&class).ok());
         Ok(Image { file, len, label: label.map(|label| label as i64) })
     });
     let images = images.collect::<Result<Vec<_>>>()?;
-    loader.progress.inc_length(images.iter().map(|image| image.len).sum());
+    loader.expect(files.iter().map(|file| file.path.as_path()));
     let mut filled = 0;
     let groups: Vec<_> = images
         .chunk_by(|image, next| {
@@ -134,7 +133,7 @@ fn read_group(images: &[Image], schema: &SchemaRef, loader: &Loader) -> Result<(
 }
 
 fn read_image(image: &Image, place: &mut [u8], loader: &Loader) -> Result<()> {
-    let file = SourceFile::open(&image.file.path, loader.progress, None)?;
+    let file = loader.open(&image.file.path, false)?;
     if file.len() == 0 || file.len() != image.len {
         refuse!("the file is empty, or is still being written");
     }

@@ -7,23 +7,23 @@ mod shards;
 mod splits;
 
 use std::collections::HashSet;
-use std::io::Read;
 use std::path::Path;
 
 use super::format::{Foreign, Format, extension};
 use super::listing::{self, Entry};
+use super::objects::is_url;
 use super::{Loaded, Loader};
-use crate::error::{Result, invalid, listed, refuse};
+use crate::error::{Result, listed, refuse};
 
 /// With more images than this for each data file, the images are not just a README's figures.
 const IMAGES_PER_STRAY_FILE: usize = 50;
 
 pub fn read(root: &Path, pattern: Option<&str>, loader: &Loader) -> Result<Vec<Loaded>> {
-    let listing = listing::list(root, pattern)?;
+    let listing = listing::list(root, pattern, loader.storage)?;
     let is_scratch = |file: &Entry| file.parts().any(|part| part.starts_with('_'));
     let (mut data, mut others) = (Vec::new(), Vec::new());
     for file in &listing.files {
-        if !is_scratch(file) && is_data(file)? { data.push(file.clone()) } else { others.push(file) }
+        if !is_scratch(file) && is_data(file, loader)? { data.push(file.clone()) } else { others.push(file) }
     }
     if data.is_empty() && others.iter().any(|file| images::is_image(file)) {
         return images::read(&listing, loader);
@@ -48,34 +48,39 @@ pub fn read(root: &Path, pattern: Option<&str>, loader: &Loader) -> Result<Vec<L
         refuse!("it holds no data files, only {names}; convert the data to Parquet, Arrow or .npy");
     }
 
-    let data = hugging_face::keep_listed_shards(data, &listing)?;
+    let data = hugging_face::keep_listed_shards(data, &listing, loader)?;
     loader.expect(data.iter().map(|file| file.path.as_path()));
-    let splits = match hugging_face::declared_splits(&data, &listing)? {
+    let splits = match hugging_face::declared_splits(&data, &listing, loader)? {
         Some(declared) => declared,
         None => splits::by_names(data),
     };
     let mut loaded = Vec::new();
     for (split, files) in splits {
-        splits::check_numbering(&if pattern.is_some() { splits::with_unpicked_shards(&files) } else { files.clone() })?;
+        splits::check_numbering(&if pattern.is_some() {
+            splits::with_unpicked_shards(&files, loader.storage)
+        } else {
+            files.clone()
+        })?;
         loaded.extend(shards::read(&files, loader)?.into_iter().map(|dataset| dataset.within(split.as_deref())));
     }
     Ok(loaded)
 }
 
 /// Hive and Athena write shards without an extension.
-fn is_data(file: &Entry) -> Result<bool> {
+fn is_data(file: &Entry, loader: &Loader) -> Result<bool> {
     if Format::of_name(&file.path).is_some() {
         return Ok(true);
     }
-    if images::is_image(file) || !file.path.is_file() {
+    let is_plausible =
+        ["", "gzip", "gz", "snappy", "zstd", "zst", "brotli", "lz4"].contains(&extension(&file.path).as_str());
+    // A look at an object is a request, which is too dear for the notes beside a million images.
+    let is_worth_a_look = if is_url(&file.path) { is_plausible } else { file.path.is_file() };
+    if images::is_image(file) || !is_worth_a_look {
         return Ok(false);
     }
-    let mut start = Vec::new();
-    let read = std::fs::File::open(&file.path).and_then(|opened| opened.take(8).read_to_end(&mut start));
-    read.map_err(|cause| invalid(cause).context(format_args!("{:?}", file.path)))?;
-    let is_named_for_its_codec =
-        ["gzip", "gz", "snappy", "zstd", "zst", "brotli", "lz4"].contains(&extension(&file.path).as_str());
-    if Format::of_magic(&start).is_some() && file.path.extension().is_some() && !is_named_for_its_codec {
+    let start = loader.open(&file.path, false).and_then(|opened| opened.peek(0, 8));
+    let start = start.map_err(|error| error.context(format_args!("{:?}", file.path)))?;
+    if Format::of_magic(&start).is_some() && !is_plausible {
         refuse!(
             "{:?} holds data under an unknown extension, as a backup or a partial download does; rename it, move it, or choose with a glob",
             file.path

@@ -1,9 +1,10 @@
 //! What file names say about splits and missing shards.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::fs::DirEntry;
+use std::path::PathBuf;
 
 use crate::error::{Result, refuse};
+use crate::source::Storage;
 use crate::source::format::Format;
 use crate::source::listing::{Entry, is_number};
 
@@ -97,7 +98,7 @@ pub fn by_names(files: Vec<Entry>) -> Splits {
 }
 
 /// `files`, with the shards of the same writes that a glob left out on purpose.
-pub fn with_unpicked_shards(files: &[Entry]) -> Vec<Entry> {
+pub fn with_unpicked_shards(files: &[Entry], storage: &Storage) -> Vec<Entry> {
     let series = |file: &Entry| {
         numbered(file.stem())
             .map(|number| (file.path.with_file_name(number.prefix), number.count, Format::of_name(&file.path)))
@@ -105,10 +106,10 @@ pub fn with_unpicked_shards(files: &[Entry]) -> Vec<Entry> {
     let picked: HashSet<_> = files.iter().filter_map(series).collect();
     let one_in_each_folder: BTreeMap<_, _> = files.iter().map(|file| (&file.folders, file)).collect();
     let beside = |file: &Entry| {
-        let found = file.path.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
-        let entry = |found: DirEntry| Entry {
-            path: found.path(),
-            name: found.file_name().to_string_lossy().into_owned(),
+        let found = file.path.parent().into_iter().flat_map(|folder| storage.contents(folder));
+        let entry = |path: PathBuf| Entry {
+            name: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+            path,
             ..file.clone()
         };
         found.map(entry).collect::<Vec<_>>()

@@ -1,0 +1,139 @@
+//! Requests to one bucket. `object_store` signs and retries them.
+
+use std::error::Error as _;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::list::{PaginatedListOptions, PaginatedListStore};
+use object_store::path::Path;
+use object_store::{BackoffConfig, ClientConfigKey, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig};
+use tokio::runtime::Handle;
+
+use crate::crypto;
+use crate::error::{Error, Result, invalid, refuse};
+
+/// With the library's ten retries, a store may be away for about fifteen seconds.
+const MAX_RETRY_PAUSE: Duration = Duration::from_secs(4);
+const CHANGED: &str = "it changed while it was being read; wait until its writer has finished";
+
+#[derive(Clone)]
+pub struct Bucket {
+    store: Arc<AmazonS3>,
+    pub(super) runtime: Handle,
+}
+
+/// The library's would show credentials.
+impl std::fmt::Debug for Bucket {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{}", self.store)
+    }
+}
+
+/// One state of an object.
+#[derive(Debug)]
+pub struct Object {
+    pub(super) bucket: Bucket,
+    meta: ObjectMeta,
+}
+
+impl Bucket {
+    /// As the `AWS_*` variables say. This and the other plain functions block, on a thread of a runtime's.
+    pub fn connect(name: &str) -> Result<Self> {
+        if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte)) {
+            refuse!("{name:?} is not the name of a bucket; write s3://BUCKET/KEY");
+        }
+        // The HTTP client takes the process's provider. One that a host program has chosen stays.
+        let _ = Arc::unwrap_or_clone(crypto::provider()).install_default();
+        let backoff = BackoffConfig { max_backoff: MAX_RETRY_PAUSE, base: 4.0, ..BackoffConfig::default() };
+        let mut builder = AmazonS3Builder::from_env()
+            .with_bucket_name(name)
+            .with_retry(RetryConfig { backoff, ..RetryConfig::default() });
+        let endpoint = [AmazonS3ConfigKey::S3Endpoint, AmazonS3ConfigKey::Endpoint];
+        if let Some(endpoint) = endpoint.iter().find_map(|key| builder.get_config_value(key)) {
+            let scheme = endpoint.parse::<http::Uri>().ok().and_then(|url| url.scheme_str().map(str::to_owned));
+            match scheme.as_deref() {
+                Some("https") => {}
+                Some("http") => {
+                    builder = builder.with_config(AmazonS3ConfigKey::Client(ClientConfigKey::AllowHttp), "true")
+                }
+                _ => refuse!("AWS_ENDPOINT_URL is {endpoint:?}; give http://HOST:PORT or https://HOST"),
+            }
+        }
+        Ok(Self {
+            store: Arc::new(builder.build().map_err(failure)?),
+            runtime: Handle::try_current().map_err(invalid)?,
+        })
+    }
+
+    /// `None` also for the empty object with which some stores mark a folder.
+    pub fn head(&self, key: &str) -> Result<Option<Object>> {
+        match self.runtime.block_on(self.store.head(&Path::parse(key).map_err(invalid)?)) {
+            Ok(meta) => Ok((meta.size > 0).then(|| Object { bucket: self.clone(), meta })),
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            Err(cause) => Err(failure(cause)),
+        }
+    }
+
+    /// All objects whose keys begin with `prefix`, from as many pages as that takes.
+    pub fn list(&self, prefix: &str) -> Result<Vec<Object>> {
+        let (mut objects, mut page_token) = (Vec::new(), None);
+        loop {
+            let options = PaginatedListOptions { page_token, ..PaginatedListOptions::default() };
+            let page = self.runtime.block_on(self.store.list_paginated(Some(prefix), options)).map_err(failure)?;
+            objects.extend(page.result.objects.into_iter().map(|meta| Object { bucket: self.clone(), meta }));
+            page_token = page.page_token;
+            if page_token.is_none() {
+                return Ok(objects);
+            }
+        }
+    }
+}
+
+impl Object {
+    pub fn key(&self) -> &str {
+        self.meta.location.as_ref()
+    }
+
+    pub fn len(&self) -> u64 {
+        self.meta.size
+    }
+
+    pub(super) async fn read(&self, range: Range<u64>) -> Result<Bytes> {
+        let len = range.end - range.start;
+        let options =
+            GetOptions { if_match: self.meta.e_tag.clone(), range: Some(range.into()), ..GetOptions::default() };
+        let answer = self.bucket.store.get_opts(&self.meta.location, options).await.map_err(failure)?;
+        // Not every store heeds `If-Match`, and some leave the quotes out of a listing.
+        let state = |meta: &ObjectMeta| match &meta.e_tag {
+            Some(tag) => (meta.size, tag.trim_matches('"').to_owned()),
+            None => (meta.size, meta.last_modified.timestamp().to_string()),
+        };
+        if state(&answer.meta) != state(&self.meta) {
+            refuse!("{CHANGED}");
+        }
+        match answer.bytes().await.map_err(failure)? {
+            bytes if bytes.len() as u64 == len => Ok(bytes),
+            bytes => refuse!("the store sent {} of the {len} bytes that it was asked for", bytes.len()),
+        }
+    }
+}
+
+fn failure(error: object_store::Error) -> Error {
+    use object_store::Error::*;
+    // Only the innermost cause says that a connection was refused, or a certificate unknown.
+    let innermost = std::iter::successors(error.source(), |&cause| cause.source()).last().map(ToString::to_string);
+    let text = error.to_string();
+    let text = innermost.filter(|cause| !text.contains(cause)).map_or(text.clone(), |cause| format!("{text}: {cause}"));
+    match error {
+        Precondition { .. } => invalid(CHANGED),
+        NotFound { .. } => {
+            invalid(format_args!("it is not in the store, or was removed while it was being read: {text}"))
+        }
+        _ => invalid(format_args!(
+            "the store failed: {text}; check the bucket's name, AWS_ENDPOINT_URL, AWS_REGION and the AWS_* credentials"
+        )),
+    }
+}
