@@ -1,21 +1,24 @@
 """Loading files: from the start of slicewire's process until it listens, beside a library call in Python."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pyarrow.parquet as pq
 from data import Array, Data, as_table
+from engines import seaweedfs
 from pyarrow import flight
 from reads import flight_scan
 from report import Report
 from servers import MB, SLICEWIRE, serving
 
 PEER = """
-import re, sys, time, numpy, pyarrow.dataset, pyarrow.parquet
+import re, sys, time, numpy, pyarrow.dataset, pyarrow.fs, pyarrow.parquet
 began = time.perf_counter()
 loaded = {call}(sys.argv[1])
 print(time.perf_counter() - began, re.findall(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[0])
@@ -24,13 +27,13 @@ print(time.perf_counter() - began, re.findall(r"VmHWM:\\s*(\\d+)", open("/proc/s
 FEW_DESCRIPTORS = ["sh", "-c", 'ulimit -n 1024 && exec "$@"', "sh"]
 
 
-def with_library(call: str, path: Path) -> dict[str, float]:
+def with_library(call: str, path: Path | str) -> dict[str, float]:
     """A fresh process too, but its start and imports are not timed."""
     seconds, peak = subprocess.check_output([sys.executable, "-c", PEER.format(call=call), path], text=True).split()
     return {"seconds": float(seconds), "peak MB": int(peak) * 1024 / MB}
 
 
-def with_slicewire(path: Path, values: Array) -> dict[str, float]:
+def with_slicewire(path: Path | str, values: Array) -> dict[str, float]:
     with serving([*FEW_DESCRIPTORS, *SLICEWIRE], f"d={path}") as server, flight.connect(server.url) as client:
         figures = {"seconds": server.start_seconds, "peak MB": server.peak_mb()}
         flight_scan(client, values, checked=True)
@@ -69,15 +72,34 @@ def load(data: Data, report: Report) -> None:
         report.bound("peak MB", own, "at most", 1.25 * values.nbytes / MB + 64)
 
 
-def shards(data: Data, report: Report) -> None:
-    def write(count: int, folder: Path) -> None:
-        folder.mkdir()
-        for shard in range(count):
-            write_parquet(data.small_rows[shard * rows : (shard + 1) * rows], None, folder / f"part-{shard}.parquet")
+def write_shards(values: Array, count: int, folder: Path) -> None:
+    folder.mkdir()
+    for number, shard in enumerate(np.array_split(values, count)):
+        write_parquet(shard, None, folder / f"part-{number}.parquet")
 
+
+def from_s3(data: Data, report: Report) -> None:
+    with seaweedfs() as store, mock.patch.dict(os.environ, store.variables()):
+        options = ", ".join(f"{name}={value!r}" for name, value in store.options().items())
+        files = f"pyarrow.fs.S3FileSystem({options})"
+        call = f"(lambda path: pyarrow.dataset.dataset(path, filesystem={files}).to_table())"
+        for count in [16, 2_000]:
+            store.upload(data.file(f"embeddings-{count}", partial(write_shards, data.embeddings, count)), str(count))
+            own, peer = f"{count:,} objects, slicewire", f"{count:,} objects, pyarrow"
+            loaders: dict[str, Callable[[], dict[str, float]]] = {
+                own: partial(with_slicewire, f"s3://data/{count}", data.embeddings),
+                peer: partial(with_library, call, f"data/{count}"),
+            }
+            for who, measure in report.turns(loaders):
+                figures = measure()
+                report.add(who, {"GB/s": data.embeddings.nbytes / 1e9 / figures.pop("seconds"), **figures})
+            report.ratio("GB/s", own, peer, "at least", 1)
+
+
+def shards(data: Data, report: Report) -> None:
     rows = max(1, min(16, len(data.small_rows) // 10_000))
     for who, count in report.turns({"1,000 shards": 1_000, "10,000 shards": 10_000}):
-        folder = data.file(f"shards-{count}", partial(write, count))
+        folder = data.file(f"shards-{count}", partial(write_shards, data.small_rows[: count * rows], count))
         report.add(who, with_slicewire(folder, data.small_rows[: count * rows]))
     report.ratio("seconds", "10,000 shards", "1,000 shards", "at most", 12)
     report.bound("peak MB", "10,000 shards", "at most", 1.25 * data.small_rows[: 10_000 * rows].nbytes / MB + 64)

@@ -12,12 +12,19 @@ import pressure
 import psutil
 import pyarrow as pa
 import reads
+import same_host
 import training
 import uploads
 from data import Data
 from report import Report
 
 SUITES = {
+    "local-scan": same_host.scan,
+    "local-shuffle": same_host.shuffle,
+    "local-readers": same_host.readers,
+    "ray": same_host.beside_ray,
+    "wire": reads.wire,
+    "s3": loads.from_s3,
     "scan": reads.scan,
     "small": reads.small,
     "blocks": reads.blocks,

@@ -5,11 +5,13 @@ import random
 import socket
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from functools import partial
 
+import lean_client
 import numpy as np
+import pyarrow as pa
 from data import Array, Data, check
 from pyarrow import flight
 from report import Report
@@ -31,11 +33,19 @@ def ticket(**fields: object) -> flight.Ticket:
 
 
 def flight_scan(client: flight.FlightClient, values: Array, checked: bool) -> None:
+    count_rows((chunk.data for chunk in client.do_get(ticket())), values, checked)
+
+
+def lean_scan(url: str, values: Array, checked: bool) -> None:
+    count_rows(lean_client.do_get(url, ticket().ticket), values, checked)
+
+
+def count_rows(batches: Iterable[pa.RecordBatch], values: Array, checked: bool) -> None:
     row = 0
-    for chunk in client.do_get(ticket()):
+    for batch in batches:
         if checked:
-            check(chunk.data, values[row : row + len(chunk.data)])
-        row += len(chunk.data)
+            check(batch, values[row : row + len(batch)])
+        row += len(batch)
     if row != len(values):
         raise ValueError(f"{row} rows arrived, not {len(values)}")
 
@@ -92,6 +102,19 @@ def scan(data: Data, report: Report) -> None:
     report.ratio("GB/s", "slicewire, 16 KiB frames", "tonic, 16 KiB frames", "at least", 1.5)
     report.bound("peak MB loading", "slicewire", "at most", 1.15 * values.nbytes / MB + 64)
     report.bound("MB added by scans", "slicewire", "at most", 32)
+
+
+def wire(data: Data, report: Report) -> None:
+    values = data.large_rows
+    for _ in range(report.rounds):
+        with ExitStack() as stack:
+            readers = {}
+            for name, command in {"slicewire": SLICEWIRE, "pyarrow": PYARROW, "TCP": TCP}.items():
+                server = stack.enter_context(serving(command, data.arrow("large", values)))
+                readers[name] = (server, partial(tcp_scan if name == "TCP" else lean_scan, server.url, values))
+            race(report, values.nbytes, readers)
+    report.ratio("GB/s", "slicewire", "TCP", "at least", 0.9)
+    report.ratio("CPU s/GB", "slicewire", "pyarrow", "at most", 1)
 
 
 def small_read(client: flight.FlightClient, values: Array, rng: random.Random) -> float:

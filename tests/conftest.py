@@ -25,3 +25,11 @@ def blank(request, tmp_path):
     with Server("--demo", *(["--data-dir", tmp_path / "data"] if request.param == "disk" else [])) as running:
         running.durable, running.idle_memory = request.param == "disk", running.memory_used()
         yield running
+
+
+@pytest.fixture(scope="module", params=["shared memory", "network"])
+def either_path(request):
+    """Runs a module twice, with the Python client on each of its paths. Gives the method that reads have."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SLICEWIRE_LOCAL_SOCKET", "off" if request.param == "network" else "auto")
+        yield "DoGet" if request.param == "network" else "local"

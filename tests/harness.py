@@ -15,7 +15,6 @@ from pathlib import Path
 
 import grpc
 import numpy as np
-import psutil
 import pyarrow as pa
 import pytest
 from pyarrow import flight
@@ -26,14 +25,24 @@ BINARY = os.environ.get("SLICEWIRE_BINARY") or str(
     Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "debug/slicewire"
 )
 ANY_PORTS = {"SLICEWIRE_LISTEN": "127.0.0.1:0", "SLICEWIRE_HTTP": "127.0.0.1:0"}
+# Without these, an S3 client would ask the cloud's metadata address for some. The endpoint is refused.
+S3_CREDENTIALS = {
+    "AWS_ACCESS_KEY_ID": "test-key",
+    "AWS_SECRET_ACCESS_KEY": "test-secret",
+    "AWS_REGION": "us-east-1",
+    "AWS_ENDPOINT_URL": "none",
+    "NO_PROXY": "127.0.0.1",
+}
 # Without probing, the client's window stays small, so a stream that is not read backs up into the server.
 SMALL_WINDOW = [("grpc.use_local_subchannel_pool", 1), ("grpc.http2.bdp_probe", 0)]
 MB = 1_000_000
 
 
 def environment(extra=None):
-    own = {name: value for name, value in os.environ.items() if not name.startswith(("SLICEWIRE_", "OTEL_"))}
-    return {name: value for name, value in (own | ANY_PORTS | (extra or {})).items() if value is not None}
+    own = {name: value for name, value in os.environ.items() if not name.startswith(("SLICEWIRE_", "OTEL_", "AWS_"))}
+    return {
+        name: value for name, value in (own | ANY_PORTS | S3_CREDENTIALS | (extra or {})).items() if value is not None
+    }
 
 
 def run(*arguments, env=None, **options):
@@ -208,11 +217,18 @@ class Server:
 
     def resident(self):
         """Without the binary's own pages, of which a debug build has tens of megabytes."""
-        memory = psutil.Process(self.process.pid).memory_info()
-        return memory.rss - memory.shared
+        return self._status("RssAnon") + self._status("RssShmem")
 
     def peak_resident(self):
-        return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())[1])
+        return self._status("VmHWM")
+
+    def _status(self, key):
+        return 1024 * int(re.search(rf"{key}:\s*(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())[1])
+
+    def requests(self, method, headers=None):
+        """How many have ended, whatever their status."""
+        counts = re.findall(rf'requests_total{{method="{method}",.*}} (\d+)', self.http_get("/metrics", headers)[1])
+        return sum(map(int, counts))
 
 
 def tensors(values):

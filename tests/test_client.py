@@ -1,4 +1,4 @@
-"""The Python client."""
+"""The Python client, on each of its paths."""
 
 import multiprocessing
 import pickle
@@ -13,6 +13,7 @@ from harness import FIXTURES, Server, numbers, wait_for, write_ipc
 
 RAMP = np.arange(37 * 24, dtype="f4").reshape(37, 2, 3, 4)
 NULL_ROWS = [0, 4, 5, 24, 36]
+pytestmark = pytest.mark.usefixtures("either_path")
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +37,12 @@ def client(served):
 
 def assert_equal(got, expected):
     assert (got.dtype, got.shape) == (expected.dtype, expected.shape) and np.array_equal(got, expected)
+
+
+def test_reads_take_the_path_that_was_asked_for(client, served, either_path):
+    before = served.requests(either_path)
+    assert client["digits"][5]["label"] == 5
+    wait_for(lambda: served.requests(either_path) == before + 1)
 
 
 def test_a_dataset_says_what_it_holds(client):
@@ -85,10 +92,7 @@ def test_columns_rows_and_large_reads(server, pictures):
 def test_batches_are_views_of_what_arrived(server):
     batches = list(slicewire.connect(server.url)["one"].batches(300, stop=700, shuffle=7, columns=["image"]))
     assert [batch["image"].shape for batch in batches] == [(300, 32, 32, 3), (300, 32, 32, 3), (100, 32, 32, 3)]
-    owner = batches[0]["image"]
-    while isinstance(owner, np.ndarray):
-        owner = owner.base
-    assert isinstance(owner, pa.Array)
+    assert not any(batch["image"].flags.owndata or batch["image"].flags.writeable for batch in batches)
 
 
 def test_only_a_step_can_be_an_empty_batch(client):
@@ -253,7 +257,7 @@ def in_a_fork(work):
     return results.get()
 
 
-def test_a_forked_process_reads_over_http(client, tmp_path):
+def test_a_forked_process_reads(client, tmp_path):
     digits = client["digits"]
     assert in_a_fork(lambda: [digits[at]["label"] for at in range(3)] + [len(client["digits"])]) == [0, 1, 2, 1_797]
     next(batches := digits.batches(1))

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
 
 @pytest.fixture(scope="module")
-def client():
+def client(either_path):
     with Server() as server, slicewire.connect(server.url) as connected:
         connected.put("d", images(ROWS, (2, 2)))
         connected.server = server
@@ -159,8 +159,10 @@ def test_a_transform_runs_in_workers_and_its_errors_reach_the_loop(make):
 
 
 @pytest.mark.parametrize("workers", [0, 2])
-def test_a_broken_stream_resumes_at_the_right_row(tmp_path, workers):
+def test_a_broken_stream_resumes_at_the_right_row(tmp_path, workers, either_path):
     arguments = [write_ipc(tmp_path / "d.arrow", images(1_001, (100_000,))), f"--listen={free_address()}"]
+    # From shared memory, so short an epoch would outlive its server.
+    arguments.append("--mmap")
     options = {"shuffle": True, "rank": 1, "world": 2, "workers": workers, "prefetch": 1}
     with Server(*arguments) as first:
         dataset = slicewire.connect(first.url)["d"]

@@ -1,6 +1,6 @@
 """The Python client of slicewire. `connect` gives a client, and `client[name]` a dataset.
 
-`slicewire.torch` feeds PyTorch, and is imported only on request.
+`slicewire.torch` feeds PyTorch, and `slicewire.ray` Ray Data. Both are imported only on request.
 """
 
 from ._client import Client, connect

@@ -63,6 +63,10 @@ class Dataset:
             inherited["crop"] = {name: axes for name, axes in inherited["crop"].items() if name in fields["columns"]}
         return inherited | {name: value for name, value in fields.items() if value is not None}
 
+    def partitions(self, count: int, **fields: Any) -> list[dict[str, Any]]:
+        """Up to `count` tickets of near-equal rows, which joined in order are the rows of this one."""
+        return self._transport.ask(lambda server: server.partitions(self.ticket(**fields), count))
+
     def table(self, **fields: Any) -> pa.Table:
         """The rows of a ticket, as Arrow."""
         return pa.Table.from_batches([as_arrow(batch) for batch, _ in self._transport.chunks(self.ticket(**fields))])

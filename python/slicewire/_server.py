@@ -107,9 +107,15 @@ class Server:
             with closing(self.chunks({"batch_rows": 1, **ticket})) as chunks:
                 batch, metadata = next(chunks)
             return batch.schema, json.loads(metadata)["version"], json.loads(metadata)["rows"]
-        with translated(self.url):
-            info = self.flight.get_flight_info(flight.FlightDescriptor.for_command(to_json(ticket)), self.call)
+        info = self._info(ticket)
         return info.schema, json.loads(info.app_metadata)["version"], info.total_records
+
+    def partitions(self, ticket: Fields, count: int) -> list[dict[str, Any]]:
+        return [json.loads(end.ticket.ticket) for end in self._info({**ticket, "partitions": count}).endpoints]
+
+    def _info(self, ticket: Fields) -> Any:
+        with translated(self.url):
+            return self.flight.get_flight_info(flight.FlightDescriptor.for_command(to_json(ticket)), self.call)
 
     def _invitation(self) -> Fields:
         return dict(json.loads(self._http.get("/v1/local"))) if is_forked() else self.act("local", {})

@@ -1,14 +1,16 @@
 //! New datasets from slices of others.
 
+use std::collections::HashMap;
+
 use serde::Deserialize;
 
 use super::write::block_list_bytes;
-use super::{Catalog, Mode, Receipt, Write};
+use super::{Catalog, Mode, NewRows, Receipt, Write};
 use crate::access::Caller;
-use crate::dataset::{Agreement, Table, side_by_side};
+use crate::dataset::{Agreement, Dataset, Table, side_by_side};
 use crate::error::{Result, Tag, refuse};
 use crate::ingest::{Copier, Joiner, Packer};
-use crate::segment::Arena;
+use crate::segment::{Arena, Audience};
 use crate::slice::cut::Dictionaries;
 use crate::slice::{Plan, Slicer, Ticket};
 
@@ -48,6 +50,10 @@ impl Catalog {
         }
 
         let is_mapped = !copies && plans.iter().any(|plan| plan.dataset.is_mapped);
+        let inherited = plans.iter().filter(|_| !copies).flat_map(audiences_of_whole);
+        // A view may be joined to itself again and again.
+        let inherited: HashMap<_, _> = inherited.map(|audience| (audience.as_ptr(), audience)).collect();
+        let inherited = inherited.into_values().collect();
         let (arena, mut bookkeeping) = (Arena::new(&self.budget), self.budget.read_scratch());
         let parts = plans.into_iter().enumerate().map(|(at, plan)| {
             let part = if copies {
@@ -68,7 +74,7 @@ impl Catalog {
             table.blocks().iter().try_for_each(|block| staging.write(block))?;
             staging.finish()
         });
-        self.commit(&write, table, &owner, is_mapped, staged.transpose()?)
+        self.commit(&write, NewRows { table, owner, inherited, is_mapped }, staged.transpose()?)
     }
 
     fn plan_all(&self, caller: &Caller, tickets: Vec<Ticket>) -> Result<Vec<Plan>> {
@@ -81,7 +87,7 @@ impl Catalog {
             );
         }
         // Tickets for one dataset see one state of it, whatever is committed meanwhile.
-        let mut states = std::collections::HashMap::new();
+        let mut states = HashMap::new();
         let plan = |ticket: Ticket| {
             if ticket.partitions.is_some() {
                 refuse!("`partitions` belongs in GetFlightInfo");
@@ -95,6 +101,13 @@ impl Catalog {
         let plans = tickets.into_iter().map(plan).enumerate();
         plans.map(|(at, plan)| plan.map_err(|error| error.context(ticket_name(at)))).collect()
     }
+}
+
+/// None if the plan leaves anything out: that must not be mapped once its dataset is gone.
+fn audiences_of_whole(plan: &Plan) -> impl Iterator<Item = Audience> {
+    let Dataset { table, audience, inherited, .. } = &*plan.dataset;
+    let is_whole = plan.rows() == table.rows() && plan.schema.fields().len() == table.schema().fields().len();
+    inherited.iter().chain([audience]).filter(move |_| is_whole).cloned()
 }
 
 fn ticket_name(at: usize) -> String {

@@ -15,7 +15,7 @@ use indicatif::ProgressBar;
 
 pub use derive::Derive;
 pub use describe::Description;
-pub use write::{Mode, Receipt, Write};
+pub use write::{Mode, NewRows, Receipt, Write};
 
 use crate::access::Caller;
 use crate::dataset::{Dataset, Id, check_name};

@@ -10,7 +10,7 @@ use crate::access::Caller;
 use crate::dataset::{Dataset, Id, Table, check_name};
 use crate::error::{Result, Tag, quoted};
 use crate::ingest::appended;
-use crate::segment::{Owner, Reservation, release_free_heap};
+use crate::segment::{Audience, Owner, Reservation, release_free_heap};
 use crate::store::Staged;
 use crate::sync::lock;
 
@@ -40,6 +40,16 @@ pub struct Write {
     pub dataset: String,
     pub mode: Mode,
     pub if_version: Option<String>,
+}
+
+/// What a write brings.
+pub struct NewRows {
+    pub table: Table,
+    /// That of the arena which was filled for them.
+    pub owner: Owner,
+    /// See [`Dataset::inherited`].
+    pub inherited: Vec<Audience>,
+    pub is_mapped: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -85,16 +95,9 @@ impl Catalog {
         }
     }
 
-    /// Makes `table` visible, all at once. With a data directory, `staged` must hold its rows.
-    /// `owner` is that of the arena which was filled for it.
-    pub fn commit(
-        &self,
-        write: &Write,
-        table: Table,
-        owner: &Owner,
-        is_mapped: bool,
-        staged: Option<Staged>,
-    ) -> Result<Receipt> {
+    /// Makes the rows visible, all at once. With a data directory, `staged` must hold them.
+    pub fn commit(&self, write: &Write, new: NewRows, staged: Option<Staged>) -> Result<Receipt> {
+        let NewRows { table, owner, inherited, is_mapped } = new;
         let name = write.dataset.as_str();
         let _turn = self.writing.lock(name);
         let before = self.check_write(write)?;
@@ -116,8 +119,14 @@ impl Catalog {
         let is_mapped = is_mapped || base.is_some_and(|base| base.is_mapped);
         let audience = base.map_or_else(|| name.into(), |base| base.audience.clone());
         owner.is(&audience);
-        let current =
-            Arc::new(Dataset { is_mapped, audience, ..Dataset::new(name.to_owned(), version.to_string(), table) });
+        let earlier = base.map(|base| base.inherited.clone()).unwrap_or_default();
+        let inherited = if inherited.is_empty() { earlier } else { earlier.iter().cloned().chain(inherited).collect() };
+        let current = Arc::new(Dataset {
+            is_mapped,
+            audience,
+            inherited,
+            ..Dataset::new(name.to_owned(), version.to_string(), table)
+        });
         let mut entries = lock(&self.entries);
         let mut replaced = entries.remove(name);
         let earlier = replaced.as_mut().filter(|_| base.is_some()).and_then(|entry| entry.lineage.take());

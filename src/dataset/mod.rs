@@ -30,13 +30,17 @@ pub struct Dataset {
     pub table: Arc<Table>,
     /// Whether reading it may wait for a disk.
     pub is_mapped: bool,
+    /// Whoever may map the segments that were filled for it.
     pub audience: Audience,
+    /// Those of the datasets that it views whole. So their segments stay shared after they are dropped.
+    pub inherited: Arc<[Audience]>,
 }
 
 impl Dataset {
     pub fn new(name: String, version: String, table: Table) -> Self {
         Self {
             audience: name.as_str().into(),
+            inherited: Arc::default(),
             name,
             version,
             rows: table.rows(),

@@ -18,11 +18,13 @@ use super::copier::Copier;
 use super::{BatchHeader, Packer};
 use crate::dataset::{Block, Table};
 use crate::error::{Error, Result, Size, Tag, contain, invalid, quoted, refuse};
-use crate::segment::{ALIGNMENT, Arena, Extent};
+use crate::segment::{ALIGNMENT, Arena, Extent, TINY_BYTES};
 use crate::tensor::nesting::children;
 
 /// Enough for a schema of several hundred thousand columns.
 pub const MAX_HEADER_BYTES: usize = 64 << 20;
+/// A larger batch is not held twice just to be shared.
+const MAX_CLEANED_BYTES: usize = 128 << 20;
 
 pub fn parse_message(header: &[u8]) -> Result<Message<'_>> {
     let message = arrow_ipc::root_as_message(header)
@@ -116,7 +118,12 @@ impl<'a> IpcDecoder<'a> {
             let allocate = |len| if may_be_dropped { Extent::alone(budget, len) } else { self.arena.allocate(len) };
             let (header, bytes) = read_body(batch, message.bodyLength(), body, allocate)?;
             let block = Block::from(&self.view(&header, &bytes, &self.schema, message.version())?);
-            if is_trimmed || (self.may_carry_parents && block.bytes() < bytes.len() / 4 * 3) {
+            // A copy is also free of what its writer sent by accident, and so may be shared.
+            let is_worth_copying = || {
+                let is_cheap = (TINY_BYTES..=MAX_CLEANED_BYTES).contains(&bytes.len());
+                block.bytes() < bytes.len() / 4 * 3 || (is_cheap && budget.reserve(4 * bytes.len()).is_ok())
+            };
+            if is_trimmed || (self.may_carry_parents && is_worth_copying()) {
                 return self.packer.copy(&block.select(&self.kept_columns));
             }
             return self.packer.adopt(block);

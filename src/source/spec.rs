@@ -122,7 +122,9 @@ fn parse_argument<'a>(argument: &'a str, storage: &mut Storage) -> Result<(Optio
                 .any(|folder| folder.as_os_str().len() > first_comma && folder.is_dir())
         };
         let longest_existing = ends().rfind(|&end| exists(&paths[..end]));
-        let begins_another = |rest: &str| is_url(rest) || rest.split(',').next().is_some_and(exists);
+        let begins_another = |rest: &str| {
+            is_url(rest) || exists(rest) || rest.match_indices(',').any(|(comma, _)| exists(&rest[..comma]))
+        };
         let end = match is_url(paths) {
             true => ends().find(|&end| paths.get(end + 1..).is_none_or(begins_another)),
             false => longest_existing.or_else(|| ends().find(in_existing_folder)).or(ends().next()),

@@ -63,8 +63,8 @@ _Build = Callable[[_Parts], pa.Array]
 class Decoder:
     """The frames of one read. It raises `KeyError` for the few types of which Python can make no array."""
 
-    def __init__(self, schema: pa.Schema) -> None:
-        self.schema, self.segments = schema, Segments()
+    def __init__(self, schema: pa.Schema, segments: Segments) -> None:
+        self.schema, self.segments = schema, segments
         self._dictionaries: Mapping[int, pa.Array] = {}
         self._dictionary_values: list[_Build] = []
         self.columns = [self._builder(kind) for kind in schema.types]

@@ -12,6 +12,7 @@ import pyarrow as pa
 from .._errors import Error, Unavailable, from_message, refuse_if_forked_since
 from .batch import Decoder, MappedBatch
 from .connection import Connection, Kind
+from .memory import Segments
 
 # A server that is out of reach is mostly on another machine, but may only be starting.
 _RETRY_SECONDS = 60
@@ -42,25 +43,23 @@ class LocalReader:
         is_reusable = False
         try:
             connection.ask(ticket)
-            kind, frame = connection.frame()
-            if kind == Kind.SCHEMA:
-                if (decoder := _decoder(frame)) is None:
-                    return False
-                while True:
-                    kind, frame = connection.frame()
-                    if kind == _BATCH:
-                        has_rows = True
-                        yield decoder.batch(frame)
-                        refuse_if_forked_since(pid)
-                    elif kind == Kind.DICTIONARY:
-                        decoder.add_dictionary(frame)
-                    elif kind == Kind.SEGMENT:
-                        decoder.segments.add(
-                            frame[:16], int.from_bytes(frame[16:], "little"), connection.descriptors[0]
-                        )
-                        os.close(connection.descriptors.popleft())
-                    else:
-                        break
+            segments, decoder = Segments(), None
+            while True:
+                kind, frame = connection.frame()
+                if kind == _BATCH and decoder:
+                    has_rows = True
+                    yield decoder.batch(frame)
+                    refuse_if_forked_since(pid)
+                elif kind == Kind.SEGMENT:
+                    segments.add(frame[:16], int.from_bytes(frame[16:], "little"), connection.descriptors[0])
+                    os.close(connection.descriptors.popleft())
+                elif kind == Kind.SCHEMA:
+                    if (decoder := _decoder(frame, segments)) is None:
+                        return False
+                elif kind == Kind.DICTIONARY and decoder:
+                    decoder.add_dictionary(frame)
+                else:
+                    break
             is_reusable = True
         except OSError as error:
             # The others were made with the same server, which may be gone.
@@ -107,9 +106,9 @@ class LocalReader:
         return None
 
 
-def _decoder(frame: bytes) -> Decoder | None:
+def _decoder(frame: bytes, segments: Segments) -> Decoder | None:
     """None for what pyarrow can receive, but not build in Python: two interval types, and rows without columns."""
     schema = pa.ipc.read_schema(pa.py_buffer(frame))
     with suppress(KeyError):
-        return Decoder(schema) if schema.names else None
+        return Decoder(schema, segments) if schema.names else None
     return None

@@ -15,7 +15,7 @@ use hyper::body::Incoming;
 
 use super::reply;
 use crate::access::Caller;
-use crate::catalog::{Mode, Receipt};
+use crate::catalog::{Mode, NewRows, Receipt};
 use crate::dataset::{Agreement, Block, Table};
 use crate::error::{Result, Size, Tag, invalid, refuse};
 use crate::ingest::{IpcDecoder, ipc_schema, parse_message, ray};
@@ -69,7 +69,11 @@ fn upload(service: &Service, caller: Caller, mut messages: Messages) -> Result<R
         }
     };
     let table = ray::name_old_types(table, &arena)?;
-    catalog.commit(&command.write, table, &arena.close(), false, staged)
+    catalog.commit(
+        &command.write,
+        NewRows { table, owner: arena.close(), inherited: Vec::new(), is_mapped: false },
+        staged,
+    )
 }
 
 /// Decodes the messages after the schema, and passes each block to `settled` as soon as it is final.

@@ -16,8 +16,8 @@ use crate::crypto;
 use crate::error::{Error, Result, invalid, refuse};
 
 /// With the library's ten retries, a store may be away for about fifteen seconds.
-const MAX_RETRY_PAUSE: Duration = Duration::from_secs(4);
-const CHANGED: &str = "it changed while it was being read; wait until its writer has finished";
+const MAX_RETRY_PAUSE: Duration = Duration::from_secs(2);
+const CHANGED: &str = "it was changed or removed while it was being read; wait until its writer has finished";
 
 #[derive(Clone)]
 pub struct Bucket {
@@ -129,9 +129,7 @@ fn failure(error: object_store::Error) -> Error {
     let text = innermost.filter(|cause| !text.contains(cause)).map_or(text.clone(), |cause| format!("{text}: {cause}"));
     match error {
         Precondition { .. } => invalid(CHANGED),
-        NotFound { .. } => {
-            invalid(format_args!("it is not in the store, or was removed while it was being read: {text}"))
-        }
+        NotFound { .. } => invalid(format_args!("{CHANGED}: {text}")),
         _ => invalid(format_args!(
             "the store failed: {text}; check the bucket's name, AWS_ENDPOINT_URL, AWS_REGION and the AWS_* credentials"
         )),
