@@ -78,6 +78,8 @@ class Call:
 def protobuf_fields(message: memoryview) -> dict[int, memoryview]:
     """All of `FlightData`'s are bytes."""
 
+    at = 0
+
     def number() -> int:
         nonlocal at
         value = shift = 0
@@ -86,7 +88,7 @@ def protobuf_fields(message: memoryview) -> dict[int, memoryview]:
         at += 1
         return value | message[at - 1] << shift
 
-    fields, at = {}, 0
+    fields = {}
     while at < len(message):
         key, size = number(), number()
         fields[key >> 3], at = message[at : at + size], at + size

@@ -32,10 +32,15 @@ def table():
 
 
 @pytest.fixture
-def client(ray, table, either_path):
-    with Server() as server, slicewire.connect(server.url) as connected:
+def own_server():
+    with Server() as server:
+        yield server
+
+
+@pytest.fixture
+def client(ray, table, own_server, either_path):
+    with slicewire.connect(own_server.url) as connected:
         connected.put("d", table)
-        connected.server = server
         yield connected
 
 
@@ -50,12 +55,12 @@ def test_tensors_come_through_iter_batches_with_their_shape(client, table, batch
     )
 
 
-def test_tasks_read_partitions_of_one_version_and_only_the_columns_in_use(client):
+def test_tasks_read_partitions_of_one_version_and_only_the_columns_in_use(client, own_server):
     data = slicewire.ray.read(client["d"], override_num_blocks=5, shuffle=3, limit=1_000)
     expected = client["d"].table(shuffle=3, limit=1_000)["id"].to_pylist()
     client.put("d", images(10), mode="append")
     assert [row["id"] for row in data.select_columns(["id"]).take_all()] == expected
-    parts = wait_for(lambda: (spans := [span for span in client.server.spans() if span["rows"] == 200])[4:] and spans)
+    parts = wait_for(lambda: (spans := [span for span in own_server.spans() if span["rows"] == 200])[4:] and spans)
     assert [span["bytes_shared"] + span["bytes_copied"] for span in parts] == [1_600] * 5
     assert (data.count(), data.select_columns(["id"]).count(), len(data.limit(7).take_all())) == (1_000, 1_000, 7)
     client.put("d", images(10), mode="replace")
@@ -83,7 +88,7 @@ def test_rays_own_tensor_types_go_out_and_in_intact(ray, name):
             assert all(np.array_equal(*rows) for rows in zip(got, expected, strict=True))
 
 
-def test_a_write_is_one_commit_in_order_and_in_shared_memory(ray, client):
+def test_a_write_is_one_commit_in_order_and_in_shared_memory(ray, client, own_server):
     data = ray.data.range(2_000, override_num_blocks=4).map_batches(
         lambda batch: {
             **batch,
@@ -93,8 +98,8 @@ def test_a_write_is_one_commit_in_order_and_in_shared_memory(ray, client):
     first = slicewire.ray.write(data, client, "new")
     second = slicewire.ray.write(data.limit(3), client, "new", mode="append", if_version=first["version"])
     assert (first["rows"], second["rows"], client.names()) == (2_000, 2_003, ["d", "new"])
-    with client.server.span() as span:
-        got = slicewire.connect(client.server.url, local_socket="auto")["new"][:]
+    with own_server.span() as span:
+        got = slicewire.connect(own_server.url, local_socket="auto")["new"][:]
     assert got["id"].tolist() == got["x"][:, 49, 99].tolist() == [*range(2_000), 0, 1, 2]
     assert span["bytes_sent"] < span["bytes_shared"] / 2
     with pytest.raises(slicewire.AlreadyExists):
@@ -118,7 +123,7 @@ def test_a_task_that_dies_after_its_upload_adds_no_row_twice(ray, client, tmp_pa
     assert (client["new"]["id"].tolist(), client.names()) == (list(range(100)), ["d", "new"])
 
 
-def test_a_failed_write_leaves_nothing(ray, client):
+def test_a_failed_write_leaves_nothing(ray, client, own_server):
     def fail_late(batch):
         return batch if batch["id"][0] < 90 else 1 / 0
 
@@ -129,7 +134,7 @@ def test_a_failed_write_leaves_nothing(ray, client):
             ray.data.range(100, override_num_blocks=10).map_batches(fail_late), client, "new", mode="replace"
         )
     wait_for(lambda: client.names() == ["d", "new"] and client.stats()["memory_used"] == before)
-    assert client["new"]["id"].tolist() == [-1] and client.server.requests("DoPut") > 5
+    assert client["new"]["id"].tolist() == [-1] and own_server.requests("DoPut") > 5
 
 
 def test_pandas_blocks_and_no_rows(ray, client):
