@@ -42,7 +42,10 @@ class Layout:
             else metadata.get(b"ARROW:extension:metadata", b"")
         )
         if isinstance(kind, pa.FixedShapeTensorType):
-            return Layout(tuple(kind.shape), kind.value_type, is_flat=True, permutation=kind.permutation)
+            is_permuted = kind.permutation and kind.permutation != sorted(kind.permutation)
+            return Layout(
+                tuple(kind.shape), kind.value_type, True, permutation=kind.permutation if is_permuted else None
+            )
         if name in ("ray.data.arrow_tensor", "ray.data.arrow_tensor_v2"):
             shape = getattr(kind, "shape", None) or json.loads(stated)
             return Layout(tuple(shape), storage.value_type, is_flat=True)
@@ -130,8 +133,11 @@ def _nested(lists: pa.Array, shape: tuple[int | None, ...]) -> Any:
     length, inner = shape[0], shape[1:]
     if length is None:
         return _ragged(lists, inner)
-    # `flatten` leaves null rows out.
-    items = _nested(lists.flatten(), inner)
+    # `flatten` leaves null rows out, but takes longer than all else in a small batch.
+    is_dense = isinstance(lists, pa.FixedSizeListArray) and not lists.null_count and lists.type.list_size == length
+    items = _nested(
+        lists.values.slice(lists.offset * length, len(lists) * length) if is_dense else lists.flatten(), inner
+    )
     return _each(
         items, lambda items: _spread(items.reshape(len(lists) - lists.null_count, length, *items.shape[1:]), lists)
     )

@@ -105,7 +105,7 @@ impl Order {
             positions.start += run.len();
             match self.selection {
                 Selection::From(first) if !self.is_scattered() => push(first + run.start..first + run.end),
-                _ => run.map(|position| self.row_at(listed, position)).for_each(|row| push(row..row + 1)),
+                _ => self.rows_at(listed, run).for_each(|row| push(row..row + 1)),
             }
         }
         runs
@@ -121,12 +121,16 @@ impl Order {
         start..end.min(start + run.len().min(positions.len()))
     }
 
-    fn row_at(&self, listed: &[usize], position: usize) -> usize {
-        let position = self.shuffle.as_ref().map_or(position, |shuffle| shuffle.at(position));
-        let position = self.split.as_ref().map_or(position, |(split, first)| split.at(first + position));
-        match &self.selection {
+    fn rows_at(&self, listed: &[usize], positions: Range<usize>) -> impl Iterator<Item = usize> {
+        let mut positions = Vec::from_iter(positions);
+        self.shuffle.iter().for_each(|shuffle| shuffle.apply(&mut positions));
+        if let Some((split, first)) = &self.split {
+            positions.iter_mut().for_each(|position| *position += first);
+            split.apply(&mut positions);
+        }
+        positions.into_iter().map(move |position| match &self.selection {
             Selection::From(first) => first + position,
             Selection::Listed => listed[position],
-        }
+        })
     }
 }

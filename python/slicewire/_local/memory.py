@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 _HUGE_PAGE = 2 << 20
 _MAP_FIXED, _PROT_NONE = 0x10, 0
+_ADDRESSES = 1 << 48
 _FAILED = ctypes.c_void_p(-1).value
 # NumPy gathers smaller pieces faster than Python joins them, and the view of all memory can count them.
 _MAX_GATHERED_PIECE = 16 << 10
@@ -48,14 +49,28 @@ class _Mapping:
 _mappings: weakref.WeakValueDictionary[bytes, _Mapping] = weakref.WeakValueDictionary()
 
 
-@functools.lru_cache(maxsize=64)
-def _pieces_by_address(size: int) -> NDArray[Any]:
-    """Item `i` is the `size` bytes from address `i + 1`, so one index gathers from many segments.
+@functools.lru_cache(maxsize=256)
+def _all_memory(start: int, size: int, stride: int) -> NDArray[Any]:
+    """Item `i` is the `size` bytes from the address `start + i * stride`, so one index gathers from many segments.
 
     Most items are not memory at all: never read one that the server did not name, nor print this.
     """
-    interface = {"version": 3, "data": (1, True), "shape": (1 << 48,), "strides": (1,), "typestr": f"|V{size}"}
-    return np.asarray(SimpleNamespace(__array_interface__=interface))
+    layout = {"shape": (_ADDRESSES // stride,), "strides": (stride,), "typestr": f"|V{size}"}
+    return np.asarray(SimpleNamespace(__array_interface__={"version": 3, "data": (start, True), **layout}))
+
+
+def _gather(addresses: NDArray[np.int64], size: int) -> NDArray[Any]:
+    items, rests = np.divmod(addresses, size)
+    # `take` is a tenth faster, but wants items that follow one another, as those of one block do. No view starts at 0.
+    if _are_equal(rests):
+        return _all_memory(int(rests[0]) + size, size, size).take(items - 1)
+    return _all_memory(1, size, 1)[addresses - 1]
+
+
+def _are_equal(numbers: NDArray[np.int64]) -> bool:
+    """NumPy's own comparison takes several times as long for so few."""
+    listed = numbers.tobytes()
+    return listed[8:] == listed[:-8]
 
 
 class Segments:
@@ -69,17 +84,16 @@ class Segments:
         """It stays mapped while the read, or any array of its bytes, is in use."""
         mapping = _mappings.get(key) or _mappings.setdefault(key, _Mapping(descriptor, size))
         self.views.append(memoryview(pa.foreign_buffer(mapping.address, size, mapping)))
-        self._addresses = np.append(self._addresses, mapping.address - 1)
+        self._addresses = np.append(self._addresses, mapping.address)
 
     def joined(self, pieces: NDArray[np.int64]) -> Any:
         """A read-only copy of these rows of segment, offset and length."""
-        numbers, offsets, lengths = pieces.T
-        size = int(lengths[0])
-        if size > _MAX_GATHERED_PIECE or np.count_nonzero(lengths - size):
+        size = pieces.item(2)
+        if size > _MAX_GATHERED_PIECE or not _are_equal(pieces[:, 2]):
             views: Sequence[memoryview] = self.views
             return b"".join([views[number][at : at + length] for number, at, length in pieces.tolist()])
         if self.views[0]:
-            self._addresses[0] = pa.py_buffer(self.views[0]).address - 1
-        gathered = _pieces_by_address(size)[self._addresses[numbers] + offsets]
+            self._addresses[0] = pa.py_buffer(self.views[0]).address
+        gathered = _gather(self._addresses[pieces[:, 0]] + pieces[:, 1], size)
         gathered.setflags(write=False)
         return gathered.view(np.uint8)

@@ -6,6 +6,7 @@ const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
 const ROUNDS: usize = 8;
 /// Narrower halves would need more rounds to mix.
 const MIN_BITS: u32 = 10;
+const GROUP: usize = 64;
 
 /// Keeps the two permutations of one seed independent.
 #[derive(Debug, Clone, Copy)]
@@ -49,20 +50,39 @@ impl Permutation {
         }
     }
 
-    /// The row at `position`, which is less than the length.
-    pub fn at(&self, position: usize) -> usize {
-        let (low_mask, high_mask) = ((1 << self.low_bits) - 1, (1 << self.high_bits) - 1);
-        let (mut high, mut low) = (position as u64 >> self.low_bits, position as u64 & low_mask);
-        loop {
-            for [high_key, low_key] in self.keys.as_chunks().0 {
-                high ^= mix(high_key ^ low) & high_mask;
-                low ^= mix(low_key ^ high) & low_mask;
+    /// Replaces each position, which is less than the length, with its row.
+    ///
+    /// All take each step together: one walk is a chain of multiplications, which would leave a core mostly idle.
+    pub fn apply(&self, positions: &mut [usize]) {
+        for group in positions.chunks_mut(GROUP) {
+            let (mut walking, mut count): ([usize; GROUP], _) = (std::array::from_fn(|at| at), group.len());
+            while count > 0 {
+                walking[..count].iter().for_each(|&at| group[at] = self.step(group[at] as u64) as usize);
+                for turn in 0..std::mem::take(&mut count) {
+                    let at = walking[turn];
+                    walking[count] = at;
+                    count += usize::from(group[at] as u64 >= self.len);
+                }
             }
-            let row = high << self.low_bits | low;
-            if row < self.len {
-                return (row ^ u64::from(self.swaps && row < 2)) as usize;
-            }
+            group.iter_mut().for_each(|row| *row ^= usize::from(self.swaps && *row < 2));
         }
+    }
+
+    fn step(&self, value: u64) -> u64 {
+        let (low_mask, high_mask) = ((1 << self.low_bits) - 1, (1 << self.high_bits) - 1);
+        let (mut high, mut low) = (value >> self.low_bits, value & low_mask);
+        for [high_key, low_key] in self.keys.as_chunks().0 {
+            high ^= mix(high_key ^ low) & high_mask;
+            low ^= mix(low_key ^ high) & low_mask;
+        }
+        high << self.low_bits | low
+    }
+
+    #[cfg(test)]
+    fn at(&self, position: usize) -> usize {
+        let mut row = [position];
+        self.apply(&mut row);
+        row[0]
     }
 }
 
