@@ -11,7 +11,8 @@ use std::task::{Context, Poll, ready};
 use bytes::Buf;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::segment::{Lent, Rope};
+use super::socket::Socket;
+use crate::segment::{Budget, Lent, Rope};
 use crate::sync::lock;
 
 /// Past this, writers wait for the socket.
@@ -21,6 +22,7 @@ pub struct BatchedIo<S>(Arc<Mutex<Batch<S>>>);
 
 struct Batch<S> {
     socket: S,
+    budget: Arc<Budget>,
     gathered: Rope,
     /// Frame headers and other crumbs, which follow `gathered`.
     crumbs: Vec<u8>,
@@ -32,9 +34,9 @@ impl<S> Clone for BatchedIo<S> {
     }
 }
 
-impl<S: AsyncWrite + Unpin> BatchedIo<S> {
-    pub fn new(socket: S) -> Self {
-        Self(Arc::new(Mutex::new(Batch { socket, gathered: Rope::default(), crumbs: Vec::new() })))
+impl<S: Socket> BatchedIo<S> {
+    pub fn new(socket: S, budget: Arc<Budget>) -> Self {
+        Self(Arc::new(Mutex::new(Batch { socket, budget, gathered: Rope::default(), crumbs: Vec::new() })))
     }
 
     /// Writes what has gathered. The task must call this whenever it yields.
@@ -45,7 +47,7 @@ impl<S: AsyncWrite + Unpin> BatchedIo<S> {
     }
 }
 
-impl<S: AsyncWrite + Unpin> Batch<S> {
+impl<S: Socket> Batch<S> {
     fn end_crumbs(&mut self) {
         if !self.crumbs.is_empty() {
             self.gathered.push(arrow_buffer::Buffer::from_vec(std::mem::take(&mut self.crumbs)));
@@ -55,8 +57,7 @@ impl<S: AsyncWrite + Unpin> Batch<S> {
     fn poll_drain(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.end_crumbs();
         while !self.gathered.is_empty() {
-            let slices = self.gathered.io_slices();
-            match ready!(Pin::new(&mut self.socket).poll_write_vectored(context, &slices))? {
+            match ready!(self.socket.poll_write_rope(context, &self.gathered, &self.budget))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
                 written => self.gathered.advance(written),
             }
@@ -65,7 +66,7 @@ impl<S: AsyncWrite + Unpin> Batch<S> {
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for BatchedIo<S> {
+impl<S: Socket> AsyncWrite for BatchedIo<S> {
     fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(context, &[IoSlice::new(bytes)])
     }
@@ -106,7 +107,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for BatchedIo<S> {
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for BatchedIo<S> {
+impl<S: Socket> AsyncRead for BatchedIo<S> {
     fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut lock(&self.0).socket).poll_read(context, bytes)
     }

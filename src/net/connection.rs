@@ -10,12 +10,12 @@ use std::time::Duration;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 
 use super::Port;
 use super::batched_io::BatchedIo;
+use super::socket::Socket;
 use crate::error::{Error, Tag};
 use crate::service::{Place, Request, Response};
 use crate::{flight, http};
@@ -106,8 +106,8 @@ impl Connection {
         })
     }
 
-    async fn run<S: AsyncRead + AsyncWrite + Unpin + Send + 'static>(self, socket: S) -> Result<(), Failure> {
-        let (io, lifetime) = (BatchedIo::new(socket), self.port.lifetime.clone());
+    async fn run(self, socket: impl Socket) -> Result<(), Failure> {
+        let (io, lifetime) = (BatchedIo::new(socket, self.port.service.budget.clone()), self.port.lifetime.clone());
         let mut protocols = Builder::new(Executor(lifetime.tasks.clone()));
         protocols.http1().timer(TokioTimer::new());
         protocols

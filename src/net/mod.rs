@@ -2,6 +2,7 @@
 
 mod batched_io;
 mod connection;
+mod socket;
 pub mod tls;
 
 use std::net::SocketAddr;
@@ -24,6 +25,9 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const BACKLOG: i32 = 4_096;
 /// Connections past the limit that are being told so. Any more are just closed.
 const MAX_TURNED_AWAY: usize = 256;
+/// Loopback has no delay to cover. With more under way, gRPC takes it for a long link and reads far ahead
+/// into fresh memory, which slows its process by a third.
+const LOOPBACK_BUFFER_BYTES: usize = 256 << 10;
 /// Linux takes no longer keepalive.
 const MAX_KEEPALIVE_SECONDS: u64 = 32_767;
 
@@ -138,6 +142,9 @@ fn configure(socket: &TcpStream, keepalive_seconds: u64) -> std::io::Result<()> 
         .with_interval(seconds(keepalive_seconds / 4))
         .with_retries(4);
     SockRef::from(socket).set_tcp_keepalive(&probes)?;
+    if socket.peer_addr()?.ip().to_canonical().is_loopback() {
+        SockRef::from(socket).set_send_buffer_size(LOOPBACK_BUFFER_BYTES)?;
+    }
     socket.set_nodelay(true)
 }
 
