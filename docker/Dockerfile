@@ -19,8 +19,8 @@ FROM ${RUN_IMAGE}
 COPY --from=build /slicewire /usr/local/bin/slicewire
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY LICENSE NOTICE /usr/share/doc/slicewire/
-# A volume that is mounted here takes this owner.
-RUN install --directory --owner=10001 --group=10001 /var/lib/slicewire
+# Volumes that are mounted here, for data and for --local-socket, take this owner.
+RUN install --directory --owner=10001 --group=10001 /var/lib/slicewire /run/slicewire
 USER 10001:10001
 WORKDIR /data
 # Both are beyond loopback, so whoever runs the image must give a token or --anonymous.

@@ -12,8 +12,10 @@ services:
     command: [serve, --demo, --anonymous, write, --data-dir, /var/lib/slicewire]
     environment:
       OTEL_EXPORTER_OTLP_ENDPOINT: http://jaeger:4318
+      # A Python trainer that mounts the volume `socket` at the same place reads from shared memory.
+      SLICEWIRE_LOCAL_SOCKET: /run/slicewire/socket
     ports: ["127.0.0.1:8815:8815", "127.0.0.1:8816:8816"]
-    volumes: ["data:/var/lib/slicewire"]
+    volumes: ["data:/var/lib/slicewire", "socket:/run/slicewire"]
     read_only: true
     cap_drop: [ALL]
     mem_limit: 2g
@@ -39,3 +41,4 @@ services:
 
 volumes:
   data:
+  socket:

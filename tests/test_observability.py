@@ -1,6 +1,7 @@
 """Metrics, exported traces and readiness."""
 
 import http.server
+import re
 import socket
 import subprocess
 import threading
@@ -118,6 +119,26 @@ def test_a_collector_that_never_answers_holds_up_neither_requests_nor_the_exit()
                 server.process.terminate()
                 assert server.process.wait(20) == 0
         assert "http/json" in failed_start(env=env | {"OTEL_EXPORTER_OTLP_PROTOCOL": "http/json"})
+
+
+def test_a_text_log_has_a_line_for_each_read_with_the_fields_of_the_span():
+    name = 'a" status="ok'
+    with Server("--demo") as server, server.span() as span:
+        server.get("digits", stop=10)
+    with Server("--demo", "--log-format=text") as server:
+        server.get("digits", stop=10)
+        with refused("invalid_request"):
+            server.get(f"{name}\n\x1b[2J")
+        with refused("not_found"):
+            server.get(name)
+        server.process.terminate()
+        server.process.wait()
+        lines = [line for line in server.log().splitlines() if "do_get{" in line]
+        assert "\x1b" not in server.log()
+    read, *failed = (dict(re.findall(r'(\w+)=("(?:[^"\\]|\\.)*"|\d+)', line.rpartition("}: ")[0])) for line in lines)
+    assert read.keys() == span.keys() - {"name"}
+    assert all(read[key].strip('"') == str(span[key]) for key in read if not key.endswith("_ns"))
+    assert [fields["status"] for fields in failed] == ['"invalid_request"', '"not_found"']
 
 
 def test_a_loading_server_is_alive_but_not_ready(tmp_path):

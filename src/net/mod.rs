@@ -27,7 +27,7 @@ const BACKLOG: i32 = 4_096;
 const MAX_TURNED_AWAY: usize = 256;
 /// Loopback has no delay to cover. With more under way, gRPC takes it for a long link and reads far ahead
 /// into fresh memory, which slows its process by a third.
-const LOOPBACK_BUFFER_BYTES: usize = 256 << 10;
+const LOOPBACK_BUFFER_BYTES: usize = 512 << 10;
 /// Linux takes no longer keepalive.
 const MAX_KEEPALIVE_SECONDS: u64 = 32_767;
 

@@ -3,15 +3,19 @@
 import json
 import subprocess
 from contextlib import contextmanager
+from pathlib import Path
 
+import numpy as np
 import pytest
 import slicewire
-from harness import FIXTURES, ROOT, free_address, numbers, ticket, wait_for
+from harness import FIXTURES, ROOT, free_address, images, numbers, ticket, wait_for
 from pyarrow import flight
+from test_same_host import is_shared
 
 pytestmark = pytest.mark.timeout(3_600)
 IMAGE = "localhost/slicewire-test"
-RUN = ["run", "--network=host", "--ulimit", "nofile=1024:1024", "--ulimit", "nproc=1024:1024", "--read-only"]
+LIMITS = ["--ulimit", "nofile=1024:1024", "--ulimit", "nproc=1024:1024", "--read-only"]
+RUN = ["run", "--network=host", *LIMITS]
 
 
 def podman(*arguments, check=True):
@@ -80,4 +84,24 @@ def test_uploads_outlive_the_container_in_its_volume():
         with container(*settings) as (_, url):
             assert slicewire.connect(url, token="t")["d"].table() == numbers(1, 2)
     finally:
+        podman("volume", "rm", volume)
+
+
+def test_a_volume_carries_shared_memory_out_of_the_containers_network():
+    """Only the published port and the volume lead in, and the reader is another user."""
+    volume, address = podman("volume", "create").stdout.strip(), free_address()
+    socket = Path(podman("volume", "inspect", "--format={{.Mountpoint}}", volume).stdout.strip(), "socket")
+    options = ["--network=slirp4netns", "-p", f"{address}:8815", "-v", f"{volume}:/run/slicewire", "--cap-drop=ALL"]
+    arguments = ["serve", "--anonymous=write", "--local-socket=/run/slicewire/socket"]
+    name = podman("run", "--detach", *LIMITS, *options, IMAGE, *arguments).stdout.strip()
+    try:
+        wait_for(lambda: podman("healthcheck", "run", name, check=False).returncode == 0)
+        table = images(5_000)
+        slicewire.connect(address).put("d", table)
+        for setting, is_mapped in [("auto", False), (socket, True)]:
+            rows = slicewire.connect(address, local_socket=setting)["d"][:100]["image"]
+            assert is_shared(rows) == is_mapped
+            assert np.array_equal(rows, table["image"].chunk(0).to_numpy_ndarray()[:100])
+    finally:
+        podman("rm", "--force", name)
         podman("volume", "rm", volume)

@@ -10,6 +10,7 @@ import pytest
 import slicewire
 from engines import local_ray
 from harness import FIXTURES, ROOT, Server, images, numbers, wait_for
+from test_docs import blocks
 
 ROWS = 5_000
 
@@ -142,3 +143,10 @@ def test_pandas_blocks_and_no_rows(ray, client):
     slicewire.ray.write(ray.data.from_arrow(numbers()), client, "none")
     assert client["pandas"]["id"].tolist() == [1, 2]
     assert (len(client["none"]), client["none"].schema.types) == (0, [pa.int64()])
+
+
+def test_the_example_in_the_docs(ray):
+    with Server("--demo") as server:
+        [program] = blocks(ROOT / "docs/scaling.md", "py")
+        exec(program.replace("grpc://127.0.0.1:8815", server.url), {})
+        assert server.get("scaled")["image"].combine_chunks().to_numpy_ndarray().max() == 1
