@@ -8,6 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from harness import Server, failed_start
 
@@ -88,6 +90,16 @@ def test_prefixes_globs_and_objects_are_downloaded_once_through_passing_failures
         assert not failures and sum(store.sent) == sum(map(len, store.objects.values()))
     with Server("s3://data/d/x_1?.npy", env=store.variables) as server:
         assert server.get("d")["x"].to_pylist() == list(range(30, 60))
+
+
+def test_shards_with_footers_are_downloaded_once(store):
+    values = np.random.default_rng(0).integers(0, 2**62, 3_000_000)
+    pq.write_table(pa.table({"x": values}), file := io.BytesIO(), compression="none", use_dictionary=False)
+    store.objects = {f"d/part-{shard}.parquet": file.getvalue() for shard in range(6)}
+    with Server("s3://data/d", "--memory-limit=500MB", env=store.variables | {"RAYON_NUM_THREADS": "1"}) as server:
+        assert np.array_equal(server.get("d", start=5 * len(values))["x"], values)
+    # Each footer's block may come twice.
+    assert sum(store.sent) < 6 * (len(file.getvalue()) + (4 << 20))
 
 
 def test_small_objects_are_asked_for_many_at_a_time(store):

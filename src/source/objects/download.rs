@@ -37,6 +37,7 @@ struct Wanted {
 #[derive(Default)]
 struct Progress {
     was_asked_for: AtomicBool,
+    was_read: AtomicBool,
     hashes: OnceLock<Vec<ChunkHash>>,
 }
 
@@ -84,7 +85,7 @@ impl Downloads {
         Download { all: self.clone(), place, wanted: lock(&self.state).wanted[place].clone(), recent: Mutex::default() }
     }
 
-    /// Also asks for the blocks that follow it, in this object and the next ones.
+    /// For a reader that goes in order, it also asks for the blocks that follow, in this object and the next ones.
     fn request(&self, id: BlockId) -> Result<Arrival> {
         let state = &mut *lock(&self.state);
         state.clock += 1;
@@ -98,6 +99,12 @@ impl Downloads {
         cached.last_use = state.clock;
         let arrival = cached.arrival.clone();
 
+        let blocks = &state.wanted[id.0].blocks;
+        blocks[id.1 as usize].was_read.store(true, Relaxed);
+        // What follows a footer would be forgotten again before its turn.
+        if id.1 > 0 && !blocks[id.1 as usize - 1].was_read.load(Relaxed) {
+            return Ok(arrival);
+        }
         let (mut next, mut room) = (id, self.max_bytes / rayon::current_num_threads() / 2);
         for _ in 0..MAX_REQUESTS_AHEAD {
             next = if next.1 + 1 < state.wanted[next.0].blocks.len() as u64 {
