@@ -41,11 +41,11 @@ def advantage(page: str, suite: str, comparison: str) -> list[float]:
 def main() -> None:
     page = PAGE.read_text()
     figure, axes = plt.subplots(figsize=(10, 6.5), layout="constrained")
-    for label, source in BARS.items():
+    for place, (label, source) in enumerate(BARS.items()):
         low, median, high = advantage(page, *source)
         axes.barh(label, median - 1, left=1, color="#4c8bc2" if median >= 1 else "#d9824b")
-        axes.plot([low, high], [label, label], color="black", linewidth=1)
-        axes.text(max(high, 1) * 1.04, label, f"{median:.3g}", va="center")
+        axes.plot([low, high], [place, place], color="black", linewidth=1)
+        axes.text(max(high, 1) * 1.04, place, f"{median:.3g}", va="center")
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xscale="log", xlabel="Times better than the peer: the median, and the range of the rounds")
     axes.set_xticks([0.5, 1, 2, 5, 10, 20, 50], ["0.5", "1", "2", "5", "10", "20", "50"])

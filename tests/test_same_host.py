@@ -92,6 +92,16 @@ def test_a_range_is_a_view_of_the_servers_memory_and_has_its_span(server, pixels
         first.setflags(write=True)
 
 
+def test_a_range_of_many_batches_is_one_view_too(pictures, pixels):
+    names = pa.array(map(str, range(len(pictures))))
+    with Server() as server, slicewire.connect(server.url) as client:
+        client.put("d", pictures.append_column("name", names))
+        rows = client["d"][7:]
+    gc.collect()
+    assert is_shared(rows["image"]) and np.array_equal(rows["image"], pixels[7:])
+    assert rows["name"].tolist() == names[7:].to_pylist() and not rows["image"].flags.writeable
+
+
 @pytest.mark.parametrize("name", ["one", "many"])
 def test_a_shuffle_is_gathered_by_the_client(server, pixels, name):
     expected = server.get(name, shuffle={"seed": 3}, columns=["id"])["id"].to_numpy()

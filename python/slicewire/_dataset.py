@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ._errors import InvalidRequest, OutOfRange
+from ._join import join_batches
 from ._server import Rows, as_arrow
 from ._tickets import Fields, count_steps, unsharded
 from ._to_numpy import Batch, Layout, converter, row_of
@@ -114,7 +115,7 @@ class Dataset:
 
     def _read(self, parts: Sequence[Fields]) -> Batch:
         batches = [batch for fields in parts for batch, _ in self._transport.chunks(self.ticket(**fields))]
-        return self._convert(batches[0] if len(batches) == 1 else pa.concat_batches(list(map(as_arrow, batches))))
+        return self._convert(batches[0] if len(batches) == 1 else join_batches(list(map(as_arrow, batches))))
 
     @cached_property
     def _convert(self) -> Callable[[Rows], Batch]:

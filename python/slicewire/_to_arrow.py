@@ -12,7 +12,8 @@ import pyarrow as pa
 from ._errors import InvalidRequest
 from ._to_numpy import Array
 
-_MESSAGE_BYTES = 1_500_000
+# Each becomes a block, and only a range within one block can be a view of shared memory.
+_MESSAGE_BYTES = 64 << 20
 
 
 def record_batches(data: Any) -> Iterator[pa.RecordBatch]:

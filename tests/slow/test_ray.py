@@ -10,7 +10,7 @@ import pytest
 import slicewire
 from engines import local_ray
 from harness import FIXTURES, ROOT, Server, images, numbers, wait_for
-from test_docs import blocks
+from test_docs import blocks as examples
 
 ROWS = 5_000
 
@@ -147,6 +147,6 @@ def test_pandas_blocks_and_no_rows(ray, client):
 
 def test_the_example_in_the_docs(ray):
     with Server("--demo") as server:
-        [program] = blocks(ROOT / "docs/scaling.md", "py")
+        [program] = examples(ROOT / "docs/scaling.md", "py")
         exec(program.replace("grpc://127.0.0.1:8815", server.url), {})
         assert server.get("scaled")["image"].combine_chunks().to_numpy_ndarray().max() == 1
