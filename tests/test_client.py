@@ -273,3 +273,10 @@ def test_a_forked_process_reads(client, tmp_path):
 def test_the_client_does_not_need_torch(served):
     program = "import sys, slicewire; slicewire.connect(sys.argv[1])['digits'][0]; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", program, served.url], check=True)
+
+
+def test_tables_with_the_same_ordered_categories_are_one_upload():
+    table = pa.table({"size": pa.DictionaryArray.from_arrays([1, 0], ["small", "large"], ordered=True)})
+    with Server() as server:
+        slicewire.connect(server.url).put("d", iter([table, table[:0], table]))
+        assert server.get("d") == pa.concat_tables([table, table])

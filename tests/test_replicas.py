@@ -1,15 +1,16 @@
 """Three servers of one source, behind one client."""
 
 import itertools
+import os
 import pickle
 import shutil
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import numpy as np
 import pytest
 import reference
 import slicewire
-from harness import Server, command, images, numbers, wait_for, write_ipc
+from harness import Server, command, free_address, images, numbers, run, wait_for, write_ipc
 from slicewire.torch import Loader
 
 ROWS = 1_003
@@ -114,6 +115,7 @@ def test_writes_go_to_the_first_server_and_are_read_from_there(servers, monkeypa
     monkeypatch.setenv("SLICEWIRE_SERVER", ", ".join(server.url for server in servers))
     client = pickle.loads(pickle.dumps(slicewire.connect()))
     client.put("new", numbers(1, 2, 3))
+    assert "new" in run("ls", env={"SLICEWIRE_SERVER": os.environ["SLICEWIRE_SERVER"]}).stdout
     assert ["new" in server.names() for server in servers] == [True, False, False] and "nope" not in client
     assert [ids(client["new"].batches(1, shard={"rank": rank, "world": 3})) for rank in range(3)] == [
         [[1]],
@@ -125,3 +127,17 @@ def test_writes_go_to_the_first_server_and_are_read_from_there(servers, monkeypa
     for call in [lambda: client.put("newer", numbers(1)), lambda: client["new"]]:
         with pytest.raises(slicewire.Unavailable):
             call()
+
+
+def test_a_client_finds_what_it_wrote_to_a_server_that_has_just_come_back(servers):
+    address = free_address()
+    client = slicewire.connect([address, servers[0].url])
+    assert client.names() == ["d"]
+
+    def has_written():
+        with suppress(slicewire.Unavailable):
+            return client.put("d", numbers(-1))
+
+    with Server("--listen", address):
+        wait_for(has_written)
+        assert client["d"]["id"].tolist() == [-1]

@@ -284,12 +284,14 @@ def test_another_program_on_the_socket_gets_no_token_and_is_not_believed(guarded
 
 
 def test_arrays_outlive_a_drop_and_the_server_and_count_while_they_are_held(pictures, pixels):
-    with Server() as server, slicewire.connect(server.url) as client:
+    with Server("--memory-limit=50MB") as server, slicewire.connect(server.url) as client:
         client.put("d", pictures)
         first, held = client["d"][5_000:5_100]["image"], server.memory_used()
         client.drop("d")
         assert is_shared(first) and np.array_equal(first, pixels[5_000:5_100])
         assert held - 4 * MB < server.memory_used() <= held
+        with pytest.raises(slicewire.MemoryLimit, match="clients on this machine keep arrays"):
+            client.put("d", pictures)
         del first
         wait_for(lambda: server.memory_used() == 0)
         client.put("d", pictures)
@@ -387,3 +389,10 @@ def test_a_stalled_reader_costs_little_and_counts_among_the_connections(tmp_path
         assert server.stats()["connections"] > 50 and server.resident() - before < 32 * MB
         stack.close()
         wait_for(lambda: server.stats()["active_streams"] == 0)
+
+
+@pytest.mark.parametrize("setting", ["false", "OFF", "0"])
+def test_another_word_for_off_is_refused_and_not_taken_for_a_path(setting):
+    assert "give auto, off" in failed_start("--local-socket", setting)
+    with pytest.raises(slicewire.InvalidRequest, match="give auto, off"):
+        slicewire.connect(local_socket=setting)

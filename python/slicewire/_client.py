@@ -30,7 +30,7 @@ def connect(
     tls_ca: File | None = None,
     tls_cert: File | None = None,
     tls_key: File | None = None,
-    local_socket: File | None = None,
+    local_socket: File | Literal[False] | None = None,
 ) -> "Client":
     """Connects when it is first used.
 
@@ -49,9 +49,18 @@ def connect(
     if token and not re.fullmatch(r"\s*[!-~]+\s*", token):
         raise InvalidRequest("invalid_request: the token has spaces or characters that are not ASCII")
     credentials = Credentials(token and token.strip(), tls_ca or os.environ.get("SLICEWIRE_TLS_CA"), tls_cert, tls_key)
-    url = url or os.environ.get("SLICEWIRE_SERVER") or "grpc://127.0.0.1:8815"
-    local_socket = os.fspath(local_socket or os.environ.get("SLICEWIRE_LOCAL_SOCKET") or "auto")
-    return Client(Transport(url if isinstance(url, str) else ",".join(url), credentials, local_socket))
+    urls = url if url is None or isinstance(url, str) else ",".join(url)
+    if not urls and not isinstance(url, str | None):
+        raise InvalidRequest("invalid_request: the list of addresses is empty")
+    urls = urls or os.environ.get("SLICEWIRE_SERVER") or "grpc://127.0.0.1:8815"
+    return Client(Transport(urls, credentials, _socket_setting(local_socket)))
+
+
+def _socket_setting(given: File | Literal[False] | None) -> str:
+    setting = "off" if given is False else given or os.environ.get("SLICEWIRE_LOCAL_SOCKET") or "auto"
+    if isinstance(setting, str) and setting not in ("auto", "off") and "/" not in setting:
+        raise InvalidRequest(f"invalid_request: local_socket is {setting!r}; give auto, off, or a path with a slash")
+    return os.fspath(setting)
 
 
 class Client:
@@ -96,8 +105,8 @@ class Client:
         if (first := next(batches, None)) is None:
             raise InvalidRequest("invalid_request: the iterator is empty, so there is no schema to upload")
         command = to_json({"dataset": name, "mode": mode, "if_version": if_version, "commit": "explicit"})
-        server, url = self._transport.writer, self._transport.writer.url
-        with translated(url):
+        server = self._transport.writer()
+        with translated(url := server.url):
             writer, results = server.flight.do_put(
                 flight.FlightDescriptor.for_command(command), first.schema, server.call
             )
@@ -105,8 +114,10 @@ class Client:
             # The caller's iterator runs outside `translated`, so that its errors stay its own.
             for batch in itertools.chain([first], batches):
                 conforming = _conforming(batch, first.schema)
-                with translated(url):
-                    writer.write_batch(conforming)
+                # An empty one has empty dictionaries, and an ordered one may not change.
+                if len(conforming) or batch is first:
+                    with translated(url):
+                        writer.write_batch(conforming)
         except BaseException:
             with suppress(pa.ArrowException, flight.FlightError):
                 writer.close()
@@ -129,10 +140,10 @@ class Client:
     ) -> Result:
         """Makes a dataset on the server from slices of others. `Dataset.ticket` makes the tickets."""
         options = {"join": join, "copy": copy, "mode": mode, "if_version": if_version}
-        return self._transport.writer.act("derive", {"dataset": name, "from": list(tickets), **options})
+        return self._transport.writer().act("derive", {"dataset": name, "from": list(tickets), **options})
 
     def drop(self, name: str, *, if_version: str | None = None) -> None:
-        self._transport.writer.act("drop", {"dataset": name, "if_version": if_version})
+        self._transport.writer().act("drop", {"dataset": name, "if_version": if_version})
 
     def describe(self, name: str) -> Result:
         return self._transport.ask(lambda server: server.act("describe", {"dataset": name}))

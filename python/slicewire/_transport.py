@@ -30,7 +30,7 @@ class Transport:
         self._servers = [Server(url.strip(), credentials, local_socket) for url in urls.split(",")]
         self._shunned_until: dict[Server, float] = {}
         self.url = ",".join(server.url for server in self._servers)
-        self.writer = self._servers[0]
+        self._first = self._servers[0]
 
     def __reduce__(self) -> tuple[type["Transport"], tuple[str, Credentials, str]]:
         return Transport, self._arguments
@@ -38,6 +38,15 @@ class Transport:
     def close(self) -> None:
         for server in self._servers:
             server.close()
+
+    def first(self) -> "Transport":
+        """To the server that takes the writes, alone."""
+        return Transport(self._first.url, *self._arguments[1:])
+
+    def writer(self) -> Server:
+        """It is asked first again from now on, so that a client finds what it wrote."""
+        self._shunned_until.pop(self._first, None)
+        return self._first
 
     def ask(self, question: Callable[[Server], T]) -> T:
         """The servers are asked in their order, so that all clients get the same answer."""
@@ -55,7 +64,7 @@ class Transport:
 
     def chunks(self, ticket: Fields) -> Chunks:
         """Each batch with its metadata. `ticket` pins a version. Closing the generator cancels the read."""
-        return self.writer.chunks(ticket) if len(self._servers) == 1 else self._from_replicas(ticket)
+        return self._first.chunks(ticket) if len(self._servers) == 1 else self._from_replicas(ticket)
 
     def _from_replicas(self, ticket: Fields) -> Chunks:
         shard = ticket.get("shard")
@@ -92,7 +101,7 @@ class Transport:
 
     def _verdict(self, failures: dict[Server, Error]) -> Error:
         """What was uploaded is only on the first server, so without that, nothing is known to be missing."""
-        first = failures[self.writer]
+        first = failures[self._first]
         if len(failures) == 1 or not isinstance(first, Unavailable):
             return first
         others = (f"{server.url} said {failures[server]}" for server in self._servers[1:])

@@ -47,9 +47,10 @@ pub struct ClientOptions {
 
 impl ClientOptions {
     pub async fn connect(&self) -> Result<FlightClient> {
-        let server = &self.server;
+        // Of the replicas that the Python client takes, the first is the one that has all datasets.
+        let server = self.server.split(',').next().unwrap_or_default().trim();
         let (scheme, address) = match server.split_once("://") {
-            None => ("http", server.as_str()),
+            None => ("http", server),
             Some(("grpc" | "grpc+tcp" | "http", address)) => ("http", address),
             Some(("grpc+tls" | "https", address)) => ("https", address),
             Some(_) => refuse!("--server {server} is not supported; give grpc://HOST:PORT or grpc+tls://HOST:PORT"),

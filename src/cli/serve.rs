@@ -24,7 +24,7 @@ use crate::{Server, telemetry};
 Each option is also a key of the settings file (memory_limit) and a variable (SLICEWIRE_MEMORY_LIMIT).")]
 pub struct Serve {
     /// PATH, NAME=PATH, or NAME=PATH,PATH for columns side by side. A path is a file (Arrow, Feather, Parquet, .npy,
-    /// .npz, .safetensors, .bin), a folder or a quoted glob
+    /// .npz, .safetensors, .bin), a folder or a quoted glob, on a disk or at s3://BUCKET/KEY
     #[arg(value_name = "SOURCE")]
     sources: Vec<String>,
     /// A TOML settings file

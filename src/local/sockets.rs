@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use tokio::net::UnixListener;
 
 use crate::dataset::Id;
-use crate::error::{Result, invalid};
+use crate::error::{Result, invalid, refuse};
 
 pub struct LocalSocket {
     pub listener: UnixListener,
@@ -23,6 +23,10 @@ pub struct LocalSocket {
 pub fn listen(setting: &str) -> Result<Vec<LocalSocket>> {
     if setting == "off" {
         return Ok(Vec::new());
+    }
+    // So that `false` or `OFF` does not become a file, and leave the memory shared.
+    if setting != "auto" && !setting.contains('/') {
+        refuse!("--local-socket is {setting:?}; give auto, off, or a path with a slash in it");
     }
     // It needs no writable folder, and all that share the server's network namespace can reach it.
     let name = format!("slicewire-{}", Id::random()?);

@@ -126,9 +126,13 @@ impl Reservation {
                 0 => String::new(),
                 headroom => format!(", of which {} is kept for reads", Size(headroom)),
             };
+            let held = match self.budget.shelf.held_bytes() {
+                0 => String::new(),
+                bytes => format!("; {} is dropped data of which clients on this machine keep arrays", Size(bytes)),
+            };
             Tag::MemoryLimit.error(format_args!(
                 "{} more is needed with {} in use, but the memory limit is {}{kept}; \
-                 raise --memory-limit or hold less data",
+                 raise --memory-limit or hold less data{held}",
                 Size(bytes),
                 Size(used),
                 Size(self.budget.limit),

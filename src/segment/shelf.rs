@@ -85,6 +85,11 @@ impl Shelf {
         all.range(..=address).next_back().map(|(_, found)| found).filter(|it| it.addresses.contains(&address)).cloned()
     }
 
+    /// What only clients still use.
+    pub(super) fn held_bytes(&self) -> usize {
+        lock(&self.held).iter().map(|(_, charge)| charge.bytes()).sum()
+    }
+
     /// Forgets the segment at `address`, which is about to be unmapped. If a client still has it, this takes over `charge`.
     pub(super) fn remove(&self, address: usize, charge: &mut Reservation) {
         let Some(segment) = lock(&self.by_address).remove(&address) else { return };

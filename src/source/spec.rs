@@ -43,7 +43,9 @@ impl Place {
         let folder = path.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new(""));
         let pattern = path.strip_prefix(folder).map_err(invalid)?.to_string_lossy().into_owned();
         if text.contains("://") {
-            refuse!("{text:?} is a URL, and only local files and s3:// can be read; copy the data to this machine");
+            refuse!(
+                "{text:?} is a URL, and only local files and s3:// can be read; write it so, or copy the data here"
+            );
         }
         if !pattern.contains(['*', '?', '[']) {
             refuse!("{text:?}: No such file or directory");

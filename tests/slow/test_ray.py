@@ -76,6 +76,8 @@ def test_ticket_fields_apply_and_a_mistake_shows_at_once(client):
     assert slicewire.ray.read(client["d"], stop=0).take_all() == []
     with pytest.raises(slicewire.NotFound):
         slicewire.ray.read(client["d"], columns=["nope"])
+    with pytest.raises(Exception, match="image"):
+        slicewire.ray.read(client["d"], columns=["id"]).select_columns(["image"]).take_all()
 
 
 @pytest.mark.parametrize("name", ["v1.arrow", "v2.parquet", "variable.arrow"])
@@ -136,6 +138,26 @@ def test_a_failed_write_leaves_nothing(ray, client, own_server):
         )
     wait_for(lambda: client.names() == ["d", "new"] and client.stats()["memory_used"] == before)
     assert client["new"]["id"].tolist() == [-1] and own_server.requests("DoPut") > 5
+
+
+def test_blocks_get_back_the_types_that_ray_inferred_anew(ray, client, table):
+    mapped = slicewire.ray.read(client["d"], stop=50, override_num_blocks=2).map_batches(lambda batch: batch)
+    slicewire.ray.write(mapped, client, "d", mode="append")
+    slicewire.ray.write(mapped.filter(lambda row: False), client, "d", mode="append")
+    assert client["d"].table(start=ROWS) == table[:50]
+
+    rows = [{"text": None, "tags": []}, {"text": "a", "tags": []}, {"text": None, "tags": [1]}]
+    slicewire.ray.write(ray.data.from_arrow([pa.Table.from_pylist([row]) for row in rows]), client, "new")
+    assert client["new"].table() == pa.Table.from_pylist(rows)
+
+    shapes = ray.data.range(2, override_num_blocks=2).map(lambda row: {"x": np.ones((2, 2 + row["id"]))})
+    with pytest.raises(slicewire.SchemaMismatch, match="repartition"):
+        slicewire.ray.write(shapes, client, "shapes")
+    slicewire.ray.write(shapes.repartition(1), client, "shapes")
+    assert [row.shape for row in client["shapes"]["x"]] == [(2, 2), (2, 3)]
+    with pytest.raises(slicewire.InvalidRequest, match="replace"):
+        slicewire.ray.Datasink(client, "new", mode="overwrite")
+    assert client.names() == ["d", "new", "shapes"]
 
 
 def test_pandas_blocks_and_no_rows(ray, client):

@@ -9,6 +9,7 @@ import ray.data
 from ray.data.block import BlockMetadata
 
 from .._dataset import Dataset
+from .._errors import NotFound
 from .._server import as_arrow
 from .._tickets import Fields
 
@@ -65,6 +66,8 @@ class Datasource(ray.data.Datasource):
         if self._projection_map is None:
             return self._ticket
         columns = list(self._projection_map) or (self._ticket.get("columns") or self._dataset.schema.names)[:1]
+        if absent := set(columns) - set(self._ticket.get("columns") or columns):
+            raise NotFound(f"not_found: the columns {sorted(absent)} are not among those that are read")
         crop = {name: axes for name, axes in self._ticket.get("crop", {}).items() if name in columns}
         return {**self._ticket, "columns": columns, "crop": crop}
 
