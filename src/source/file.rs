@@ -4,12 +4,12 @@ use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use arrow_buffer::Buffer;
 use bytes::Bytes;
+use foldhash::HashMap;
 use indicatif::ProgressBar;
 use rayon::prelude::*;
 use twox_hash::XxHash3_128;
@@ -18,6 +18,7 @@ use super::objects::Download;
 use crate::error::{Result, invalid, refuse};
 use crate::ingest::unreadable;
 use crate::segment::{Budget, map_file};
+use crate::sync::lock;
 
 /// Part of every version: a change gives all sources new ones.
 pub const HASHED_CHUNK: u64 = 256 << 10;
@@ -31,9 +32,35 @@ pub fn hash_chunk(bytes: &[u8]) -> ChunkHash {
 
 #[derive(Debug, Clone)]
 enum Content {
-    Disk(Arc<File>, Option<SystemTime>),
+    Disk(Arc<DiskFile>),
     Object(Arc<Download>),
     InMemory(Bytes),
+}
+
+#[derive(Debug)]
+struct DiskFile {
+    file: File,
+    modified: Option<SystemTime>,
+    /// Of the chunks that were read whole, by their start, so that the version needs no second read of them.
+    hashes: Mutex<HashMap<u64, ChunkHash>>,
+}
+
+impl DiskFile {
+    /// Each chunk is hashed while it is still in the processor's cache.
+    fn fill(&self, start: u64, bytes: &mut [u8]) -> io::Result<()> {
+        let lead = (start.wrapping_neg() % HASHED_CHUNK).min(bytes.len() as u64);
+        let (first, rest) = bytes.split_at_mut(lead as usize);
+        self.file.read_exact_at(first, start)?;
+        for (at, chunk) in rest.chunks_mut(HASHED_CHUNK as usize).enumerate() {
+            let start = start + lead + at as u64 * HASHED_CHUNK;
+            self.file.read_exact_at(chunk, start)?;
+            if chunk.len() as u64 == HASHED_CHUNK {
+                let hash = hash_chunk(chunk);
+                lock(&self.hashes).insert(start, hash);
+            }
+        }
+        Ok(())
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -56,7 +83,8 @@ impl SourceFile {
         let mapping = map_in.filter(|_| metadata.len() > 0).map(|budget| map_file(&file, budget)).transpose();
         let mapping =
             mapping.map_err(|cause| invalid(format_args!("it cannot be mapped: {cause}; serve it without --mmap")))?;
-        let content = Content::Disk(Arc::new(file), metadata.modified().ok());
+        let content =
+            Content::Disk(Arc::new(DiskFile { file, modified: metadata.modified().ok(), hashes: Mutex::default() }));
         Ok(Self { content, len: metadata.len(), mapping, progress: progress.clone() })
     }
 
@@ -102,43 +130,47 @@ impl SourceFile {
         Reader(BufReader::new(Cursor { file: self.clone(), position }))
     }
 
-    /// Runs `read`, and meanwhile hashes the contents if that is `wanted`. A failed read ends the hashing.
-    pub fn read_and_hash<T: Send>(&self, read: impl FnOnce() -> Result<T> + Send, wanted: bool) -> Result<(T, u128)> {
-        if let Content::Object(download) = &self.content {
-            let read = read().map_err(|error| download.failure().unwrap_or(error))?;
-            return Ok((read, if wanted { XxHash3_128::oneshot(download.chunk_hashes()?.as_flattened()) } else { 0 }));
-        }
-        let failed = AtomicBool::new(false);
-        let read = || read().inspect_err(|_| failed.store(true, Relaxed));
-        let hash = || if wanted { self.hash(&failed) } else { Ok(0) };
-        // Shards are read in parallel already, and a small one is not worth sharing out.
-        let (read, hash) = if self.len < PARALLEL_READ as u64 { (read(), hash()) } else { rayon::join(read, hash) };
-        let outcome = (read?, hash?);
-        self.check_unchanged().map(|()| outcome)
+    /// Runs `read`, and then hashes the contents if that is `wanted`.
+    pub fn read_and_hash<T>(&self, read: impl FnOnce() -> Result<T>, wanted: bool) -> Result<(T, u128)> {
+        let read = read().map_err(|error| match &self.content {
+            Content::Object(download) => download.failure().unwrap_or(error),
+            _ => error,
+        })?;
+        let hash = if wanted { XxHash3_128::oneshot(self.chunk_hashes()?.as_flattened()) } else { 0 };
+        self.check_unchanged().map(|()| (read, hash))
     }
 
     /// Chunks are hashed apart, so that all cores can help.
-    fn hash(&self, given_up: &AtomicBool) -> Result<u128> {
+    fn chunk_hashes(&self) -> Result<Vec<ChunkHash>> {
+        let (disk, known) = match &self.content {
+            Content::Object(download) => return download.chunk_hashes(),
+            Content::Disk(disk) => (Some(&disk.file), std::mem::take(&mut *lock(&disk.hashes))),
+            Content::InMemory(_) => (None, HashMap::default()),
+        };
         let chunks = (0..self.len.div_ceil(HASHED_CHUNK) as usize).into_par_iter().with_min_len(16);
         let hashes = chunks.map_init(Vec::new, |bytes, chunk| {
-            if given_up.load(Relaxed) {
-                refuse!("its hash is no longer needed");
-            }
             let start = chunk as u64 * HASHED_CHUNK;
+            if let Some(&hash) = known.get(&start) {
+                return Ok(hash);
+            }
             bytes.resize(HASHED_CHUNK.min(self.len - start) as usize, 0);
-            self.fill(start, bytes).map_err(unreadable)?;
+            match disk {
+                Some(file) => file.read_exact_at(bytes, start),
+                None => self.fill(start, bytes),
+            }
+            .map_err(unreadable)?;
             // For a mapped file, this pass is the wait.
             self.progress.inc(self.mapping.as_ref().map_or(0, |_| bytes.len() as u64));
             Ok(hash_chunk(bytes))
         });
-        Ok(XxHash3_128::oneshot(hashes.collect::<Result<Vec<_>>>()?.as_flattened()))
+        hashes.collect()
     }
 
-    /// Rows and hash are read apart, so they agree only if the file stayed as it was.
+    /// Rows and hash are read bit by bit, so they agree only if the file stayed as it was.
     fn check_unchanged(&self) -> Result<()> {
-        if let Content::Disk(file, modified) = &self.content {
-            let now = file.metadata().map_err(invalid)?;
-            if now.len() != self.len || now.modified().ok() != *modified {
+        if let Content::Disk(disk) = &self.content {
+            let now = disk.file.metadata().map_err(invalid)?;
+            if now.len() != self.len || now.modified().ok() != disk.modified {
                 refuse!("it changed while it was being read; wait until its writer has finished");
             }
         }
@@ -147,7 +179,7 @@ impl SourceFile {
 
     fn fill(&self, start: u64, bytes: &mut [u8]) -> io::Result<()> {
         match &self.content {
-            Content::Disk(file, _) => file.read_exact_at(bytes, start),
+            Content::Disk(disk) => disk.fill(start, bytes),
             Content::Object(_) if start.saturating_add(bytes.len() as u64) > self.len && !bytes.is_empty() => {
                 Err(io::ErrorKind::UnexpectedEof.into())
             }
