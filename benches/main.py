@@ -37,6 +37,7 @@ SUITES = {
     "shuffle": training.shuffle,
     "torch": training.into_torch,
     "first": training.first_batch,
+    "stalls": pressure.stalls,
     "connections": pressure.connections,
     "cancels": pressure.cancels,
     "shuffles": pressure.during_shuffles,

@@ -1,4 +1,4 @@
-"""Many connections, cancelled streams, and what watching the server costs."""
+"""Many connections, stalled and cancelled streams, and what watching the server costs."""
 
 import json
 import multiprocessing
@@ -19,6 +19,30 @@ from servers import PYARROW, SLICEWIRE, serving
 from uploads import OWN_CONNECTION
 
 PEERS = {"slicewire": SLICEWIRE, "pyarrow": PYARROW}
+
+
+def stalls(data: Data, report: Report) -> None:
+    values = data.small_rows
+    cases: dict[str, tuple[dict[str, Any], int]] = {"scans": ({}, 32), "shuffles": ({"shuffle": {"seed": 1}}, 400)}
+
+    def p50_of_a_new_reader(url: str) -> float:
+        with flight.connect(url, generic_options=OWN_CONNECTION) as client:
+            rng = random.Random(0)
+            return latency([small_read(client, values, rng) for _ in range(1_000)])["p50 µs"]
+
+    for case, (fields, bound) in cases.items():
+        for name, command in report.turns(PEERS):
+            with serving(command, data.arrow("small", values)) as server, ExitStack() as stack:
+                idle, before = p50_of_a_new_reader(server.url), server.resident_mb()
+                for _ in range(200):
+                    client = stack.enter_context(flight.connect(server.url, generic_options=OWN_CONNECTION))
+                    stack.callback((reader := client.do_get(ticket(**fields))).cancel)
+                    reader.read_chunk()
+                time.sleep(1)  # for the windows to fill
+                figures = {"MB added": server.resident_mb() - before}
+                report.add(f"{case}, {name}", figures | {"p50 / idle p50": p50_of_a_new_reader(server.url) / idle})
+        report.bound("MB added", f"{case}, slicewire", "at most", bound)
+        report.bound("p50 / idle p50", f"{case}, slicewire", "at most", 2)
 
 
 def connections(data: Data, report: Report) -> None:
