@@ -1,6 +1,7 @@
 """Builds docker/Dockerfile with podman, runs it and reads from it."""
 
 import json
+import os
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
@@ -89,7 +90,8 @@ def test_uploads_outlive_the_container_in_its_volume():
 
 def test_a_volume_carries_shared_memory_out_of_the_containers_network():
     """Only the published port and the volume lead in, and the reader is another user."""
-    volume, address = podman("volume", "create").stdout.strip(), free_address()
+    # A socket's path has at most 107 bytes, and podman's own names are long.
+    volume, address = podman("volume", "create", f"socket-{os.getpid()}").stdout.strip(), free_address()
     socket = Path(podman("volume", "inspect", "--format={{.Mountpoint}}", volume).stdout.strip(), "socket")
     options = ["--network=slirp4netns", "-p", f"{address}:8815", "-v", f"{volume}:/run/slicewire", "--cap-drop=ALL"]
     arguments = ["serve", "--anonymous=write", "--local-socket=/run/slicewire/socket"]
