@@ -68,10 +68,16 @@ class Layout:
         return Layout(tuple(axes), storage)
 
     def __str__(self) -> str:
-        is_number = pa.types.is_integer(self.element) or pa.types.is_floating(self.element)
-        dtype = np.dtype(self.element.to_pandas_dtype()).name if is_number else str(self.element)
+        dtype = str(_number_dtype(self.element) or self.element)
         axes = ", ".join("?" if axis is None else str(axis) for axis in self.shape)
         return f"{dtype}[{axes}]" if axes else dtype
+
+
+def _number_dtype(kind: pa.DataType) -> str | None:
+    """`to_pandas_dtype` needs pandas in older pyarrows."""
+    if pa.types.is_floating(kind):
+        return f"float{kind.bit_width}"
+    return str(kind) if pa.types.is_integer(kind) else None
 
 
 def converter(schema: pa.Schema) -> Callable[[Rows], Batch]:
@@ -98,10 +104,10 @@ def _plain_columns(schema: pa.Schema, layouts: Sequence[Layout]) -> list[tuple[s
         kind, size = getattr(field.type, "storage_type", field.type), 1
         while isinstance(kind, pa.FixedSizeListType):
             kind, size, buffers = kind.value_type, size * kind.list_size, buffers + 1
-        is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
-        if not is_number or layout.permutation or not size or math.prod(axis or 0 for axis in layout.shape) != size:
+        dtype = _number_dtype(kind)
+        if not dtype or layout.permutation or not size or math.prod(axis or 0 for axis in layout.shape) != size:
             return []
-        columns.append((field.name, layout.shape, np.dtype(kind.to_pandas_dtype()), buffers + 1))
+        columns.append((field.name, layout.shape, np.dtype(dtype), buffers + 1))
         buffers += 2
     return columns
 
