@@ -17,7 +17,9 @@ def _join(arrays: Sequence[pa.Array]) -> pa.Array:
         return kind.wrap_array(_join([array.storage for array in arrays]))
     if all(len(array) and not array.null_count for array in arrays):
         if isinstance(kind, pa.FixedSizeListType):
-            return pa.Array.from_buffers(kind, rows, [None], children=[_join([array.flatten() for array in arrays])])
+            size = kind.list_size
+            items = [array.values.slice(array.offset * size, len(array) * size) for array in arrays]
+            return pa.Array.from_buffers(kind, rows, [None], children=[_join(items)])
         if pa.types.is_integer(kind) or pa.types.is_floating(kind):
             width = kind.byte_width
             parts = [array.buffers()[1].slice(array.offset * width, len(array) * width) for array in arrays]
