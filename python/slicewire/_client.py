@@ -49,11 +49,10 @@ def connect(
     if token and not re.fullmatch(r"\s*[!-~]+\s*", token):
         raise InvalidRequest("invalid_request: the token has spaces or characters that are not ASCII")
     credentials = Credentials(token and token.strip(), tls_ca or os.environ.get("SLICEWIRE_TLS_CA"), tls_cert, tls_key)
-    urls = url if url is None or isinstance(url, str) else ",".join(url)
-    if not urls and not isinstance(url, str | None):
+    if not isinstance(url, str | None) and not (url := ",".join(url)):
         raise InvalidRequest("invalid_request: the list of addresses is empty")
-    urls = urls or os.environ.get("SLICEWIRE_SERVER") or "grpc://127.0.0.1:8815"
-    return Client(Transport(urls, credentials, _socket_setting(local_socket)))
+    url = url or os.environ.get("SLICEWIRE_SERVER") or "grpc://127.0.0.1:8815"
+    return Client(Transport(url, credentials, _socket_setting(local_socket)))
 
 
 def _socket_setting(given: File | Literal[False] | None) -> str:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
+from ._to_numpy import dense_items
+
 
 def join_batches(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
     columns = [_join(arrays) for arrays in zip(*(batch.columns for batch in batches))]
@@ -17,9 +19,7 @@ def _join(arrays: Sequence[pa.Array]) -> pa.Array:
         return kind.wrap_array(_join([array.storage for array in arrays]))
     if all(len(array) and not array.null_count for array in arrays):
         if isinstance(kind, pa.FixedSizeListType):
-            size = kind.list_size
-            items = [array.values.slice(array.offset * size, len(array) * size) for array in arrays]
-            return pa.Array.from_buffers(kind, rows, [None], children=[_join(items)])
+            return pa.Array.from_buffers(kind, rows, [None], children=[_join(list(map(dense_items, arrays)))])
         if pa.types.is_integer(kind) or pa.types.is_floating(kind):
             width = kind.byte_width
             parts = [array.buffers()[1].slice(array.offset * width, len(array) * width) for array in arrays]

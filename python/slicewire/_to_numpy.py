@@ -68,7 +68,7 @@ class Layout:
         return Layout(tuple(axes), storage)
 
     def __str__(self) -> str:
-        dtype = str(_number_dtype(self.element) or self.element)
+        dtype = _number_dtype(self.element) or str(self.element)
         axes = ", ".join("?" if axis is None else str(axis) for axis in self.shape)
         return f"{dtype}[{axes}]" if axes else dtype
 
@@ -139,14 +139,18 @@ def _nested(lists: pa.Array, shape: tuple[int | None, ...]) -> Any:
     length, inner = shape[0], shape[1:]
     if length is None:
         return _ragged(lists, inner)
-    # `flatten` leaves null rows out, but takes longer than all else in a small batch.
+    # `flatten` leaves null rows out.
     is_dense = isinstance(lists, pa.FixedSizeListArray) and not lists.null_count and lists.type.list_size == length
-    items = _nested(
-        lists.values.slice(lists.offset * length, len(lists) * length) if is_dense else lists.flatten(), inner
-    )
+    items = _nested(dense_items(lists) if is_dense else lists.flatten(), inner)
     return _each(
         items, lambda items: _spread(items.reshape(len(lists) - lists.null_count, length, *items.shape[1:]), lists)
     )
+
+
+def dense_items(lists: pa.FixedSizeListArray) -> pa.Array:
+    """`flatten`, for lists without nulls. pyarrow's takes longer than all else in a small batch."""
+    size = lists.type.list_size
+    return lists.values.slice(lists.offset * size, len(lists) * size)
 
 
 def _ragged(lists: pa.Array, inner: tuple[int | None, ...]) -> Array:

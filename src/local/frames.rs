@@ -12,7 +12,7 @@ use crate::segment::{Budget, Rope, Sealed};
 use crate::service::Protocol;
 use crate::slice::Plan;
 use crate::slice::cut::Delivery;
-use crate::wire::Message;
+use crate::wire::{Message, ipc_stream};
 
 /// Less is cheaper to send than to map, and then holds no segment either.
 const MIN_MAPPED_BYTES: f64 = (256 << 10) as f64;
@@ -86,14 +86,10 @@ impl Protocol for Frames {
             None => (Kind::Batch, 0, parsed.header_as_record_batch()),
         };
         let Some(header) = batch.map(BatchHeader::read) else {
-            let padded = message.header.len().next_multiple_of(8);
-            let parts = [
-                &[0xff; 4],
-                &(padded as u32).to_le_bytes(),
-                &message.header[..],
-                &[0; 8][..padded - message.header.len()],
-            ];
-            chunk.append(frame(Kind::Schema, &parts, 0).into());
+            let mut schema = Rope::default();
+            ipc_stream::frame(message, &mut schema);
+            chunk.append(frame(Kind::Schema, &[], schema.len()).into());
+            chunk.append(schema);
             return Ok(());
         };
         let (pieces, charges) = message.body.into_parts();
