@@ -79,6 +79,16 @@ impl Error {
         self.tag.error(format_args!("{doing}: {}", self.message))
     }
 
+    /// To an error about memory, adds how much the whole job takes. `who_needs` is such as "it needs".
+    pub(crate) fn with_need(self, who_needs: &str, bytes: usize) -> Self {
+        match self.tag {
+            Tag::MemoryLimit => {
+                self.context(format_args!("{who_needs} about {} in all", bytesize::ByteSize(bytes as u64)))
+            }
+            _ => self,
+        }
+    }
+
     /// The text that a client receives.
     pub(crate) fn for_client(&self) -> String {
         shortened(&format!("{}: {}", self.tag(), self.message), MAX_MESSAGE_BYTES)
@@ -97,6 +107,13 @@ macro_rules! refuse {
     };
 }
 pub(crate) use refuse;
+
+/// The innermost of a chain of errors. Only it says that a connection was refused, or a certificate unknown.
+pub(crate) fn root_cause(failure: &dyn std::error::Error) -> String {
+    std::iter::successors(failure.source(), |&cause| cause.source())
+        .last()
+        .map_or_else(|| failure.to_string(), ToString::to_string)
+}
 
 /// Cuts the middle out of long text, since the cause often stands at its end.
 pub(crate) fn shortened(text: &str, max_bytes: usize) -> String {

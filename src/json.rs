@@ -9,6 +9,21 @@ use serde::{Deserialize, Deserializer};
 
 use crate::error::{Result, invalid, quoted, refuse, shortened};
 
+/// The most memory that parsing `json` as any request can take, found from its punctuation. Lists count
+/// double, since they grow by doubling.
+pub fn parsed_bytes(json: &[u8]) -> usize {
+    let cost = |(at, byte): (usize, &u8)| match byte {
+        // A row number, half a string, an axis of a crop, and a ticket's share of a derive.
+        b',' => 16,
+        b'"' => 48,
+        b'[' => 96,
+        b'n' if json[at..].starts_with(b"null") => 96,
+        b'{' => 2 << 10,
+        _ => 1,
+    };
+    json.iter().enumerate().map(cost).sum()
+}
+
 /// Parses `bytes` as the request called `what`. An error names the field at fault.
 pub fn parse_request<T: DeserializeOwned>(what: &str, bytes: &[u8]) -> Result<T> {
     // serde would also fill a struct from an array, by position.

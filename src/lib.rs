@@ -11,6 +11,8 @@ mod settings;
 mod sync;
 mod telemetry;
 mod tensor;
+#[cfg(test)]
+mod testing;
 
 mod access;
 mod segment;

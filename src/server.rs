@@ -61,7 +61,7 @@ impl Server {
                 tracing::warn!("without --tls-cert, tokens cross the network in the clear");
             }
         }
-        let limit = settings.memory_limit.map_or_else(Budget::default_limit, |limit| Ok(limit.as_u64() as usize))?;
+        let limit = Budget::limit_or_default(settings.memory_limit)?;
         let server = Self {
             service: Arc::new(Service::new(Budget::new(limit), gate, flight.address.port(), &settings).await),
             flight: (flight.address, Lifetime::default()),
@@ -122,7 +122,8 @@ fn load(settings: &Settings, service: &Service, progress: &ProgressBar) -> Resul
         service.catalog.add_source(source::demo::load(&service.budget)?)?;
     }
     for spec in &specs {
-        for dataset in source::load(spec, &service.budget, progress)? {
+        let loaded = source::load(spec, &service.budget, progress);
+        for dataset in loaded.map_err(|error| source::explain_shortage(error, &specs, service.budget.limit()))? {
             let (name, version, table) = (dataset.name.as_str(), dataset.version.as_str(), &dataset.table);
             tracing::info!(dataset = name, version, rows = table.rows(), bytes = table.bytes(), "loaded");
             service.catalog.add_source(dataset)?;

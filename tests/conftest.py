@@ -1,3 +1,5 @@
+import subprocess
+
 import pytest
 
 pytest.register_assert_rewrite("harness")
@@ -33,3 +35,20 @@ def either_path(request):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SLICEWIRE_LOCAL_SOCKET", "off" if request.param == "network" else "auto")
         yield "DoGet" if request.param == "network" else "local"
+
+
+@pytest.fixture(scope="session")
+def pems(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tls")
+
+    def make(name, *options):
+        key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", f"{name}.key"]
+        command = ["openssl", "req", "-x509", *key, "-subj", f"/CN={name}", "-out", f"{name}.pem", *options]
+        subprocess.run(command, cwd=folder, check=True, capture_output=True)
+
+    leaf = ["-addext", "basicConstraints=CA:FALSE", "-addext", "subjectAltName=IP:127.0.0.1"]
+    make("ca")
+    make("stranger", *leaf)
+    for name in ["server", "client"]:
+        make(name, "-CA", "ca.pem", "-CAkey", "ca.key", *leaf)
+    return folder

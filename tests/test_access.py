@@ -2,13 +2,14 @@
 
 import base64
 import json
+import re
 import subprocess
 import threading
 
 import grpc
 import pytest
 import slicewire
-from harness import Server, failed_start, length_delimited, numbers, run
+from harness import FIXTURES, ROOT, Server, failed_start, length_delimited, numbers, run
 from pyarrow import flight
 from test_client import in_a_fork
 from test_http_get import post
@@ -141,23 +142,6 @@ def test_a_mistake_in_the_settings_does_not_print_the_token(tmp_path, text):
     assert ADMIN not in run("ls", "--help", env={"SLICEWIRE_TOKEN": ADMIN}).stdout
 
 
-@pytest.fixture(scope="module")
-def pems(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tls")
-
-    def make(name, *options):
-        key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", f"{name}.key"]
-        command = ["openssl", "req", "-x509", *key, "-subj", f"/CN={name}", "-out", f"{name}.pem", *options]
-        subprocess.run(command, cwd=folder, check=True, capture_output=True)
-
-    leaf = ["-addext", "basicConstraints=CA:FALSE", "-addext", "subjectAltName=IP:127.0.0.1"]
-    make("ca")
-    make("stranger", *leaf)
-    for name in ["server", "client"]:
-        make(name, "-CA", "ca.pem", "-CAkey", "ca.key", *leaf)
-    return folder
-
-
 @pytest.mark.parametrize("mutual", [False, True])
 def test_tls_serves_the_cli_and_python_and_tells_a_plain_client_why_not(pems, mutual):
     flags = ["--tls-cert=server.pem", "--tls-key=server.key", *["--tls-client-ca=ca.pem"] * mutual]
@@ -196,3 +180,26 @@ def test_tls_serves_the_cli_and_python_and_tells_a_plain_client_why_not(pems, mu
 )
 def test_bad_credentials_end_the_start(pems, flags, cause):
     assert cause in failed_start(*flags, cwd=pems)
+
+
+def test_the_docs_recipe_makes_a_certificate_that_every_client_takes(tmp_path):
+    [recipe] = re.findall(r"(?ms)^openssl req.*?[^\\]$", (ROOT / "docs/operations.md").read_text())
+    subprocess.run(recipe, shell=True, cwd=tmp_path, check=True, capture_output=True)
+    with Server(
+        "--demo", "--tls-cert=server.pem", "--tls-key=server.key", "--local-socket=off", cwd=tmp_path
+    ) as server:
+        assert "digits" in server.cli("ls", "--tls-ca=server.pem", cwd=tmp_path).stdout
+        digits = slicewire.connect(server.url, tls_ca=tmp_path / "server.pem")["digits"]
+        assert digits[3]["label"] == in_a_fork(lambda: digits[3]["label"]) == 3
+        assert "self-signed" in server.cli("ls").stderr
+
+
+def test_a_certificate_that_cannot_work_is_explained(pems, tmp_path):
+    with Server("--tls-cert=ca.pem", "--tls-key=ca.key", cwd=pems) as server:
+        message = server.cli("ls", "--tls-ca=ca.pem", cwd=pems).stderr
+        assert "CA:FALSE" in message and "running there" not in message
+    old = FIXTURES / "version-1-certificate.pem"
+    assert "version 1" in failed_start(f"--tls-cert={old}", "--tls-key=server.key", cwd=pems)
+    with Server("--tls-cert=server.pem", "--tls-key=server.key", "--tls-client-ca=ca.pem", cwd=pems) as server:
+        server.cli("ls", "--tls-ca=ca.pem", "--tls-cert=ca.pem", "--tls-key=ca.key", cwd=pems)
+        assert server.log_lines("CA:FALSE")

@@ -6,6 +6,7 @@ import pty
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -132,3 +133,19 @@ def test_get_saves_times_that_other_parquet_readers_understand(tmp_path):
     with Server(write_ipc(tmp_path / "d.arrow", table)) as server:
         assert server.cli("get", "d", "-o", tmp_path / "d.parquet").returncode == 0
     assert pq.read_table(tmp_path / "d.parquet").to_pylist() == table.to_pylist()
+
+
+def test_put_maps_its_files_only_when_asked(tmp_path):
+    np.save(tmp_path / "x.npy", np.zeros(1_000_000))
+    for flags in [[], ["--mmap"]]:
+        # It loads the file, and then waits for an answer that never comes.
+        with socket.create_server(("127.0.0.1", 0)) as silent:
+            command = [BINARY, "put", tmp_path / "x.npy", f"--server=127.0.0.1:{silent.getsockname()[1]}", *flags]
+            with subprocess.Popen(command, env=environment()) as put, silent.accept()[0] as link:
+                link.sendall(b"\0\0\0\x04\0\0\0\0\0")
+                sent = b""
+                while b'"mode"' not in sent:
+                    sent += link.recv(4_096)
+                maps = Path(f"/proc/{put.pid}/maps").read_text()
+                put.kill()
+        assert ("x.npy" in maps) == bool(flags)

@@ -190,7 +190,8 @@ def test_schemas_agree_when_they_mean_the_same(tmp_path):
     with Server(f"d={write(tmp_path, {'0.arrow': first, '1.parquet': second})}") as server:
         assert server.get("d").schema.equals(required, check_metadata=True)
         assert server.get("d").to_pylist() == first.to_pylist() + second.to_pylist()
-    assert "nulls" in failed_start(write(tmp_path, {"1.parquet": second.set_column(2, "id", [[2, None]])}))
+    with Server(f"d={write(tmp_path, {'1.parquet': second.set_column(2, 'id', [[2, None]])})}") as server:
+        assert server.get("d")["id"].to_pylist() == [0, 1, 2, None] and server.get("d").field("id").nullable
     other_shape = second.set_column(1, "t", tensors(values.reshape(2, 4, 1)))
     assert "[4,1]" in failed_start(write(tmp_path, {"1.parquet": other_shape}))
 

@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from harness import Server, failed_start
+from harness import Server, failed_start, run
+from input_cases import megatron
 
 PAGE = 7
 MODIFIED = "2026-01-01T00:00:00Z"
@@ -37,7 +38,9 @@ class Bucket(BaseHTTPRequestHandler):
     def do_GET(self):
         url, objects = urlsplit(self.path), self.server.objects
         if status := self.server.before(self):
-            return self.answer(status)
+            return self.answer(
+                status, b"<?xml version='1.0'?><Error><Code>Nope</Code><Message>a &amp; b</Message></Error>"
+            )
         if query := {name: value for name, [value] in parse_qs(url.query).items()}:
             keys = [key for key in sorted(objects) if key.startswith(query.get("prefix", ""))]
             keys = [key for key in keys if key > query.get("continuation-token", "")]
@@ -117,7 +120,7 @@ def test_small_objects_are_asked_for_many_at_a_time(store):
             "changed or removed while it was being read",
         ),
         (lambda objects: objects.clear(), "removed while it was being read"),
-        (lambda _: 403, "403 Forbidden"),
+        (lambda _: 403, "403 Forbidden: Nope: a & b; check"),
     ],
 )
 def test_trouble_part_way_ends_the_start_and_names_its_cause(store, interfere, words):
@@ -138,3 +141,34 @@ def test_trouble_part_way_ends_the_start_and_names_its_cause(store, interfere, w
 )
 def test_a_mistake_is_named(store, source, variables, words):
     assert words in failed_start(source, env=store.variables | variables)
+
+
+def test_a_user_who_may_only_list_a_prefix_can_serve_it(store):
+    store.before = lambda request: request.command == "HEAD" and 403
+    with Server("s3://data/d", env=store.variables) as server:
+        assert len(server.get("d")) == 90
+    assert "403 Forbidden" in failed_start("s3://data/large.npy", env=store.variables)
+
+
+def test_folder_markers_and_odd_keys(store):
+    store.objects = {"p/cat/1.jpg": b"1", "p/dog//2.jpg": b"2", "p//": b"", "p/./x": b"x", "p/logs//a.txt": b"x"}
+    store.objects |= {f"p{name}_$folder$": b"" for name in ["", "/cat", "/dog", "/emu"]}
+    with Server("s3://data/p", "--dtype=uint8", "one=s3://data/p/logs//a.txt", env=store.variables) as server:
+        assert server.get("p").to_pydict() == {
+            "image": [b"1", b"2"],
+            "label": [0, 1],
+            "path": ["cat/1.jpg", "dog/2.jpg"],
+        }
+        assert server.get("p").schema.metadata[b"classes"] == b'["cat","dog","emu","logs"]'
+        assert len(server.get("one")) == 1
+    store.objects["p/dog/2.jpg"] = b"3"
+    assert "differ only in their slashes" in failed_start("s3://data/p", env=store.variables)
+
+
+def test_what_lies_beside_a_picked_object_is_found(store, tmp_path):
+    tokens = megatron(tmp_path / "t.bin", "<u2", [[1], [2, 3]])
+    store.objects = {"t.bin": tokens.read_bytes(), "t.idx": tokens.with_suffix(".idx").read_bytes()}
+    store.objects |= {"d/part-tid-1-.npy": npy([1]), "d/part-tid-2-.npy": npy([2]), "d/_started_2": b""}
+    with Server("s3://data/t.bin", "s3://data/d/part-*", env=store.variables) as server:
+        assert server.get("t")["tokens"].to_pylist() == [[1], [2, 3]] and len(server.get("d")) == 1
+    assert "rows     2" in run("serve", "--dry-run", "s3://data/t.bin", env=store.variables).stdout

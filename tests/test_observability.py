@@ -3,6 +3,7 @@
 import http.server
 import re
 import socket
+import ssl
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -58,9 +59,9 @@ def test_metrics_count_what_happened_under_labels_of_the_servers_own():
 
 
 @contextmanager
-def collector(protocol):
+def collector(protocol, pems=None):
     """An address, and the requests that the real protobuf decoder has read there."""
-    received = []
+    received, scheme = [], "https" if pems else "http"
 
     def receive(body, *_):
         received.append(ExportTraceServiceRequest.FromString(body))
@@ -77,14 +78,23 @@ def collector(protocol):
         export = {"Export": grpc.unary_unary_rpc_method_handler(receive)}
         handlers = [grpc.method_handlers_generic_handler("opentelemetry.proto.collector.trace.v1.TraceService", export)]
         server = grpc.server(ThreadPoolExecutor(1), handlers)
-        port = server.add_insecure_port("127.0.0.1:0")
+        if pems:
+            key, chain, ca = ((pems / name).read_bytes() for name in ["server.key", "server.pem", "ca.pem"])
+            port = server.add_secure_port("127.0.0.1:0", grpc.ssl_server_credentials([(key, chain)], ca, True))
+        else:
+            port = server.add_insecure_port("127.0.0.1:0")
         server.start()
-        yield f"http://127.0.0.1:{port}", received
+        yield f"{scheme}://127.0.0.1:{port}", received
         server.stop(0)
     else:
         with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+            if pems:
+                context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=pems / "ca.pem")
+                context.load_cert_chain(pems / "server.pem", pems / "server.key")
+                context.verify_mode = ssl.CERT_REQUIRED
+                server.socket = context.wrap_socket(server.socket, server_side=True)
             threading.Thread(target=server.serve_forever, daemon=True).start()
-            yield f"http://127.0.0.1:{server.server_port}", received
+            yield f"{scheme}://127.0.0.1:{server.server_port}", received
             server.shutdown()
 
 
@@ -103,6 +113,22 @@ def test_an_exported_span_continues_the_clients_trace(protocol):
     assert (span.name, span.trace_id.hex(), span.parent_span_id.hex()) == ("do_get", TRACE, PARENT)
     assert (figures["dataset"], figures["status"], figures["rows"], figures["bytes_shared"]) == ("digits", "ok", 5, 360)
     assert {pair.key: pair.value.string_value for pair in spans.resource.attributes}["service.name"] == "slicewire"
+
+
+@pytest.mark.parametrize("protocol", ["http/protobuf", "grpc"])
+def test_spans_are_exported_over_mutual_tls_and_a_failure_is_logged(protocol, pems):
+    with collector(protocol, pems) as (address, received):
+        settings = {"ENDPOINT": address, "PROTOCOL": protocol.upper(), "TRACES_CLIENT_KEY": "client.key"}
+        settings |= {"CLIENT_CERTIFICATE": "client.pem", "TIMEOUT": "1000"}
+        for authority in ["stranger.pem", "ca.pem"]:
+            env = {
+                f"OTEL_EXPORTER_OTLP_{name}": value for name, value in (settings | {"CERTIFICATE": authority}).items()
+            }
+            with Server("--demo", env=env | {"OTEL_BSP_SCHEDULE_DELAY": "1"}, cwd=pems) as server:
+                server.get("digits", stop=1)
+                assert wait_for(lambda: received) if authority == "ca.pem" else server.log_lines("cannot export")
+                assert len(received) == (authority == "ca.pem")
+        assert "nope.pem" in failed_start(env=env | {"OTEL_EXPORTER_OTLP_CERTIFICATE": "nope.pem"}, cwd=pems)
 
 
 def test_a_collector_that_never_answers_holds_up_neither_requests_nor_the_exit():

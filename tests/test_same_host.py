@@ -391,7 +391,7 @@ def test_a_stalled_reader_costs_little_and_counts_among_the_connections(tmp_path
         wait_for(lambda: server.stats()["active_streams"] == 0)
 
 
-@pytest.mark.parametrize("setting", ["false", "OFF", "0"])
+@pytest.mark.parametrize("setting", ["false", "none", "0"])
 def test_another_word_for_off_is_refused_and_not_taken_for_a_path(setting):
     assert "give auto, off" in failed_start("--local-socket", setting)
     with pytest.raises(slicewire.InvalidRequest, match="give auto, off"):

@@ -57,7 +57,7 @@ def test_the_example_file_works_and_has_a_key_for_each_flag():
     with Server("--config", EXAMPLE) as server:
         assert server.names() == []
     keys = tomllib.loads(re.sub(r"(?m)^# (?=\w+ = |\[\[)", "", EXAMPLE.read_text()))
-    flags = set(re.findall(r"(?m)^ +--([\w-]+)", run("serve", "--help").stdout)) - {"config"}
+    flags = set(re.findall(r"(?m)^ +--([\w-]+)", run("serve", "--help").stdout)) - {"config", "dry-run"}
     assert {flag.replace("-", "_") for flag in flags} == set(keys) - {"sources", "tokens"}
 
 

@@ -17,6 +17,8 @@ const ROWS: usize = 700;
 const ROW_BYTES: usize = 150_528;
 
 static SERVER_BYTES: AtomicUsize = AtomicUsize::new(0);
+/// There is one count, so the tests take turns.
+static COUNTING: std::sync::Mutex<()> = std::sync::Mutex::new(());
 
 thread_local! {
     static IS_SERVER: Cell<bool> = const { Cell::new(false) };
@@ -60,16 +62,15 @@ async fn allocated_for(server: &Server, ticket: &'static str, mut expected: &[u8
 
 #[test]
 fn a_scan_of_100_mb_allocates_no_room_for_its_tensors() -> Result<(), Box<dyn Error>> {
+    let _alone = COUNTING.lock();
     let mut pixels = Vec::from_iter(0..251).repeat(ROWS * ROW_BYTES / 251 + 1);
     pixels.truncate(ROWS * ROW_BYTES);
     let mut file = tempfile::Builder::new().suffix(".npy").tempfile()?;
     let header = format!("{{'descr': '|u1', 'fortran_order': False, 'shape': ({ROWS}, 224, 224, 3)}}");
     file.write_all(&[b"\x93NUMPY\x01\x00\x76\x00", format!("{header:<117}\n").as_bytes(), &pixels].concat())?;
 
-    let mut settings = Settings::default().with_source(format!("images={}", file.path().display()));
-    (settings.listen, settings.http) = ("127.0.0.1:0".into(), "127.0.0.1:0".into());
-    let counted = Builder::new_multi_thread().enable_all().on_thread_start(|| IS_SERVER.set(true)).build()?;
-    let server = counted.block_on(Server::start(settings))?;
+    let (_counted, server) =
+        counted_server(Settings::default().with_source(format!("images={}", file.path().display())))?;
 
     let client = Runtime::new()?;
     let plain = client.block_on(allocated_for(&server, r#"{"dataset": "images"}"#, &pixels))?;
@@ -79,4 +80,44 @@ fn a_scan_of_100_mb_allocates_no_room_for_its_tensors() -> Result<(), Box<dyn Er
     let (ticket, some) = (r#"{"dataset": "images", "stop": 20, "compression": "lz4"}"#, &pixels[..20 * ROW_BYTES]);
     assert!(client.block_on(allocated_for(&server, ticket, some))? > some.len());
     Ok(())
+}
+
+/// What the server allocates to join so many one-column tickets of a table that is just as wide.
+async fn allocated_for_join(server: &Server, columns: usize) -> Result<usize, Box<dyn Error>> {
+    let channel = tonic::transport::Endpoint::new(format!("http://{}", server.flight_address()))?;
+    let mut client = FlightClient::new(channel.connect().await?);
+    let name = format!("wide{columns}");
+    let tickets = (0..columns).map(|at| serde_json::json!({"dataset": name, "columns": [format!("c{at}")], "stop": 1}));
+    let request =
+        serde_json::json!({"dataset": format!("joined{columns}"), "join": "columns", "from": Vec::from_iter(tickets)});
+    let before = SERVER_BYTES.load(Relaxed);
+    client.do_action(arrow_flight::Action::new("derive", request.to_string())).await?.try_next().await?;
+    Ok(SERVER_BYTES.load(Relaxed) - before)
+}
+
+#[test]
+fn a_join_of_ten_times_the_columns_takes_ten_times_the_work() -> Result<(), Box<dyn Error>> {
+    let _alone = COUNTING.lock();
+    let (folder, mut settings) = (tempfile::tempdir()?, Settings::default());
+    for columns in [200, 2_000] {
+        let column = |at| (format!("c{at}"), std::sync::Arc::new(arrow_array::Int8Array::from(vec![1, 2])) as _);
+        let batch = arrow_array::RecordBatch::try_from_iter((0..columns).map(column))?;
+        let path = folder.path().join(format!("wide{columns}.arrow"));
+        let mut writer = arrow_ipc::writer::FileWriter::try_new(std::fs::File::create(&path)?, &batch.schema())?;
+        writer.write(&batch).and_then(|()| writer.finish())?;
+        settings = settings.with_source(path.to_string_lossy());
+    }
+    let (_counted, server) = counted_server(settings)?;
+    let client = Runtime::new()?;
+    let (few, many) =
+        (client.block_on(allocated_for_join(&server, 200))?, client.block_on(allocated_for_join(&server, 2_000))?);
+    assert!(many < 12 * few, "{few} bytes for 200 columns, and {many} for 2,000");
+    Ok(())
+}
+
+fn counted_server(mut settings: Settings) -> Result<(Runtime, Server), Box<dyn Error>> {
+    (settings.listen, settings.http) = ("127.0.0.1:0".into(), "127.0.0.1:0".into());
+    let counted = Builder::new_multi_thread().enable_all().on_thread_start(|| IS_SERVER.set(true)).build()?;
+    let server = counted.block_on(Server::start(settings))?;
+    Ok((counted, server))
 }

@@ -56,6 +56,10 @@ impl Gate {
         !self.tokens.is_empty()
     }
 
+    pub fn admits_without_token(&self, headers: &HeaderMap) -> bool {
+        self.anonymous.is_some() && (!self.has_tokens() || presented_token(headers).is_none())
+    }
+
     /// Looks at the headers alone, so that nothing more is read from a stranger.
     pub fn admit(&self, headers: &HeaderMap) -> Result<Caller> {
         let Some(given) = presented_token(headers).filter(|_| self.has_tokens()) else {

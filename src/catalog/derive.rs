@@ -2,17 +2,20 @@
 
 use std::collections::HashMap;
 
+use arrow_schema::Schema;
 use serde::Deserialize;
 
-use super::write::block_list_bytes;
 use super::{Catalog, Mode, NewRows, Receipt, Write};
 use crate::access::Caller;
-use crate::dataset::{Agreement, Dataset, Table, side_by_side};
+use crate::dataset::size::block_overhead;
+use crate::dataset::{Block, Dataset, Table, common_schema, side_by_side};
 use crate::error::{Result, Tag, refuse};
-use crate::ingest::{Copier, Joiner, Packer};
-use crate::segment::{Arena, Audience};
+use crate::ingest::{Copier, Joiner, without_unused_entries};
+use crate::segment::{Arena, Audience, Reservation};
 use crate::slice::cut::Dictionaries;
 use crate::slice::{Plan, Slicer, Ticket};
+use crate::sync::Cancellation;
+use crate::tensor::nesting::dictionary_count;
 
 const MAX_TICKETS: usize = 100_000;
 
@@ -35,49 +38,56 @@ enum Join {
 }
 
 impl Catalog {
-    pub fn derive(&self, caller: &Caller, request: Derive) -> Result<Receipt> {
+    /// Commits nothing once it is `cancelled`.
+    pub fn derive(&self, caller: &Caller, request: Derive, cancelled: &Cancellation) -> Result<Receipt> {
         let Derive { dataset, from, join, copy, mode, if_version } = request;
-        let (write, copies) =
-            (Write { caller: caller.clone(), dataset, mode: mode.unwrap_or_default(), if_version }, copy == Some(true));
-        let by_rows = join != Some(Join::Columns);
-        let plans = self.plan_all(caller, from)?;
+        let write = Write { caller: caller.clone(), dataset, mode: mode.unwrap_or_default(), if_version };
+        let (copies, by_rows) = (copy == Some(true), join != Some(Join::Columns));
+        let mut bookkeeping = self.budget.read_scratch();
+        let plans = self.plan_all(caller, from, &mut bookkeeping, cancelled)?;
         self.check_write(&write)?;
         if by_rows {
-            // Before anything is copied.
-            for (at, plan) in plans.iter().enumerate() {
-                Agreement::new(&plans[0].schema, &plan.schema).map_err(|error| error.context(ticket_name(at)))?;
-            }
+            check_schemas(&plans)?;
         }
 
-        let is_mapped = !copies && plans.iter().any(|plan| plan.dataset.is_mapped);
+        let is_view = !copies && !plans.iter().all(|plan| plan.has_all_rows() && !plan.dataset.is_view);
         let inherited = plans.iter().filter(|_| !copies).flat_map(audiences_of_whole);
         // A view may be joined to itself again and again.
         let inherited: HashMap<_, _> = inherited.map(|audience| (audience.as_ptr(), audience)).collect();
         let inherited = inherited.into_values().collect();
-        let (arena, mut bookkeeping) = (Arena::new(&self.budget), self.budget.read_scratch());
+
+        // Clients may map `arena`. So dictionaries stay out of it until they hold only the entries in use.
+        let (arena, drafts) = (Arena::new(&self.budget), Arena::new(&self.budget));
+        let prunes = plans.iter().any(has_foreign_entries);
+        let for_dictionaries = if prunes { &drafts } else { &arena };
         let parts = plans.into_iter().enumerate().map(|(at, plan)| {
-            let part = if copies {
-                copy_of(plan, &arena)?
-            } else {
-                plan.view().map_err(|error| error.context(ticket_name(at)))?
+            cancelled.check()?;
+            let part = match copies {
+                true => copy_of(plan, &arena, prunes.then_some(&drafts), &mut bookkeeping, cancelled),
+                false => plan.view(&mut bookkeeping),
             };
-            bookkeeping.grow(block_list_bytes(&part))?;
-            Ok((ticket_name(at), part))
+            Ok((ticket_name(at), part.map_err(|error| error.context(ticket_name(at)))?))
         });
         let parts = parts.collect::<Result<Vec<_>>>()?;
-        let table = if by_rows { join_rows(parts, &arena, copies)? } else { side_by_side(&parts)? };
-        let owner = arena.close();
+        let mut table =
+            if by_rows { join_rows(parts, for_dictionaries, cancelled)? } else { side_by_side(&parts, &self.budget)? };
+        if prunes {
+            table = without_unused_entries(table, &arena)?;
+        }
+        if copies {
+            table = Joiner::new(table, &arena, true)?.finish()?;
+        }
         drop(bookkeeping);
-
-        let staged = self.store().map(|store| {
-            let mut staging = store.stage(table.schema().clone(), &self.budget)?;
-            table.blocks().iter().try_for_each(|block| staging.write(block))?;
-            staging.finish()
-        });
-        self.commit(&write, NewRows { table, owner, inherited, is_mapped }, staged.transpose()?)
+        self.stage_and_commit(&write, NewRows { table, arena, inherited, is_view }, cancelled)
     }
 
-    fn plan_all(&self, caller: &Caller, tickets: Vec<Ticket>) -> Result<Vec<Plan>> {
+    fn plan_all(
+        &self,
+        caller: &Caller,
+        tickets: Vec<Ticket>,
+        charge: &mut Reservation,
+        cancelled: &Cancellation,
+    ) -> Result<Vec<Plan>> {
         if tickets.is_empty() {
             refuse!("`from` is empty; give at least one ticket");
         }
@@ -96,7 +106,9 @@ impl Catalog {
             let key = (ticket.dataset.clone(), ticket.version.clone());
             let dataset =
                 states.entry(key).or_insert_with(|| self.get(caller, &ticket.dataset, ticket.version.as_deref()));
-            Plan::new(dataset.clone()?, ticket)
+            let plan = Plan::new(dataset.clone()?, ticket)?;
+            cancelled.check()?;
+            charge.grow(plan.bytes()).map(|()| plan)
         };
         let plans = tickets.into_iter().map(plan).enumerate();
         plans.map(|(at, plan)| plan.map_err(|error| error.context(ticket_name(at)))).collect()
@@ -114,24 +126,66 @@ fn ticket_name(at: usize) -> String {
     format!("ticket {at} of `from`")
 }
 
-fn join_rows(parts: Vec<(String, Table)>, arena: &Arena, merges: bool) -> Result<Table> {
-    let mut parts = parts.into_iter();
-    let (_, first) = parts.next().expect("`from` is not empty");
-    let mut joiner = Joiner::new(first, arena, merges)?;
-    parts.try_for_each(|(name, part)| joiner.push(part).map_err(|error| error.context(name)))?;
-    joiner.finish()
+/// Finds a mismatch before anything is copied.
+fn check_schemas(plans: &[Plan]) -> Result<()> {
+    let mut common = Schema::clone(&plans[0].schema);
+    for (at, [before, plan]) in plans.array_windows().enumerate() {
+        if !std::sync::Arc::ptr_eq(&before.schema, &plan.schema) {
+            common =
+                common_schema(&common, &plan.schema, |_| false).map_err(|error| error.context(ticket_name(at + 1)))?;
+        }
+    }
+    Ok(())
 }
 
-/// The plan's rows in memory of their own.
-fn copy_of(plan: Plan, arena: &Arena) -> Result<Table> {
-    let schema = plan.schema.clone();
+/// Whether the slice's dictionaries may hold values of rows, or of parts of rows, that it leaves out.
+fn has_foreign_entries(plan: &Plan) -> bool {
+    let is_whole = plan.has_all_rows() && plan.ticket.rearranging_field().is_none();
+    !is_whole && plan.schema.fields().iter().any(|field| dictionary_count(field.data_type()) > 0)
+}
+
+fn join_rows(parts: Vec<(String, Table)>, arena: &Arena, cancelled: &Cancellation) -> Result<Table> {
+    let mut parts = parts.into_iter();
+    let (_, first) = parts.next().expect("`from` is not empty");
+    let push = |joiner, (name, part): (String, Table)| {
+        cancelled.check()?;
+        Joiner::push(joiner, part).map_err(|error| error.context(name))
+    };
+    parts.try_fold(Joiner::new(first, arena, false)?, push)?.finish()
+}
+
+/// The plan's rows in `arena`. With `drafts`, the columns that have dictionaries go there instead, and
+/// share the dictionaries of their source.
+fn copy_of(
+    plan: Plan,
+    arena: &Arena,
+    drafts: Option<&Arena>,
+    charge: &mut Reservation,
+    cancelled: &Cancellation,
+) -> Result<Table> {
+    let (schema, overhead) = (plan.schema.clone(), block_overhead(&plan.schema));
+    let is_draft = |at: usize| drafts.is_some() && dictionary_count(schema.field(at).data_type()) > 0;
+    let schema_of = |draft: bool| {
+        let fields = schema.fields().iter().enumerate().filter(|(at, _)| is_draft(*at) == draft);
+        Schema::new(fields.map(|(_, field)| field.clone()).collect::<Vec<_>>())
+    };
+    let (final_schema, draft_schema) = (schema_of(false), schema_of(true));
     let mut slicer = Slicer::for_copying(plan, arena.budget());
-    let (mut copier, mut packer) =
-        (Copier::new(arena, Dictionaries::always_whole()), Packer::new(schema.clone(), arena));
+    let mut copier = Copier::new(arena, Dictionaries::always_whole());
+    let mut drafter = Copier::for_merging(drafts.unwrap_or(arena));
+    let mut table = Table::new(schema.clone(), [])?;
     while !slicer.is_done() {
+        cancelled.check()?;
+        charge.grow(overhead)?;
         let batch = slicer.propose()?;
-        packer.adopt(copier.store(&schema, batch.rows, &batch.columns)?)?;
         slicer.accept(&batch, batch.tally.of_rows());
+        let mut cuts = [Vec::new(), Vec::new()];
+        batch.columns.into_iter().enumerate().for_each(|(at, cut)| cuts[usize::from(is_draft(at))].push(cut));
+        let stored =
+            [copier.store(&final_schema, batch.rows, &cuts[0])?, drafter.store(&draft_schema, batch.rows, &cuts[1])?];
+        let mut stored = stored.each_ref().map(|block| block.columns().iter());
+        let columns = (0..schema.fields().len()).filter_map(|at| stored[usize::from(is_draft(at))].next().cloned());
+        table.push(Block::new(batch.rows, columns.collect::<Vec<_>>()))?;
     }
-    packer.finish()
+    Ok(table)
 }

@@ -20,7 +20,7 @@ pub use write::{Mode, NewRows, Receipt, Write};
 use crate::access::Caller;
 use crate::dataset::{Dataset, Id, check_name};
 use crate::error::{Error, Result, Tag, listed, quoted, refuse};
-use crate::segment::{Budget, Reservation};
+use crate::segment::Budget;
 use crate::slice::{Plan, Ticket};
 use crate::store::{Recovered, Store};
 use crate::sync::lock;
@@ -45,8 +45,8 @@ struct Entry {
 #[derive(Debug)]
 struct Lineage {
     rows_at: HashMap<Id, usize>,
-    /// Covers the schema, the list of blocks and `rows_at`, where those are large.
-    _bookkeeping: Option<Reservation>,
+    /// See [`Growing::loose_blocks`](crate::ingest::Growing::loose_blocks).
+    loose_blocks: usize,
 }
 
 impl Catalog {
@@ -81,13 +81,15 @@ impl Catalog {
         {
             let version = versions.last().map(|(version, _)| version.to_string()).unwrap_or_default();
             tracing::info!(dataset = name, version, rows = table.rows(), bytes = table.bytes(), "recovered");
+            // Rows that fitted once are served, even if their bookkeeping no longer does.
+            let bookkeeping = self.reserve_bookkeeping(&table, versions.len()).ok().map(Arc::new);
             let mut rows = 0;
             let rows_at = versions.into_iter().map(|(version, added)| {
                 rows += added;
                 (version, rows)
             });
-            let lineage = Some(Lineage { rows_at: rows_at.collect(), _bookkeeping: None });
-            let current = Arc::new(Dataset::new(name.clone(), version, table));
+            let lineage = Some(Lineage { rows_at: rows_at.collect(), loose_blocks: 0 });
+            let current = Arc::new(Dataset { _bookkeeping: bookkeeping, ..Dataset::new(name.clone(), version, table) });
             owner.is(&current.audience);
             lock(&self.entries).insert(name, Entry { current, lineage });
         }
@@ -124,7 +126,8 @@ impl Catalog {
         let Some(version) = version.filter(|&version| version != current.version) else {
             return Ok(current.clone());
         };
-        match lineage.as_ref().and_then(|lineage| lineage.rows_at.get(&Id::parse(version)?)) {
+        let as_before = (current.former_version.as_deref() == Some(version)).then_some(&current.rows);
+        match as_before.or_else(|| lineage.as_ref()?.rows_at.get(&Id::parse(version)?)) {
             Some(&rows) => Ok(Arc::new(Dataset { version: version.to_owned(), rows, ..Dataset::clone(current) })),
             None => Err(stale(
                 name,

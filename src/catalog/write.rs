@@ -7,19 +7,18 @@ use serde::{Deserialize, Serialize};
 
 use super::{Catalog, Entry, Lineage, not_found};
 use crate::access::Caller;
+use crate::dataset::size::{block_overhead, schema_bytes};
 use crate::dataset::{Dataset, Id, Table, check_name};
 use crate::error::{Result, Tag, quoted};
-use crate::ingest::appended;
-use crate::segment::{Audience, Owner, Reservation, release_free_heap};
+use crate::ingest::{Growing, conform};
+use crate::segment::{Arena, Audience, Bookkeeping, release_free_heap};
 use crate::store::Staged;
-use crate::sync::lock;
+use crate::sync::{Cancellation, lock};
 
 const MAX_DATASETS: usize = 100_000;
-/// About what a column of a block, and a version, take to keep track of.
-const BLOCK_COLUMN_BYTES: usize = 256;
-const VERSION_BYTES: usize = 48;
-/// Bookkeeping up to this size is not charged, so that an ordinary view costs nothing.
-const FREE_BOOKKEEPING_BYTES: usize = 1 << 20;
+/// About what a dataset's entry, and each of its versions, take to keep track of.
+const ENTRY_BYTES: usize = 2 << 10;
+const VERSION_BYTES: usize = 64;
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -45,11 +44,12 @@ pub struct Write {
 /// What a write brings.
 pub struct NewRows {
     pub table: Table,
-    /// That of the arena which was filled for them.
-    pub owner: Owner,
+    /// The one that was filled for them.
+    pub arena: Arena,
     /// See [`Dataset::inherited`].
     pub inherited: Vec<Audience>,
-    pub is_mapped: bool,
+    /// See [`Dataset::is_view`].
+    pub is_view: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -95,9 +95,29 @@ impl Catalog {
         }
     }
 
+    /// The dataset that `write` would add its rows to, if it is an append.
+    pub fn append_target(&self, write: &Write) -> Result<Option<Arc<Dataset>>> {
+        Ok(self.check_write(write)?.filter(|_| write.mode == Mode::Append))
+    }
+
+    /// Commits rows that are not on the disk yet. An append stores them in its dataset's types.
+    pub fn stage_and_commit(&self, write: &Write, mut new: NewRows, cancelled: &Cancellation) -> Result<Receipt> {
+        if let Some(target) = self.append_target(write)? {
+            new.table = conform(new.table, target.table.schema(), target.table.blocks().last(), &new.arena)?;
+        }
+        let staged = self.store().map(|store| {
+            let mut staging = store.stage(new.table.schema().clone(), &self.budget)?;
+            new.table.blocks().iter().try_for_each(|block| cancelled.check().and_then(|()| staging.write(block)))?;
+            staging.finish()
+        });
+        let staged = staged.transpose()?;
+        cancelled.check()?;
+        self.commit(write, new, staged)
+    }
+
     /// Makes the rows visible, all at once. With a data directory, `staged` must hold them.
     pub fn commit(&self, write: &Write, new: NewRows, staged: Option<Staged>) -> Result<Receipt> {
-        let NewRows { table, owner, inherited, is_mapped } = new;
+        let NewRows { table, arena, inherited, is_view } = new;
         let name = write.dataset.as_str();
         let _turn = self.writing.lock(name);
         let before = self.check_write(write)?;
@@ -105,12 +125,22 @@ impl Catalog {
             return Err(Tag::TooLarge.error(format_args!("a server holds at most {MAX_DATASETS} datasets; drop some")));
         }
         let base = before.as_ref().filter(|_| write.mode == Mode::Append);
-        let table = match base {
-            Some(base) => appended(&base.table, table, &self.budget)?,
-            None => table,
+        let is_mapped = table.blocks().iter().any(|block| block.is_mapped(&self.budget));
+        let lineage_size = |entry: &Entry| entry.lineage.as_ref().map(|it| (it.rows_at.len(), it.loose_blocks));
+        let (versions, loose_blocks) =
+            base.and_then(|_| lineage_size(lock(&self.entries).get(name)?)).unwrap_or_default();
+        // Merged blocks get an arena of their own, which the write's other blocks do not keep alive.
+        let merged = Arena::new(&self.budget);
+        let Growing { table, loose_blocks } = match base {
+            Some(base) => {
+                let mut growing = Growing { table: Table::clone(&base.table), loose_blocks };
+                let more = conform(table, base.table.schema(), base.table.blocks().last(), &arena)?;
+                growing.append(more, &merged).map(|()| growing)?
+            }
+            None => Growing::new(table),
         };
         let (version, rows) = (Id::random()?, table.rows());
-        let bookkeeping = self.reserve_bookkeeping(name, &table)?;
+        let bookkeeping = self.reserve_bookkeeping(&table, versions + 1)?;
         let durable = staged.is_some();
         if let Some((store, staged)) = self.store().zip(staged) {
             store.commit(name, staged, version, base.is_some())?;
@@ -118,11 +148,13 @@ impl Catalog {
 
         let is_mapped = is_mapped || base.is_some_and(|base| base.is_mapped);
         let audience = base.map_or_else(|| name.into(), |base| base.audience.clone());
-        owner.is(&audience);
+        [arena, merged].into_iter().for_each(|arena| arena.close().is(&audience));
         let earlier = base.map(|base| base.inherited.clone()).unwrap_or_default();
         let inherited = if inherited.is_empty() { earlier } else { earlier.iter().cloned().chain(inherited).collect() };
         let current = Arc::new(Dataset {
             is_mapped,
+            is_view: is_view || base.is_some_and(|base| base.is_view),
+            _bookkeeping: Some(Arc::new(bookkeeping)),
             audience,
             inherited,
             ..Dataset::new(name.to_owned(), version.to_string(), table)
@@ -132,10 +164,7 @@ impl Catalog {
         let earlier = replaced.as_mut().filter(|_| base.is_some()).and_then(|entry| entry.lineage.take());
         let mut rows_at = earlier.map(|lineage| lineage.rows_at).unwrap_or_default();
         rows_at.insert(version, rows);
-        entries.insert(
-            name.to_owned(),
-            Entry { current, lineage: Some(Lineage { rows_at, _bookkeeping: Some(bookkeeping) }) },
-        );
+        entries.insert(name.to_owned(), Entry { current, lineage: Some(Lineage { rows_at, loose_blocks }) });
         drop(entries);
 
         let first_row = base.map_or(0, |base| base.rows);
@@ -164,16 +193,8 @@ impl Catalog {
         Ok(())
     }
 
-    fn reserve_bookkeeping(&self, name: &str, table: &Table) -> Result<Reservation> {
-        let lineage_len = |entry: &Entry| entry.lineage.as_ref().map_or(0, |lineage| lineage.rows_at.len());
-        let versions = lock(&self.entries).get(name).map_or(0, lineage_len);
-        let schema = table.schema();
-        let metadata: usize = schema.metadata.iter().map(|(key, value)| key.len() + value.len()).sum();
-        let bytes = schema.fields().size() + metadata + block_list_bytes(table) + versions * VERSION_BYTES;
-        self.budget.reserve(bytes.saturating_sub(FREE_BOOKKEEPING_BYTES))
+    pub(super) fn reserve_bookkeeping(&self, table: &Table, versions: usize) -> Result<Bookkeeping> {
+        let blocks = (table.blocks().len() + 1).saturating_mul(block_overhead(table.schema()));
+        self.budget.reserve_bookkeeping(ENTRY_BYTES + schema_bytes(table.schema()) + blocks + versions * VERSION_BYTES)
     }
-}
-
-pub(super) fn block_list_bytes(table: &Table) -> usize {
-    table.blocks().len() * table.schema().fields().len().max(1) * BLOCK_COLUMN_BYTES
 }

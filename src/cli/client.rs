@@ -11,10 +11,11 @@ use arrow_flight::{Action, FlightClient};
 use clap::Args;
 use futures::TryStreamExt;
 use serde_json::Value;
-use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
+use tonic::transport::Endpoint;
 
 use crate::access::read_token;
-use crate::error::{Error, Result, invalid, refuse};
+use crate::crypto::{ClientTls, certificate_fault};
+use crate::error::{Error, Result, invalid, refuse, root_cause};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const WINDOW_BYTES: u32 = 16 << 20;
@@ -63,15 +64,20 @@ impl ClientOptions {
             .initial_connection_window_size(WINDOW_BYTES)
             .max_frame_size(1 << 20);
         if scheme == "https" {
+            let tls = ClientTls {
+                authorities: self.tls_ca.clone(),
+                certificate: self.tls_cert.clone(),
+                key: self.tls_key.clone(),
+            };
             endpoint = endpoint
-                .tls_config(self.tls()?)
+                .tls_config(tls.for_tonic()?)
                 .map_err(|failure| invalid(root_cause(&failure)).context("bad TLS files"))?;
         }
         let channel = endpoint.connect().await.map_err(|failure| {
-            invalid(format_args!(
-                "cannot connect to {server}: {}; is `slicewire serve` running there?",
-                root_cause(&failure)
-            ))
+            let cause = root_cause(&failure);
+            let why =
+                certificate_fault(&cause).unwrap_or_else(|| format!("{cause}; is `slicewire serve` running there?"));
+            invalid(format_args!("cannot connect to {server}: {why}"))
         })?;
         let mut client =
             FlightClient::new_from_inner(FlightServiceClient::new(channel).max_decoding_message_size(usize::MAX));
@@ -84,26 +90,6 @@ impl ClientOptions {
         }
         Ok(client)
     }
-
-    fn tls(&self) -> Result<ClientTlsConfig> {
-        let read = |path: &PathBuf| {
-            std::fs::read(path).map_err(|cause| invalid(format_args!("cannot read {path:?}: {cause}")))
-        };
-        let trusting = match &self.tls_ca {
-            Some(path) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read(path)?)),
-            None => ClientTlsConfig::new().with_native_roots(),
-        };
-        Ok(match self.tls_cert.as_ref().zip(self.tls_key.as_ref()) {
-            Some((certificate, key)) => trusting.identity(Identity::from_pem(read(certificate)?, read(key)?)),
-            None => trusting,
-        })
-    }
-}
-
-fn root_cause(failure: &dyn std::error::Error) -> String {
-    std::iter::successors(failure.source(), |&cause| cause.source())
-        .last()
-        .map_or_else(|| failure.to_string(), ToString::to_string)
 }
 
 /// The server's own words, where the failure has them.

@@ -45,7 +45,7 @@ pub struct Get {
     #[arg(long)]
     version: Option<String>,
     /// Compress on the wire, for a slow link
-    #[arg(long, value_name = "CODEC")]
+    #[arg(long, value_name = "CODEC", ignore_case = true)]
     compression: Option<Compression>,
     #[command(flatten)]
     client: ClientOptions,

@@ -2,6 +2,7 @@
 
 mod bench;
 mod client;
+mod dry_run;
 mod export;
 mod get;
 mod inspect;

@@ -13,9 +13,9 @@ use super::client::{ClientOptions, act, failed};
 use super::terminal::{print, printable, progress};
 use crate::catalog::{Mode, Receipt};
 use crate::dataset::Dataset;
-use crate::error::{Result, invalid};
+use crate::error::{Result, Tag, invalid};
 use crate::segment::Budget;
-use crate::settings::{Dtype, Source, SourceOptions};
+use crate::settings::{Dtype, Layout, Source, SourceOptions};
 use crate::slice::cut::Delivery;
 use crate::slice::{Compression, Plan, Ticket};
 use crate::source;
@@ -35,20 +35,26 @@ pub struct Put {
     #[arg(value_name = "SOURCE", required = true)]
     sources: Vec<String>,
     /// What to do about a dataset of the same name
-    #[arg(long, default_value = "create")]
+    #[arg(long, default_value = "create", ignore_case = true)]
     mode: Mode,
     /// Write only if the dataset is at this version
     #[arg(long, value_name = "VERSION")]
     if_version: Option<String>,
     /// Compress on the wire, for a slow link
-    #[arg(long, value_name = "CODEC")]
+    #[arg(long, value_name = "CODEC", ignore_case = true)]
     compression: Option<Compression>,
     /// The type of the little-endian values in .bin files
-    #[arg(long)]
+    #[arg(long, ignore_case = true)]
     dtype: Option<Dtype>,
     /// How many bytes precede the values in .bin files [default: 0]
     #[arg(long, value_name = "N")]
     header_bytes: Option<u64>,
+    /// How a folder's files make datasets
+    #[arg(long, default_value = "auto", ignore_case = true)]
+    layout: Layout,
+    /// Map uncompressed files in place of loading them, for data larger than memory; they must not change meanwhile
+    #[arg(long)]
+    mmap: bool,
     #[command(flatten)]
     client: ClientOptions,
 }
@@ -67,16 +73,22 @@ pub struct DropDataset {
 
 impl Put {
     pub async fn run(self) -> Result<()> {
-        // Files are mapped where they can be, and not hashed: the server gives the version.
-        let (dtype, header_bytes, sources) = (self.dtype, self.header_bytes, self.sources.clone());
-        let options = SourceOptions { mmap: Some(true), dtype, header_bytes, ..SourceOptions::unhashed() };
+        // Files are not hashed, since the server gives the version.
+        let Self { dtype, header_bytes, layout, mmap, .. } = self;
+        let options = SourceOptions { mmap: Some(mmap), dtype, header_bytes, layout, ..SourceOptions::unhashed() };
+        let sources = self.sources.clone();
         let resolve = move |argument| source::resolve(&Source::Argument(argument), &options);
         let specs: Vec<_> = off_thread(move || sources.into_iter().map(resolve).collect()).await?;
         let (mut client, budget) = (self.client.connect().await?, Budget::new(Budget::default_limit()?));
         for spec in specs {
             let loading = budget.clone();
-            let datasets =
-                off_thread(move || source::load(&spec, &loading, &progress("loading", "{bytes} of {total_bytes}")));
+            let datasets = off_thread(move || {
+                let loaded = source::load(&spec, &loading, &progress("loading", "{bytes} of {total_bytes}"));
+                loaded.map_err(|error| match source::explain_shortage(error, &[spec], loading.limit()) {
+                    short if short.kind() == Tag::MemoryLimit && !mmap => short.context("try --mmap"),
+                    other => other,
+                })
+            });
             for dataset in datasets.await? {
                 self.report(&self.upload(&mut client, dataset, &budget).await?)?;
             }

@@ -5,13 +5,15 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use clap::Args;
+use clap::builder::BoolishValueParser;
 use serde::{Serialize, Serializer};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::terminal::{print, progress};
 use crate::error::{Result, Tag, invalid};
-use crate::settings::{Access, Dtype, LogFormat, LogLevel, Settings};
+use crate::settings::{Access, Dtype, Layout, LogFormat, LogLevel, Settings};
 use crate::source::demo;
+use crate::sync::off_thread;
 use crate::{Server, telemetry};
 
 /// Load datasets and serve them
@@ -30,6 +32,9 @@ pub struct Serve {
     /// A TOML settings file
     #[arg(long, value_name = "FILE", env = "SLICEWIRE_CONFIG")]
     config: Option<PathBuf>,
+    /// Print each dataset's files, columns, classes and memory, and what is skipped, without loading anything
+    #[arg(long)]
+    dry_run: bool,
     #[command(flatten)]
     flags: Flags,
 }
@@ -61,12 +66,15 @@ struct Flags {
     #[arg(long)]
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     mmap: bool,
-    /// The type of the little-endian values in .bin files
-    #[arg(long)]
+    /// The type of the little-endian values in .bin files, and in .npy files without a header
+    #[arg(long, ignore_case = true)]
     dtype: Option<Dtype>,
     /// How many bytes precede the values in .bin files [default: 0]
     #[arg(long, value_name = "N")]
     header_bytes: Option<u64>,
+    /// How a folder's files make datasets [default: auto]
+    #[arg(long, ignore_case = true)]
+    layout: Option<Layout>,
     /// A file with one token that may read and write; SLICEWIRE_TOKEN and the settings file can give others
     #[arg(long, value_name = "FILE")]
     token_file: Option<String>,
@@ -89,10 +97,10 @@ struct Flags {
     #[arg(long, value_name = "SECONDS")]
     keepalive_seconds: Option<u64>,
     /// Whether to keep metrics [default: true]
-    #[arg(long, value_name = "BOOL")]
+    #[arg(long, value_name = "BOOL", value_parser = BoolishValueParser::new())]
     metrics: Option<bool>,
     /// What callers without a token may do; listening beyond loopback needs this or a token
-    #[arg(long, value_name = "ACCESS")]
+    #[arg(long, value_name = "ACCESS", ignore_case = true)]
     anonymous: Option<Access>,
     /// Let web pages of these origins, or * for any, read through /v1/get
     #[arg(long, value_name = "ORIGIN,...")]
@@ -104,10 +112,10 @@ struct Flags {
     #[arg(long, value_name = "SECONDS")]
     upload_idle_seconds: Option<u64>,
     /// The form of the logs on standard error [default: text]
-    #[arg(long, value_name = "FORMAT")]
+    #[arg(long, value_name = "FORMAT", ignore_case = true)]
     log_format: Option<LogFormat>,
     /// The span of each read is logged at info [default: info]
-    #[arg(long, value_name = "LEVEL")]
+    #[arg(long, value_name = "LEVEL", ignore_case = true)]
     log_level: Option<LogLevel>,
 }
 
@@ -118,7 +126,10 @@ fn exact_bytes<S: Serializer>(size: &Option<ByteSize>, serializer: S) -> Result<
 
 impl Serve {
     pub async fn run(self) -> Result<()> {
-        let settings = self.settings()?;
+        let (is_dry_run, settings) = (self.dry_run, self.settings()?);
+        if is_dry_run {
+            return off_thread(move || super::dry_run::run(&settings)).await;
+        }
         let _telemetry = telemetry::start(&settings)?;
         crate::net::raise_descriptor_limit();
         let mut stop = StopSignals::listen()?;

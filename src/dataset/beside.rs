@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use arrow_schema::{Metadata, Schema};
 
+use super::size::block_overhead;
 use super::{Block, Table};
 use crate::error::{Result, quoted, refuse};
+use crate::segment::Budget;
 
 /// The columns of all `parts`, in the same memory. Each part comes with the name that errors give it.
-pub fn side_by_side(parts: &[(String, Table)]) -> Result<Table> {
+pub fn side_by_side(parts: &[(String, Table)], budget: &Arc<Budget>) -> Result<Table> {
     let rows = parts.first().map_or(0, |(_, table)| table.rows());
     let (mut fields, mut metadata) = (Vec::new(), Metadata::default());
     let mut owners = foldhash::HashMap::default();
@@ -31,9 +33,13 @@ pub fn side_by_side(parts: &[(String, Table)]) -> Result<Table> {
     }
 
     let ends: BTreeSet<usize> = parts.iter().flat_map(|(_, table)| table.block_ends()).collect();
+    let schema = Arc::new(Schema::new_with_metadata(fields, metadata));
+    // Every column is cut at every part's block edges, so the result can have far more arrays than the parts.
+    let added_blocks = ends.len() - parts.iter().map(|(_, table)| table.blocks().len()).min().unwrap_or(0);
+    let _arrays = budget.reserve(added_blocks.saturating_mul(block_overhead(&schema)))?;
     let blocks = [0].iter().chain(&ends).zip(&ends).map(|(&start, &end)| {
         let pieces = parts.iter().flat_map(|(_, table)| table.blocks_of(start..end));
         Block::new(end - start, pieces.flat_map(|piece| piece.columns().to_vec()).collect::<Vec<_>>())
     });
-    Table::new(Arc::new(Schema::new_with_metadata(fields, metadata)), blocks)
+    Table::new(schema, blocks)
 }

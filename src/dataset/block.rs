@@ -8,6 +8,7 @@ use arrow_schema::SchemaRef;
 
 use super::size::bytes_of_rows;
 use crate::error::{Result, invalid};
+use crate::segment::Budget;
 
 /// Rows, as views of the segments that hold them. Clones share everything.
 ///
@@ -35,6 +36,15 @@ impl Block {
     /// The bytes of its rows, without dictionaries.
     pub fn bytes(&self) -> usize {
         self.columns.iter().map(bytes_of_rows).sum()
+    }
+
+    /// Whether any of it lies in a mapped file.
+    pub fn is_mapped(&self, budget: &Budget) -> bool {
+        fn is_mapped(data: &ArrayData, budget: &Budget) -> bool {
+            data.buffers().iter().any(|buffer| budget.mappings.hold(buffer))
+                || data.child_data().iter().any(|child| is_mapped(child, budget))
+        }
+        budget.mapped() > 0 && self.columns.iter().any(|column| is_mapped(column, budget))
     }
 
     /// Some of the rows, in the same memory.

@@ -3,20 +3,21 @@
 mod agreement;
 mod beside;
 mod block;
+mod columns;
 mod id;
 pub mod size;
 mod table;
 
 use std::sync::Arc;
 
-pub use agreement::{Agreement, pair_columns};
+pub use agreement::{common_schema, mismatch, pair_columns, pair_fields, same_layout};
 pub use beside::side_by_side;
 pub use block::Block;
 pub use id::Id;
-pub use table::{BlockRange, MAX_ROWS, Table, find_columns};
+pub use table::{BlockRange, MAX_ROWS, Table};
 
 use crate::error::{Result, quoted, refuse};
-use crate::segment::Audience;
+use crate::segment::{Audience, Bookkeeping};
 
 const MAX_NAME_BYTES: usize = 255;
 
@@ -30,10 +31,16 @@ pub struct Dataset {
     pub table: Arc<Table>,
     /// Whether reading it may wait for a disk.
     pub is_mapped: bool,
+    /// Whether its blocks may be parts of another dataset's, whose other rows its readers must not see.
+    pub is_view: bool,
     /// Whoever may map the segments that were filled for it.
     pub audience: Audience,
     /// Those of the datasets that it views whole. So their segments stay shared after they are dropped.
     pub inherited: Arc<[Audience]>,
+    /// The charge for its schema and its list of blocks. A source has none, since no client chose its size.
+    pub _bookkeeping: Option<Arc<Bookkeeping>>,
+    /// The version that an earlier release gave to these rows, before it served all their columns.
+    pub former_version: Option<String>,
 }
 
 impl Dataset {
@@ -46,6 +53,9 @@ impl Dataset {
             rows: table.rows(),
             table: Arc::new(table),
             is_mapped: false,
+            is_view: false,
+            _bookkeeping: None,
+            former_version: None,
         }
     }
 }

@@ -2,9 +2,41 @@
 
 use arrow_buffer::{ArrowNativeType, Buffer};
 use arrow_data::{ArrayData, MAX_INLINE_VIEW_LEN};
-use arrow_schema::{DataType, UnionMode};
+use arrow_schema::{DataType, Schema, UnionMode};
 
 use super::Block;
+use crate::tensor::nesting::children;
+
+/// About what the server needs to keep track of one array: its type, its buffers and its children.
+const ARRAY_BYTES: usize = 256;
+
+/// The memory that a schema takes, with its names and metadata.
+pub fn schema_bytes(schema: &Schema) -> usize {
+    const ENTRY_BYTES: usize = 96;
+    let metadata = schema.metadata.iter().map(|(key, value)| ENTRY_BYTES + key.len() + value.len());
+    schema.fields().size() + metadata.sum::<usize>()
+}
+
+/// The memory that it takes to keep track of one block of this schema, without the rows themselves.
+pub fn block_overhead(schema: &Schema) -> usize {
+    fn arrays(data_type: &DataType) -> usize {
+        let own = 1 + usize::from(matches!(data_type, DataType::Dictionary(..)));
+        own + children(data_type).iter().map(|child| arrays(child.data_type())).sum::<usize>()
+    }
+    ARRAY_BYTES * schema.fields().iter().map(|field| arrays(field.data_type())).sum::<usize>().max(1)
+}
+
+/// What even a null row takes in memory.
+pub fn least_row_bytes(data_type: &DataType) -> usize {
+    let inner =
+        || children(data_type).iter().map(|child| least_row_bytes(child.data_type())).fold(0, usize::saturating_add);
+    match data_type {
+        DataType::FixedSizeList(_, len) => inner().saturating_mul(*len as usize),
+        DataType::FixedSizeBinary(width) => *width as usize,
+        DataType::Struct(_) | DataType::Union(..) => inner(),
+        other => other.primitive_width().unwrap_or(1),
+    }
+}
 
 /// The bytes of an array's rows, without dictionaries. For part of an array whose rows point freely
 /// into shared data, that data's share is an estimate.
@@ -32,7 +64,8 @@ pub fn new_dictionary_bytes(block: &Block, before: Option<&Block>) -> usize {
     block.columns().iter().enumerate().map(|(at, column)| of(column, before.map(|before| &before.columns()[at]))).sum()
 }
 
-fn bytes_of_range(data: &ArrayData, start: usize, len: usize) -> usize {
+/// Like [`bytes_of_rows`], for `len` rows from `start`.
+pub fn bytes_of_range(data: &ArrayData, start: usize, len: usize) -> usize {
     use DataType::*;
     if len == 0 {
         return 0;

@@ -7,8 +7,9 @@ use arrow_data::ArrayData;
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 
 use super::Block;
+use super::columns::ColumnIndex;
 use super::size::{bytes_of_rows, new_dictionary_bytes};
-use crate::error::{Result, Tag, invalid, listed, quoted, refuse};
+use crate::error::{Result, Tag, invalid};
 
 /// Row numbers travel as JSON, whose readers are exact up to here.
 pub const MAX_ROWS: usize = (1 << 53) - 1;
@@ -22,6 +23,7 @@ pub struct Table {
     column_bytes: Vec<usize>,
     blocks_with_nulls: Vec<usize>,
     dictionary_bytes: usize,
+    by_name: ColumnIndex,
 }
 
 /// Rows that lie together in one block.
@@ -42,6 +44,7 @@ impl Table {
             blocks_with_nulls: column_bytes.clone(),
             column_bytes,
             dictionary_bytes: 0,
+            by_name: ColumnIndex::default(),
         };
         blocks.into_iter().try_for_each(|block| table.push(block))?;
         Ok(table)
@@ -82,6 +85,11 @@ impl Table {
 
     pub fn schema(&self) -> &SchemaRef {
         &self.schema
+    }
+
+    /// The positions of the columns called `names`, each of which must name exactly one, once.
+    pub fn find_columns(&self, names: &[String]) -> Result<Vec<usize>> {
+        self.by_name.find(&self.schema, names)
     }
 
     pub fn blocks(&self) -> &[Block] {
@@ -168,41 +176,11 @@ fn holds_nulls(data: &ArrayData) -> bool {
     };
     data.null_count() > 0
         || match data.data_type() {
+            DataType::Null => !data.is_empty(),
             DataType::List(_) => items(data.buffer::<i32>(0)[0] as usize, data.buffer::<i32>(0)[data.len()] as usize),
             DataType::LargeList(_) => {
                 items(data.buffer::<i64>(0)[0] as usize, data.buffer::<i64>(0)[data.len()] as usize)
             }
             _ => data.child_data().iter().any(holds_nulls),
         }
-}
-
-/// The positions of the columns called `names`, each of which must name exactly one, once.
-pub fn find_columns(schema: &SchemaRef, names: &[String]) -> Result<Vec<usize>> {
-    enum Column {
-        At(usize),
-        Ambiguous,
-        Taken,
-    }
-    if names.is_empty() {
-        refuse!("`columns` is empty; leave it out to get every column");
-    }
-    let all = || schema.fields().iter().map(|field| field.name().as_str());
-    let mut by_name = foldhash::HashMap::default();
-    for (at, name) in all().enumerate() {
-        by_name.entry(name).and_modify(|column| *column = Column::Ambiguous).or_insert(Column::At(at));
-    }
-    let find =
-        |name: &String| match by_name.get_mut(name.as_str()).map(|column| std::mem::replace(column, Column::Taken)) {
-            Some(Column::At(at)) => Ok(at),
-            Some(Column::Taken) => refuse!("the column {} is repeated in `columns`", quoted(name)),
-            Some(Column::Ambiguous) => {
-                refuse!("the column name {} is ambiguous: several columns have it", quoted(name))
-            }
-            None => Err(Tag::NotFound.error(format_args!(
-                "there is no column {}; the columns are {}",
-                quoted(name),
-                listed(all())
-            ))),
-        };
-    names.iter().map(find).collect()
 }

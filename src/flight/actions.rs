@@ -4,16 +4,15 @@ use arrow_flight::{Action, ActionType, Empty};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::access::Caller;
+use super::call::Call;
 use crate::catalog::{Derive, Description};
+use crate::dataset::size::schema_bytes;
 use crate::error::{Result, Tag, listed, quoted};
-use crate::json::parse_request;
-use crate::service::Service;
 
 struct Known {
     name: &'static str,
     description: &'static str,
-    run: fn(&Service, &Caller, &[u8]) -> Result<Value>,
+    run: fn(&mut Call, &[u8]) -> Result<Value>,
 }
 
 const ACTIONS: &[Known] = &[
@@ -40,55 +39,58 @@ const ACTIONS: &[Known] = &[
     Known {
         name: "local",
         description: "Takes no body, and gives the Unix sockets and a pass with which this machine's processes can map rows.",
-        run: |service, caller, _| service.invitation(caller),
+        run: |call, _| call.service.invitation(&call.caller),
     },
 ];
 
-pub fn list(_: &Service, _: &Caller, _: Empty) -> Result<Vec<ActionType>> {
+pub fn list(_: &mut Call, _: Empty) -> Result<Vec<ActionType>> {
     let action_type = |known: &Known| ActionType { r#type: known.name.into(), description: known.description.into() };
     Ok(ACTIONS.iter().map(action_type).collect())
 }
 
-pub fn run(service: &Service, caller: &Caller, action: Action) -> Result<Vec<arrow_flight::Result>> {
+pub fn run(call: &mut Call, action: Action) -> Result<arrow_flight::Result> {
     let Some(known) = ACTIONS.iter().find(|known| known.name == action.r#type) else {
         let names = listed(ACTIONS.iter().map(|known| known.name));
         return Err(
             Tag::NotFound.error(format_args!("there is no action {}; the actions are {names}", quoted(&action.r#type)))
         );
     };
-    Ok(vec![arrow_flight::Result::new((known.run)(service, caller, &action.body)?.to_string())])
+    Ok(arrow_flight::Result::new((known.run)(call, &action.body)?.to_string()))
 }
 
-fn describe(service: &Service, caller: &Caller, body: &[u8]) -> Result<Value> {
+fn describe(call: &mut Call, body: &[u8]) -> Result<Value> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Describe {
         dataset: String,
         version: Option<String>,
     }
-    let Describe { dataset, version } = parse_request("describe action", body)?;
-    Ok(json!(Description::of(&*service.catalog.get(caller, &dataset, version.as_deref())?)?))
+    let Describe { dataset, version } = call.parse("describe action", body)?;
+    let dataset = call.service.catalog.get(&call.caller, &dataset, version.as_deref())?;
+    call.charge.grow_if_large(6 * schema_bytes(dataset.table.schema()))?;
+    Ok(json!(Description::of(&dataset)?))
 }
 
-fn derive(service: &Service, caller: &Caller, body: &[u8]) -> Result<Value> {
-    caller.check_writer()?;
-    let _place = service.writes.take()?;
-    Ok(json!(service.catalog.derive(caller, parse_request::<Derive>("derive action", body)?)?))
+fn derive(call: &mut Call, body: &[u8]) -> Result<Value> {
+    call.caller.check_writer()?;
+    let _place = call.service.writes.take()?;
+    let request: Derive = call.parse("derive action", body)?;
+    Ok(json!(call.service.catalog.derive(&call.caller, request, &call.cancelled)?))
 }
 
-fn drop(service: &Service, caller: &Caller, body: &[u8]) -> Result<Value> {
+fn drop(call: &mut Call, body: &[u8]) -> Result<Value> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct DropDataset {
         dataset: String,
         if_version: Option<String>,
     }
-    caller.check_writer()?;
-    let DropDataset { dataset, if_version } = parse_request("drop action", body)?;
-    service.catalog.drop_dataset(caller, dataset.clone(), if_version)?;
+    call.caller.check_writer()?;
+    let DropDataset { dataset, if_version } = call.parse("drop action", body)?;
+    call.service.catalog.drop_dataset(&call.caller, dataset.clone(), if_version)?;
     Ok(json!({"dataset": dataset}))
 }
 
-fn stats(service: &Service, caller: &Caller, _: &[u8]) -> Result<Value> {
-    Ok(service.stats(caller))
+fn stats(call: &mut Call, _: &[u8]) -> Result<Value> {
+    Ok(call.service.stats(&call.caller))
 }

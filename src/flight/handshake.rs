@@ -8,7 +8,7 @@ use http::{HeaderValue, header};
 
 use super::{reply, request};
 use crate::access::presented_token;
-use crate::error::{Result, invalid};
+use crate::error::{Result, Tag, invalid};
 use crate::service::{Request, Response, Service};
 use crate::wire::grpc::frame_protobuf;
 
@@ -21,9 +21,12 @@ pub fn answer(service: Arc<Service>, call: Request) -> Result<Response> {
     let message = stream::once(async move {
         let asked =
             request::read::<arrow_flight::HandshakeRequest>(call.into_body(), &mut service.budget.read_scratch()).await;
-        asked.ok().map(|_| Ok(frame_protobuf(&HandshakeResponse { protocol_version: 0, payload: token.into() })))
+        match asked {
+            Ok(_) => Some(Ok(frame_protobuf(&HandshakeResponse { protocol_version: 0, payload: token.into() }))),
+            Err(error) => (error.kind() != Tag::InvalidRequest).then_some(Err(error)),
+        }
     });
-    let mut response = reply::stream(message.filter_map(std::future::ready));
+    let mut response = reply::with_accepted_encodings(reply::stream(message.filter_map(std::future::ready)));
     // Java looks for it in the headers, not the trailers.
     response.headers_mut().insert(header::AUTHORIZATION, bearer);
     Ok(response)

@@ -4,6 +4,7 @@
 //! refuse an oversized request in words of its own, without a tag.
 
 mod actions;
+mod call;
 mod discovery;
 mod do_get;
 mod do_put;
@@ -62,12 +63,12 @@ async fn route(service: Arc<Service>, method: &str, request: Request) -> Result<
     match method {
         "Handshake" => handshake::answer(service, request),
         "DoPut" => do_put::answer(service, caller, request.into_body()).await,
-        "ListFlights" => reply::to_message(service, caller, request, discovery::list_flights).await,
-        "GetFlightInfo" => reply::to_message(service, caller, request, discovery::get_flight_info).await,
-        "PollFlightInfo" => reply::to_message(service, caller, request, discovery::poll_flight_info).await,
-        "GetSchema" => reply::to_message(service, caller, request, discovery::get_schema).await,
-        "ListActions" => reply::to_message(service, caller, request, actions::list).await,
-        "DoAction" => reply::to_message(service, caller, request, actions::run).await,
+        "ListFlights" => call::answer_each(service, caller, request, discovery::list, discovery::outline).await,
+        "GetFlightInfo" => call::answer(service, caller, request, discovery::get_flight_info).await,
+        "PollFlightInfo" => call::answer(service, caller, request, discovery::poll_flight_info).await,
+        "GetSchema" => call::answer(service, caller, request, discovery::get_schema).await,
+        "ListActions" => call::answer_each(service, caller, request, actions::list, |_, known| Ok(known)).await,
+        "DoAction" => call::answer(service, caller, request, actions::run).await,
         _ if request.uri().path().starts_with(REFLECTION_PATH) => reflection::answer(request).await,
         _ => Err(Tag::Unimplemented.error(format_args!("this server has no method {}", quoted(request.uri().path())))),
     }

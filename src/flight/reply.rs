@@ -1,7 +1,6 @@
 //! gRPC responses, and the status that ends them.
 
 use std::convert::Infallible;
-use std::sync::Arc;
 
 use futures::{Stream, StreamExt, stream};
 use http::{HeaderMap, HeaderValue, header};
@@ -10,13 +9,9 @@ use http_body_util::{BodyExt, Empty, StreamBody};
 use tonic::{Code, Status};
 use tower::ServiceExt;
 
-use super::request;
-use crate::access::Caller;
 use crate::error::{Error, Result, Tag};
 use crate::segment::Rope;
-use crate::service::{Request, Response, Service};
-use crate::sync::off_thread;
-use crate::wire::grpc::frame_protobuf;
+use crate::service::{Request, Response};
 
 fn code(tag: Tag) -> Code {
     match tag {
@@ -48,7 +43,13 @@ fn with_content_type(mut response: Response) -> Response {
 pub fn refusal(error: &Error) -> Response {
     let mut response = Response::new(Empty::new().map_err(|never| match never {}).boxed_unsync());
     add_status(response.headers_mut(), Some(error));
-    with_content_type(response)
+    with_content_type(with_accepted_encodings(response))
+}
+
+/// gRPC requires this header of a response that refuses a compressed message. Clients then turn compression off.
+pub fn with_accepted_encodings(mut response: Response) -> Response {
+    response.headers_mut().insert("grpc-accept-encoding", HeaderValue::from_static("identity"));
+    response
 }
 
 /// A response of framed messages, which ends with the first error or with success.
@@ -65,28 +66,6 @@ pub fn stream(chunks: impl Stream<Item = Result<Rope>> + Send + 'static) -> Resp
         Some((Ok(Frame::trailers(trailers)), None))
     });
     with_content_type(Response::new(StreamBody::new(frames).boxed_unsync()))
-}
-
-/// Answers a call of one message with the messages that `handler` makes, off the async workers.
-pub async fn to_message<Asked, Answer>(
-    service: Arc<Service>,
-    caller: Caller,
-    call: Request,
-    handler: fn(&Service, &Caller, Asked) -> Result<Vec<Answer>>,
-) -> Result<Response>
-where
-    Asked: prost::Message + Default + 'static,
-    Answer: prost::Message + 'static,
-{
-    let mut charge = service.budget.read_scratch();
-    let asked = request::read(call.into_body(), &mut charge).await?;
-    let framed = off_thread(move || {
-        let mut framed = Rope::default();
-        handler(&service, &caller, asked)?.iter().for_each(|answer| framed.append(frame_protobuf(answer)));
-        Ok(framed)
-    });
-    let framed = Some(framed.await?).filter(|framed| !framed.is_empty());
-    Ok(stream(stream::iter(framed.map(Ok))))
 }
 
 /// Has one of tonic's own services answer.

@@ -1,5 +1,6 @@
 //! Reads the one message of a call.
 
+use bytes::Buf;
 use hyper::body::Incoming;
 
 use crate::error::{Result, Tag, invalid, refuse};
@@ -24,6 +25,15 @@ pub async fn read<T: prost::Message + Default>(body: Incoming, charge: &mut Rese
     let Some(end) = framed_len(&bytes)?.filter(|&end| end <= bytes.len()) else {
         refuse!("the request ended before its message did");
     };
-    T::decode(bytes.slice(PREFIX_BYTES..end))
-        .map_err(|cause| invalid(format_args!("the request is not valid protobuf: {cause}")))
+    decode(bytes.slice(PREFIX_BYTES..end), charge)
+}
+
+/// Decodes a message that lies in one piece. `charge` grows to cover the result.
+pub fn decode<T: prost::Message + Default>(bytes: impl Buf, charge: &mut Reservation) -> Result<T> {
+    // A descriptor's `path` is the one list in any request. Each part begins with this key, and may be empty.
+    const PATH_KEY: u8 = 3 << 3 | 2;
+    const PART_BYTES: usize = 80;
+    let parts = bytes.chunk().iter().filter(|&&byte| byte & 0x7f == PATH_KEY).count();
+    charge.grow_if_large(if parts == 0 { 0 } else { parts * PART_BYTES + 2 * bytes.remaining() })?;
+    T::decode(bytes).map_err(|cause| invalid(format_args!("the request is not valid protobuf: {cause}")))
 }

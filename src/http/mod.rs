@@ -34,7 +34,8 @@ async fn route(service: Arc<Service>, request: Request, on_loopback: bool, is_in
     match request.uri().path() {
         "/healthz" if is_get => return Ok(text(StatusCode::OK, "ok")),
         "/readyz" if is_get => return service.check_ready().map(|()| text(StatusCode::OK, "ready")),
-        _ if on_loopback && !service.gate.has_tokens() => browsers::check_host(&request)?,
+        // A page that poses as loopback has no token, so only requests that get in without one need the check.
+        _ if on_loopback && service.gate.admits_without_token(request.headers()) => browsers::check_host(&request)?,
         _ => {}
     }
     match (request.uri().path(), request.method()) {

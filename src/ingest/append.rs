@@ -1,40 +1,58 @@
 //! Adds rows to the end of a table.
-
-use std::sync::Arc;
+//!
+//! A small write lies in private memory, in pieces that are freed one by one. Such blocks are called
+//! loose. When there are enough of them, they are merged into one segment, which clients can map.
 
 use super::Copier;
-use crate::dataset::{Agreement, Table};
+use crate::dataset::{Block, Table};
 use crate::error::Result;
-use crate::segment::{Arena, Budget};
+use crate::segment::{Arena, PRIVATE_BYTES, SHAREABLE_BYTES};
 
-/// Blocks below this size at a table's end are merged, once there are enough of them.
-const SMALL_BYTES: usize = 512 << 10;
-const MERGED_BYTES: usize = 2 * SMALL_BYTES;
+/// Loose blocks are merged into a shareable one at this size. Each of those takes a descriptor.
+const MERGED_BYTES: usize = 10 << 20;
+/// Before that, so many blocks under `SMALL_BYTES` are merged. The result is too small to share, and so still loose.
 const MAX_SMALL_BLOCKS: usize = 32;
+const SMALL_BYTES: usize = SHAREABLE_BYTES / 40;
 
-/// `table` with `more` after it. The two share all but a few small blocks at the end.
-pub fn appended(table: &Table, more: Table, budget: &Arc<Budget>) -> Result<Table> {
-    let agreement = Agreement::new(table.schema(), more.schema())?;
-    let mut longer = table.clone();
-    for block in more.blocks() {
-        longer.push(agreement.conform(block, table.blocks().first())?)?;
-    }
-    merge_small_tail(&mut longer, budget)?;
-    Ok(longer)
+pub struct Growing {
+    pub table: Table,
+    /// How many of its last blocks are loose.
+    pub loose_blocks: usize,
 }
 
-/// Many small appends must not mean many tiny blocks.
-fn merge_small_tail(table: &mut Table, budget: &Arc<Budget>) -> Result<()> {
-    let sizes = table.blocks().iter().rev().take(MAX_SMALL_BLOCKS).map(|block| block.bytes());
-    let small: Vec<usize> = sizes.take_while(|&bytes| bytes < SMALL_BYTES).collect();
-    if small.len() < MAX_SMALL_BLOCKS && small.iter().sum::<usize>() < MERGED_BYTES {
-        return Ok(());
+impl Growing {
+    /// `table` is what one write brought.
+    pub fn new(table: Table) -> Self {
+        let is_loose = table.bytes() < PRIVATE_BYTES && table.blocks().iter().all(|it| it.bytes() < SHAREABLE_BYTES);
+        Self { loose_blocks: if is_loose { table.blocks().len() } else { 0 }, table }
     }
-    let kept = table.blocks().len() - small.len();
-    // Without the room, or keys enough for one block, the rows are just as right where they are.
-    let Ok(merged) = Copier::for_merging(&Arena::new(budget)).join(table.schema(), &table.blocks()[kept..]) else {
-        return Ok(());
-    };
-    table.truncate(kept);
-    table.push(merged)
+
+    /// Adds what another write brought, under the same schema. Merged blocks go into `arena`.
+    pub fn append(&mut self, more: Table, arena: &Arena) -> Result<()> {
+        let more = Self::new(more);
+        let is_loose = more.loose_blocks == more.table.blocks().len();
+        self.loose_blocks = if is_loose { self.loose_blocks + more.loose_blocks } else { 0 };
+        more.table.into_blocks().into_iter().try_for_each(|block| self.table.push(block))?;
+
+        let loose = || self.table.blocks().iter().rev().take(self.loose_blocks).map(Block::bytes);
+        let small = loose().take_while(|&bytes| bytes < SMALL_BYTES).count();
+        if loose().sum::<usize>() >= MERGED_BYTES {
+            self.merge_last(self.loose_blocks, arena)?;
+            self.loose_blocks = 0;
+        } else if small >= MAX_SMALL_BLOCKS {
+            let merged = self.merge_last(small, arena)?;
+            self.loose_blocks = if merged { self.loose_blocks - small + 1 } else { 0 };
+        }
+        Ok(())
+    }
+
+    /// Without the room, or keys enough for one block, it returns false. The rows are just as right where they are.
+    fn merge_last(&mut self, blocks: usize, arena: &Arena) -> Result<bool> {
+        let kept = self.table.blocks().len() - blocks;
+        let Ok(merged) = Copier::for_merging(arena).join(self.table.schema(), &self.table.blocks()[kept..]) else {
+            return Ok(false);
+        };
+        self.table.truncate(kept);
+        self.table.push(merged).map(|()| true)
+    }
 }

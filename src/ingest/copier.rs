@@ -2,13 +2,13 @@
 
 use arrow_buffer::Buffer;
 use arrow_data::ArrayData;
-use arrow_schema::{DataType, Schema};
+use arrow_schema::{DataType, Field, Schema};
 use foldhash::HashMap;
 
 use crate::dataset::Block;
 use crate::error::{Result, invalid};
 use crate::segment::{ALIGNMENT, Arena, Extent, Rope};
-use crate::slice::cut::{Cut, Cutter, Dictionaries, DictionaryValues, Overflow};
+use crate::slice::cut::{Cut, Cutter, Dictionaries, DictionaryValues, Overflow, Run};
 use crate::tensor::nesting::children;
 
 /// Joins blocks into new ones that hold just their own bytes. A dictionary that is kept whole is
@@ -33,8 +33,16 @@ impl<'a> Copier<'a> {
     /// All the rows of `blocks`, of which there is at least one, as one block.
     pub fn join(&mut self, schema: &Schema, blocks: &[Block]) -> Result<Block, Overflow> {
         let mut scratch = self.arena.budget().reserve(0).map_err(Overflow::Failed)?;
-        let cuts = Cutter::new(usize::MAX, &mut scratch, &self.dictionaries).blocks(schema, blocks)?;
+        let cuts = Cutter::new(usize::MAX, &mut scratch, &self.dictionaries).exactly().blocks(schema, blocks)?;
         self.store(schema, blocks.iter().map(Block::rows).sum(), &cuts).map_err(Overflow::Failed)
+    }
+
+    /// The rows of `runs`, of which there is at least one, as one array.
+    pub fn gather(&mut self, field: &Field, runs: &[Run]) -> Result<ArrayData, Overflow> {
+        let mut scratch = self.arena.budget().reserve(0).map_err(Overflow::Failed)?;
+        let cut = Cutter::new(usize::MAX, &mut scratch, &self.dictionaries).exactly().column(field, runs)?;
+        let block = self.store(&Schema::new(vec![field.clone()]), cut.len, &[cut]).map_err(Overflow::Failed)?;
+        Ok(block.columns()[0].clone())
     }
 
     /// Copies columns that were cut with this copier's knowledge of dictionaries, or from the start.

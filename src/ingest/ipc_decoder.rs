@@ -252,6 +252,18 @@ fn read_body(
     Ok((header, extent.seal()))
 }
 
+/// The bytes that a message's buffers have once they are decompressed. Its body is next in `body`.
+pub fn plain_body_len(message: Message, body: &mut (impl Read + Seek)) -> Result<usize> {
+    let batch = message.header_as_record_batch().or_else(|| message.header_as_dictionary_batch()?.data());
+    let (header, base) =
+        (batch.map(BatchHeader::read).unwrap_or_default(), body.stream_position().map_err(unreadable)?);
+    header.buffers.iter().try_fold(0_usize, |total, buffer| {
+        let found =
+            locate(body, base.saturating_add(buffer.offset() as u64), buffer.length() as u64, header.compression)?;
+        Ok(total.saturating_add(found.plain_len))
+    })
+}
+
 fn locate(body: &mut (impl Read + Seek), start: u64, len: u64, codec: Option<CompressionType>) -> Result<Stored> {
     if codec.is_none() || len == 0 {
         return Ok(Stored { start, len, plain_len: len as usize, codec: None });

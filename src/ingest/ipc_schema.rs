@@ -3,24 +3,40 @@
 use arrow_ipc::Endianness;
 use arrow_schema::extension::EXTENSION_TYPE_METADATA_KEY;
 use arrow_schema::{Field, Schema};
-use flatbuffers::InvalidFlatbuffer;
+use flatbuffers::{InvalidFlatbuffer, VerifierOptions};
 
 use super::{parse_message, pickle};
 use crate::error::{Result, contain, invalid, quoted, refuse};
+use crate::segment::Reservation;
 use crate::tensor::nesting::{children, map_children};
+use crate::tensor::{ARROW_VARIABLE, with_extension};
 
 /// Arrow's own readers stop soon after this.
 const MAX_NESTING: usize = 60;
+/// A field in memory is larger than in a header, and the decoder holds it in a few forms.
+const SCHEMA_BYTES_PER_BYTE: usize = 3;
 /// Each one costs a pass over the header.
 const MAX_PICKLES: usize = 4_096;
 
-pub fn from_message(header: &mut [u8]) -> Result<Schema> {
+/// `charge` grows to cover the schema before it is read.
+pub fn from_message(header: &mut [u8], charge: &mut Reservation) -> Result<Schema> {
     let pickles = Pickles::take_from(header, |header| arrow_ipc::root_as_message(header).err())?;
+    charge.grow_if_large(expanded_len(header) * SCHEMA_BYTES_PER_BYTE)?;
     let message = parse_message(header)?;
     match message.header_as_schema() {
         Some(schema) => pickles.convert(schema),
         None => refuse!("the first IPC message is a {:?}, not a schema", message.header_type()),
     }
+}
+
+/// A bound on the header's length if nothing in it were shared. Any number of fields can point at one long name.
+fn expanded_len(header: &[u8]) -> usize {
+    let is_too_small = |&max_apparent_size: &usize| {
+        let options = VerifierOptions { max_apparent_size, ..VerifierOptions::default() };
+        matches!(arrow_ipc::root_as_message_with_opts(&options, header), Err(InvalidFlatbuffer::ApparentSizeTooLarge))
+    };
+    let bounds = std::iter::successors(Some(header.len() + 64), |bound| Some(bound + bound / 2));
+    bounds.take_while(|&bound| bound < 1 << 31).find(|bound| !is_too_small(bound)).unwrap_or(1 << 31)
 }
 
 pub fn from_footer(footer: &mut [u8]) -> Result<(Schema, arrow_ipc::Footer<'_>)> {
@@ -43,6 +59,18 @@ pub fn check_types(schema: &Schema) -> Result<()> {
         // Such as a map of anything but pairs.
         contain(|| Ok(arrow_array::new_empty_array(field.data_type()))).map(drop)
     })
+}
+
+/// Arrow's specification lets a variable-shape tensor have empty metadata, but pyarrow then refuses the whole schema.
+fn lacks_parameters(field: &Field) -> bool {
+    let is_bare = field.extension_type_name() == Some(ARROW_VARIABLE)
+        && field.extension_type_metadata().is_none_or(str::is_empty);
+    is_bare || children(field.data_type()).into_iter().any(|child| lacks_parameters(child))
+}
+
+fn with_parameters(field: &Field) -> Field {
+    let field = field.clone().with_data_type(map_children(field.data_type(), &mut with_parameters));
+    if lacks_parameters(&field) { with_extension(field, ARROW_VARIABLE, &serde_json::json!({})) } else { field }
 }
 
 /// Ray's pickled shapes, as JSON. A pickle is not UTF-8, for which arrow-rs rejects the whole schema.
@@ -74,6 +102,9 @@ impl Pickles {
         }
         let mut schema = contain(|| arrow_ipc::convert::try_fb_to_schema(schema).map_err(invalid))?;
         check_types(&schema)?;
+        if schema.fields().iter().any(|field| lacks_parameters(field)) {
+            schema.fields = schema.fields().iter().map(|field| with_parameters(field)).collect();
+        }
         if !self.0.is_empty() {
             let mut restored = 0;
             schema.fields = schema.fields().iter().map(|field| self.restore(field, &mut restored)).collect();

@@ -1,25 +1,27 @@
-//! Joins the rows of tables under the first one's schema.
+//! Joins the rows of tables whose schemas agree.
 
 use arrow_schema::SchemaRef;
 
-use super::Packer;
-use crate::dataset::{Agreement, Block, Table};
+use super::{Packer, conform};
+use crate::dataset::{Block, Table, common_schema};
 use crate::error::Result;
 use crate::segment::Arena;
+use crate::tensor::nesting::has_ordered_dictionary;
 
 pub struct Joiner<'a> {
     schema: SchemaRef,
+    arena: &'a Arena,
     packer: Packer<'a>,
     merges: bool,
-    first_block: Option<Block>,
+    last_block: Option<Block>,
 }
 
 impl<'a> Joiner<'a> {
     /// Unless it `merges`, even tiny blocks stay where they are.
     pub fn new(first: Table, arena: &'a Arena, merges: bool) -> Result<Self> {
         let schema = first.schema().clone();
-        let mut joiner = Self { packer: Packer::new(schema.clone(), arena), schema, merges, first_block: None };
-        first.into_blocks().into_iter().try_for_each(|block| joiner.add(block))?;
+        let mut joiner = Self { packer: Packer::new(schema.clone(), arena), schema, arena, merges, last_block: None };
+        joiner.add(first)?;
         Ok(joiner)
     }
 
@@ -27,27 +29,43 @@ impl<'a> Joiner<'a> {
         &self.schema
     }
 
-    pub fn push(&mut self, table: Table) -> Result<()> {
-        self.push_after(table, self.first_block.clone())
+    /// Widens the schema, and the rows so far, if `table` needs that.
+    pub fn push(mut self, table: Table) -> Result<Self> {
+        let common = common_schema(&self.schema, table.schema(), |column| table.has_nulls(column, table.rows()))?;
+        let mut table = table;
+        if common != *self.schema {
+            let (arena, merges, common) = (self.arena, self.merges, SchemaRef::new(common));
+            let (so_far, had_order) =
+                (self.packer.finish()?, self.schema.fields().iter().any(|it| has_ordered_dictionary(it)));
+            // Rows that were all null take their ordered dictionaries from the first rows that have some.
+            let mut later = None;
+            if !had_order {
+                table = conform(table, &common, None, arena)?;
+                later = table.blocks().first().cloned();
+            }
+            self = Self::new(conform(so_far, &common, later.as_ref(), arena)?, arena, merges)?;
+        }
+        self.add(conform(table, &self.schema, self.last_block.as_ref(), self.arena)?)?;
+        Ok(self)
     }
 
-    /// For rows that were accepted once, and must not be refused now over their dictionaries.
-    pub fn push_committed(&mut self, table: Table) -> Result<()> {
-        self.push_after(table, None)
-    }
-
-    fn push_after(&mut self, table: Table, earlier: Option<Block>) -> Result<()> {
-        let schema = self.schema.clone();
-        let agreement = Agreement::new(&schema, table.schema())?;
-        table.into_blocks().into_iter().try_for_each(|block| self.add(agreement.conform(&block, earlier.as_ref())?))
+    /// For rows that were accepted once. They never change the schema, and are not refused over their dictionaries.
+    pub fn push_committed(mut self, table: Table) -> Result<Self> {
+        let after = |earlier| conform(table.clone(), &self.schema, earlier, self.arena);
+        let conformed = after(self.last_block.as_ref()).or_else(|_| after(None))?;
+        self.add(conformed)?;
+        Ok(self)
     }
 
     pub fn finish(self) -> Result<Table> {
         self.packer.finish()
     }
 
-    fn add(&mut self, block: Block) -> Result<()> {
-        self.first_block.get_or_insert_with(|| block.clone());
-        if self.merges { self.packer.adopt(block) } else { self.packer.keep(block) }
+    fn add(&mut self, table: Table) -> Result<()> {
+        for block in table.into_blocks() {
+            self.last_block = Some(block.clone());
+            if self.merges { self.packer.adopt(block) } else { self.packer.keep(block) }?;
+        }
+        Ok(())
     }
 }

@@ -50,10 +50,10 @@ impl<'a> Packer<'a> {
         self.copier = Copier::new(self.arena, Dictionaries::new(0, usize::MAX));
     }
 
-    /// Adds a block that lies in segments already.
+    /// Adds a block that lies in segments already, or in a mapped file, where it stays however small it is.
     pub fn adopt(&mut self, block: Block) -> Result<()> {
         let bytes = block.bytes();
-        if bytes >= TINY_BYTES {
+        if bytes >= TINY_BYTES || block.is_mapped(self.arena.budget()) {
             return self.keep(block);
         }
         if block.rows() > 0 {

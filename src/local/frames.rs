@@ -72,7 +72,7 @@ impl Protocol for Frames {
         plan.ticket.compression = None;
         let (bytes, table) = (plan.rows() as f64 * plan.row_bytes(), &plan.dataset.table);
         let is_sparse = plan.order.is_scattered() && bytes < table.bytes() as f64 * MIN_MAPPED_SHARE;
-        if bytes < MIN_MAPPED_BYTES || is_sparse || plan.dataset.is_mapped {
+        if bytes < MIN_MAPPED_BYTES || is_sparse {
             return Delivery::Sent;
         }
         self.mapping_for = Some(caller.clone());

@@ -21,18 +21,19 @@ pub struct LocalSocket {
 
 /// `setting` is `auto`, `off`, or a path at which to listen as well.
 pub fn listen(setting: &str) -> Result<Vec<LocalSocket>> {
-    if setting == "off" {
+    let [is_off, is_auto] = ["off", "auto"].map(|word| setting.eq_ignore_ascii_case(word));
+    if is_off {
         return Ok(Vec::new());
     }
-    // So that `false` or `OFF` does not become a file, and leave the memory shared.
-    if setting != "auto" && !setting.contains('/') {
+    // So that `false` or `no` does not become a file, and leave the memory shared.
+    if !is_auto && !setting.contains('/') {
         refuse!("--local-socket is {setting:?}; give auto, off, or a path with a slash in it");
     }
     // It needs no writable folder, and all that share the server's network namespace can reach it.
     let name = format!("slicewire-{}", Id::random()?);
     let unasked = cfg!(target_os = "linux").then(|| UnixListener::bind(format!("\0{name}")).ok()).flatten();
     let unasked = unasked.map(|listener| LocalSocket { listener, name: format!("@{name}"), file: None });
-    let asked = (setting != "auto").then(|| listen_at(Path::new(setting))).transpose().map_err(|cause| {
+    let asked = (!is_auto).then(|| listen_at(Path::new(setting))).transpose().map_err(|cause| {
         invalid(format_args!("cannot listen on {setting:?}: {cause}; give --local-socket another path, auto or off"))
     })?;
     Ok(unasked.into_iter().chain(asked).collect())

@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 use super::Port;
 use super::batched_io::BatchedIo;
 use super::socket::Socket;
+use crate::crypto::certificate_fault;
 use crate::error::{Error, Tag};
 use crate::service::{Place, Request, Response};
 use crate::{flight, http};
@@ -27,6 +28,9 @@ const MAX_FRAME_BYTES: u32 = 1 << 20;
 const MAX_STREAMS: u32 = 1_024;
 /// Thousands of cancelled calls on one connection are ordinary, and must not close it.
 const MAX_UNSEEN_RESETS: usize = 20_000;
+/// How often a client may break HTTP/2's rules on one connection, and so make the server reset a stream.
+/// Ordinary clients do it rarely, when frames cross a cancellation.
+const MAX_PROVOKED_RESETS: usize = 20_000;
 /// How long a connection may keep its place without a request that is let in.
 const PROBATION: Duration = Duration::from_secs(60);
 /// How long one that is refused stays, to hear why.
@@ -60,7 +64,11 @@ pub async fn serve(socket: TcpStream, port: Arc<Port>, _place: Place, refusal: O
     tokio::select! {
         outcome = connection.open(socket) => {
             if let Err(cause) = outcome {
-                tracing::debug!(%cause, "a connection failed");
+                // The client hears only that its certificate was refused, and not why.
+                match certificate_fault(&cause.to_string()) {
+                    Some(fault) => tracing::warn!(fault, "a client's certificate was refused"),
+                    None => tracing::debug!(%cause, "a connection failed"),
+                }
             }
         }
         () = async {
@@ -119,7 +127,7 @@ impl Connection {
             .max_frame_size(MAX_FRAME_BYTES)
             .max_concurrent_streams(MAX_STREAMS)
             .max_pending_accept_reset_streams(MAX_UNSEEN_RESETS)
-            .max_local_error_reset_streams(None);
+            .max_local_error_reset_streams(MAX_PROVOKED_RESETS);
         let requests = service_fn(move |request| self.clone().answer(request));
         let mut connection = pin!(protocols.serve_connection(TokioIo::new(io.clone()), requests));
 

@@ -1,26 +1,14 @@
 //! The server's TLS settings.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::{RootCertStore, ServerConfig};
 
+use crate::crypto::{bad_identity, certificates, private_key};
 use crate::error::{Result, invalid, refuse};
 use crate::settings::Settings;
-
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let found: Vec<_> = CertificateDer::pem_file_iter(path)
-        .and_then(Iterator::collect)
-        .map_err(|cause| invalid(format_args!("cannot read the certificates in {path:?}: {cause}")))?;
-    if found.is_empty() {
-        refuse!("{path:?} holds no certificate in PEM form");
-    }
-    Ok(found)
-}
 
 pub fn acceptor(settings: &Settings) -> Result<Option<TlsAcceptor>> {
     let (certificate, key) = match (&settings.tls_cert, &settings.tls_key, &settings.tls_client_ca) {
@@ -39,14 +27,12 @@ pub fn acceptor(settings: &Settings) -> Result<Option<TlsAcceptor>> {
                 .map_err(|cause| invalid(cause).context(format_args!("{path:?}")))?
         }
     };
-    let secret = PrivateKeyDer::from_pem_file(key)
-        .map_err(|cause| invalid(format_args!("cannot read an unencrypted PEM key from {key:?}: {cause}")))?;
     let mut config = ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .map_err(invalid)?
         .with_client_cert_verifier(clients)
-        .with_single_cert(certificates(certificate)?, secret)
-        .map_err(|cause| invalid(format_args!("{certificate:?} and {key:?} do not make a TLS identity: {cause}")))?;
+        .with_single_cert(certificates(certificate)?, private_key(key)?)
+        .map_err(|cause| bad_identity(certificate, key, &cause))?;
     // gRPC clients insist on `h2`.
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     Ok(Some(Arc::new(config).into()))

@@ -9,7 +9,7 @@ use arrow_buffer::{ArrowNativeType, Buffer, MutableBuffer, ScalarBuffer, ToByteS
 
 use super::memory_file::MemoryFile;
 use super::pages::{HUGE_PAGE, Pages, make_huge, whole_pages};
-use super::{ALIGNMENT, Budget, Owner, Reservation, TINY_BYTES};
+use super::{ALIGNMENT, Budget, Owner, PRIVATE_BYTES, Reservation, SHAREABLE_BYTES, TINY_BYTES};
 use crate::error::{Result, Size, Tag};
 use crate::sync::lock;
 
@@ -89,12 +89,12 @@ impl Arena {
         let mut state = lock(&self.state);
         let is_large = len >= MAX_SHARED_SEGMENT / 4;
         state.allocated += if is_large { 0 } else { len };
-        let is_alone = is_large || state.allocated < 2 * HUGE_PAGE;
+        let is_alone = is_large || state.allocated < PRIVATE_BYTES;
         let mut alone;
         let segment = match state.open.take_if(|open| !is_alone && len <= open.capacity - open.used) {
             Some(open) => state.open.insert(open),
             None if !is_alone => state.open.insert(self.new_segment(0, MAX_SHARED_SEGMENT)?),
-            None if len < HUGE_PAGE => return Extent::alone(&self.budget, len),
+            None if len < SHAREABLE_BYTES => return Extent::alone(&self.budget, len),
             None => {
                 alone = self.new_segment(whole_pages(len), len)?;
                 &mut alone

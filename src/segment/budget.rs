@@ -5,11 +5,16 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, System};
 
+use super::mapped::Mappings;
 use super::shelf::Shelf;
 use crate::error::{Result, Size, Tag};
 
 const MAX_READ_HEADROOM: usize = 256 << 20;
 const SMALL_READ_BYTES: usize = 64 << 10;
+const ALWAYS_GRANTED_BYTES: usize = 32 << 10;
+/// So much bookkeeping, over all datasets, counts as part of the program. An ordinary view then costs nothing.
+const UNCOUNTED_BYTES: usize = 2 << 20;
+const MAX_UNCOUNTED_EACH: usize = 256 << 10;
 
 /// Counts the bytes in use, and refuses those that would pass the limit.
 #[derive(Debug)]
@@ -18,7 +23,9 @@ pub struct Budget {
     /// Kept for reads.
     headroom: AtomicUsize,
     used: AtomicUsize,
-    pub(super) mapped: AtomicUsize,
+    /// What is left of [`UNCOUNTED_BYTES`].
+    allowance: Arc<AtomicUsize>,
+    pub mappings: Mappings,
     pub shelf: Shelf,
 }
 
@@ -29,9 +36,14 @@ impl Budget {
             limit,
             headroom,
             used: AtomicUsize::new(0),
-            mapped: AtomicUsize::new(0),
+            allowance: Arc::new(AtomicUsize::new(UNCOUNTED_BYTES)),
+            mappings: Mappings::default(),
             shelf: Shelf::default(),
         })
+    }
+
+    pub fn limit_or_default(given: Option<bytesize::ByteSize>) -> Result<usize> {
+        given.map_or_else(Self::default_limit, |limit| Ok(limit.as_u64() as usize))
     }
 
     /// Four fifths of the cgroup's limit or the machine's memory, after 64 MiB for the program
@@ -54,20 +66,32 @@ impl Budget {
         self.limit
     }
 
+    /// The part of the limit that data may take.
+    pub fn room_for_data(&self) -> usize {
+        self.limit - self.headroom.load(Relaxed)
+    }
+
     pub fn used(&self) -> usize {
         self.used.load(Relaxed)
     }
 
     pub fn mapped(&self) -> usize {
-        self.mapped.load(Relaxed)
+        self.mappings.bytes()
     }
 
     /// Reserves memory for loading or writing, which may not take the headroom kept for reads.
     pub fn reserve(self: &Arc<Self>, bytes: usize) -> Result<Reservation> {
-        let ceiling = self.limit - self.headroom.load(Relaxed);
+        let ceiling = self.room_for_data();
         let mut reservation = Reservation { budget: self.clone(), ceiling, is_read: false, bytes: 0 };
         reservation.grow(bytes)?;
         Ok(reservation)
+    }
+
+    /// Reserves the memory that a dataset takes besides its rows: its schema and its lists of blocks and versions.
+    pub fn reserve_bookkeeping(self: &Arc<Self>, bytes: usize) -> Result<Bookkeeping> {
+        let take = |left: usize| left.checked_sub(bytes).filter(|_| bytes <= MAX_UNCOUNTED_EACH);
+        let uncounted = if self.allowance.fetch_update(Relaxed, Relaxed, take).is_ok() { bytes } else { 0 };
+        Ok(Bookkeeping { _counted: self.reserve(bytes - uncounted)?, uncounted, allowance: self.allowance.clone() })
     }
 
     /// Lends `load` half of the headroom. Data that just fitted must fit again, though it is laid out anew.
@@ -88,6 +112,20 @@ impl Budget {
             is_read: true,
             bytes: 0,
         }
+    }
+}
+
+/// What [`Budget::reserve_bookkeeping`] took, until this is dropped.
+#[derive(Debug)]
+pub struct Bookkeeping {
+    _counted: Reservation,
+    uncounted: usize,
+    allowance: Arc<AtomicUsize>,
+}
+
+impl Drop for Bookkeeping {
+    fn drop(&mut self) {
+        self.allowance.fetch_add(self.uncounted, Relaxed);
     }
 }
 
@@ -140,6 +178,11 @@ impl Reservation {
         })?;
         self.bytes += bytes;
         Ok(())
+    }
+
+    /// Like [`Self::grow`], but small needs are always met, so that small requests are answered when memory is full.
+    pub fn grow_if_large(&mut self, bytes: usize) -> Result<()> {
+        self.grow(if bytes > ALWAYS_GRANTED_BYTES { bytes } else { 0 })
     }
 
     /// Grows or shrinks to exactly `bytes`.

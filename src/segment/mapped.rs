@@ -1,16 +1,38 @@
 //! Files that are served from the page cache.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::panic::AssertUnwindSafe;
 use std::ptr::NonNull;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use arrow_buffer::Buffer;
 use memmap2::Mmap;
 
 use super::Budget;
+use crate::sync::lock;
+
+/// The files that are mapped now.
+#[derive(Debug, Default)]
+pub struct Mappings {
+    /// The length of each, by its address.
+    lengths: Mutex<BTreeMap<usize, usize>>,
+    bytes: AtomicUsize,
+}
+
+impl Mappings {
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes.load(Relaxed)
+    }
+
+    pub fn hold(&self, bytes: &[u8]) -> bool {
+        let address = bytes.as_ptr().addr();
+        !bytes.is_empty()
+            && lock(&self.lengths).range(..=address).next_back().is_some_and(|(start, len)| address < start + len)
+    }
+}
 
 struct Mapping {
     bytes: Mmap,
@@ -19,7 +41,8 @@ struct Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        self.budget.mapped.fetch_sub(self.bytes.len(), Relaxed);
+        lock(&self.budget.mappings.lengths).remove(&self.bytes.as_ptr().addr());
+        self.budget.mappings.bytes.fetch_sub(self.bytes.len(), Relaxed);
     }
 }
 
@@ -29,7 +52,8 @@ pub fn map_file(file: &File, budget: &Arc<Budget>) -> io::Result<Buffer> {
     // mapping is opt-in: the operator who asks for it vouches for the file.
     let bytes = unsafe { Mmap::map(file)? };
     let (start, len) = (NonNull::from(&bytes[..]).cast(), bytes.len());
-    budget.mapped.fetch_add(len, Relaxed);
+    lock(&budget.mappings.lengths).insert(bytes.as_ptr().addr(), len);
+    budget.mappings.bytes.fetch_add(len, Relaxed);
     let owner = Arc::new(AssertUnwindSafe(Mapping { bytes, budget: budget.clone() }));
     // SAFETY: the range is the mapping, which lives as long as `owner`.
     Ok(unsafe { Buffer::from_custom_allocation(start, len, owner) })

@@ -11,7 +11,7 @@ mod rope;
 mod shelf;
 
 pub use arena::{Arena, Extent};
-pub use budget::{Budget, Reservation};
+pub use budget::{Bookkeeping, Budget, Reservation};
 pub use mapped::{map_file, page_in};
 pub use rope::{Lent, Rope};
 pub use shelf::{Audience, Owner, Sealed};
@@ -22,6 +22,12 @@ pub const ALIGNMENT: usize = 64;
 /// Blocks below this size are merged with their neighbours. They lie on the heap until then, where
 /// each can be freed alone.
 pub const TINY_BYTES: usize = 64 << 10;
+
+/// The smallest segment that clients can map. Each takes a descriptor, so small writes must not make one.
+pub const SHAREABLE_BYTES: usize = pages::HUGE_PAGE;
+
+/// An arena keeps blocks under [`SHAREABLE_BYTES`] in private memory until they add up to this.
+pub const PRIVATE_BYTES: usize = 2 * SHAREABLE_BYTES;
 
 /// Has glibc keep buffers of a message's size for reuse; fresh pages cost more than the copy into them.
 pub fn tune_allocator() {

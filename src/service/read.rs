@@ -10,17 +10,14 @@ use super::record::ReadRecord;
 use super::{LONG_REQUEST_BYTES, Service};
 use crate::access::Caller;
 use crate::error::{Error, Result, refuse};
+use crate::json::parsed_bytes;
 use crate::segment::{Reservation, Rope, page_in};
 use crate::slice::cut::Delivery;
 use crate::slice::{Plan, Ticket};
-use crate::sync::off_thread_if;
 use crate::wire::{Encoder, Message};
 
 /// Bounds the work for one chunk when messages hold next to nothing.
 const MAX_CHUNK_MESSAGES: usize = 256;
-
-/// A row number takes two bytes of JSON at least, and eight in a list that may be half empty.
-const MAX_PARSED_BYTES_PER_BYTE: usize = 8;
 
 /// What differs between the ways in which a read is answered.
 pub trait Protocol: Send + 'static {
@@ -45,12 +42,12 @@ impl<F: Fn(Message, &mut Rope) + Send + 'static> Protocol for F {
 struct Source<P> {
     encoder: Encoder,
     protocol: P,
+    /// Covers a long ticket and a wide schema, which are kept until the stream ends.
+    _charge: Reservation,
 }
 
 pub struct Read<P> {
     record: ReadRecord,
-    /// Covers a long ticket, which is kept until the stream ends.
-    _ticket: Reservation,
     /// Away while a chunk is made, and gone if that was cut short.
     source: Option<Box<Source<P>>>,
     /// An error that came after messages which are sent first.
@@ -69,16 +66,14 @@ impl<P: Protocol> Read<P> {
         ticket: impl Future<Output = Result<Bytes>>,
     ) -> Result<Self> {
         let mut record = ReadRecord::begin(service, method, headers);
-        let mut charge = service.budget.read_scratch();
-        match Self::source(&mut record, &mut charge, protocol, caller, ticket).await {
-            Ok(source) => Ok(Self { record, _ticket: charge, source: Some(source), outcome: Ok(()) }),
+        match Self::source(&mut record, protocol, caller, ticket).await {
+            Ok(source) => Ok(Self { record, source: Some(source), outcome: Ok(()) }),
             Err(error) => Err(record.fail(error)),
         }
     }
 
     async fn source(
         record: &mut ReadRecord,
-        charge: &mut Reservation,
         mut protocol: P,
         caller: Result<Caller>,
         ticket: impl Future<Output = Result<Bytes>>,
@@ -88,21 +83,30 @@ impl<P: Protocol> Read<P> {
         service.check_ready()?;
         record.take_place()?;
         let bytes = ticket.await?;
-        let long = bytes.len() > LONG_REQUEST_BYTES;
-        let ticket_bytes = if long { bytes.len() } else { 0 };
-        charge.grow(ticket_bytes * MAX_PARSED_BYTES_PER_BYTE)?;
-        let ticket = off_thread_if(long, move || Ticket::parse(&bytes)).await?;
-        charge.shrink_to(ticket_bytes + ticket.rows.as_ref().map_or(0, |rows| rows.capacity() * size_of::<usize>()));
+        let (long, mut charge) = (bytes.len() > LONG_REQUEST_BYTES, service.budget.read_scratch());
+        let (ticket, mut charge) = record
+            .work(long, move || {
+                charge.grow_if_large(parsed_bytes(&bytes))?;
+                Ok((Ticket::parse(&bytes)?, charge))
+            })
+            .await?;
         record.reads(&ticket.dataset, ticket.version.as_deref().unwrap_or_default());
         if ticket.partitions.is_some() {
             refuse!("`partitions` belongs in GetFlightInfo, whose endpoints hold the tickets to read");
         }
-        let source = off_thread_if(long, move || {
-            let mut plan = service.catalog.plan(&caller, ticket)?;
-            let delivery = protocol.begin(&caller, &mut plan);
-            Ok(Box::new(Source { encoder: Encoder::new(plan, delivery, &service.budget)?, protocol }))
-        })
-        .await?;
+        let source = record
+            .work(long, move || {
+                let mut plan = service.catalog.plan(&caller, ticket)?;
+                charge.shrink_to(0);
+                charge.grow_if_large(plan.bytes() + Encoder::overhead(&plan.schema))?;
+                let delivery = protocol.begin(&caller, &mut plan);
+                Ok(Box::new(Source {
+                    encoder: Encoder::new(plan, delivery, &service.budget)?,
+                    protocol,
+                    _charge: charge,
+                }))
+            })
+            .await?;
         record.reads(&source.encoder.dataset().name, &source.encoder.dataset().version);
         Ok(source)
     }
@@ -139,15 +143,17 @@ impl<P: Protocol> Read<P> {
         if source.encoder.cost().messages > 0 {
             tokio::task::yield_now().await;
         }
-        let (source, chunk, outcome) = off_thread_if(source.encoder.next_is_long(), move || {
-            let mut chunk = Rope::default();
-            let outcome = source.fill(&mut chunk);
-            if source.encoder.dataset().is_mapped {
-                chunk.pieces().for_each(page_in);
-            }
-            Ok((source, chunk, outcome))
-        })
-        .await?;
+        let (source, chunk, outcome) = self
+            .record
+            .work(source.encoder.next_is_long(), move || {
+                let mut chunk = Rope::default();
+                let outcome = source.fill(&mut chunk);
+                if source.encoder.dataset().is_mapped {
+                    chunk.pieces().for_each(page_in);
+                }
+                Ok((source, chunk, outcome))
+            })
+            .await?;
         self.record.cost = source.encoder.cost();
         (self.source, self.outcome) = (Some(source), outcome);
         if chunk.is_empty() {

@@ -10,7 +10,7 @@ use tracing::field::Empty;
 use super::{Place, Service};
 use crate::error::{Error, shortened};
 use crate::slice::{Cost, nanos_since};
-use crate::sync::lock;
+use crate::sync::{lock, off_thread_if};
 use crate::telemetry::{PastRead, continue_trace, log_read};
 
 /// Follows one read from its first byte. Dropping it closes the span, however the read ended.
@@ -24,6 +24,7 @@ pub struct ReadRecord {
     version: String,
     pub cost: Cost,
     bytes_sent: usize,
+    busy_ns: u64,
     send_wait_ns: u64,
     waiting_since: Option<Instant>,
     outcome: Option<Result<(), Error>>,
@@ -58,6 +59,7 @@ impl ReadRecord {
             version: String::new(),
             cost: Cost::default(),
             bytes_sent: 0,
+            busy_ns: 0,
             send_wait_ns: 0,
             waiting_since: None,
             outcome: None,
@@ -77,6 +79,22 @@ impl ReadRecord {
     /// Both may be any text that a client sent.
     pub fn reads(&mut self, dataset: &str, version: &str) {
         (self.dataset, self.version) = (shortened(dataset, 300), shortened(version, 300));
+    }
+
+    /// Does some of the read's own work, within its span and on its clock. `long` work leaves the async workers.
+    pub async fn work<T: Send + 'static>(
+        &mut self,
+        long: bool,
+        work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let span = self.span.clone();
+        let timed = move || {
+            let began = Instant::now();
+            Ok((span.in_scope(work), nanos_since(began)))
+        };
+        let (outcome, busy_ns) = off_thread_if(long, timed).await?;
+        self.busy_ns += busy_ns;
+        outcome
     }
 
     /// The transport has taken `bytes`, and the read now waits until it wants more.
@@ -140,6 +158,7 @@ impl Drop for ReadRecord {
             slice_ns,
             encode_ns,
             send_wait_ns: self.send_wait_ns,
+            busy_ns: self.busy_ns,
             total_ns: nanos_since(self.began),
         });
         log_read(&read);

@@ -1,5 +1,6 @@
 //! The server's settings, and the layers that they come from.
 
+mod choice;
 mod source;
 mod token;
 
@@ -12,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tracing::level_filters::LevelFilter;
 
 use crate::error::{Result, invalid};
-pub(crate) use source::{Dtype, Source, SourceOptions};
+pub(crate) use source::{Dtype, Layout, Source, SourceOptions};
 pub(crate) use token::{Secret, TokenTable};
 
 const VARIABLE_PREFIX: &str = "SLICEWIRE";
@@ -59,6 +60,7 @@ pub struct Settings {
     pub(crate) sources: Vec<Source>,
     pub(crate) dtype: Option<Dtype>,
     pub(crate) header_bytes: Option<u64>,
+    pub(crate) layout: Layout,
     pub(crate) memory_limit: Option<ByteSize>,
     pub(crate) anonymous: Option<Access>,
     pub(crate) cors_origin: String,
@@ -66,21 +68,21 @@ pub struct Settings {
     pub(crate) log_level: LogLevel,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Access {
     Read,
     Write,
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize, ValueEnum)]
+#[derive(Debug, Clone, Copy, Serialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum LogFormat {
     Text,
     Json,
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize, ValueEnum)]
+#[derive(Debug, Clone, Copy, Serialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum LogLevel {
     Off,
@@ -89,6 +91,8 @@ pub(crate) enum LogLevel {
     Info,
     Debug,
 }
+
+choice::choices!(Access, LogFormat, LogLevel, Dtype, Layout);
 
 impl LogLevel {
     pub fn filter(self) -> LevelFilter {
@@ -127,6 +131,7 @@ impl Default for Settings {
             sources: Vec::new(),
             dtype: None,
             header_bytes: None,
+            layout: Layout::Auto,
             memory_limit: None,
             anonymous: None,
             cors_origin: String::new(),
@@ -172,6 +177,7 @@ impl Settings {
             mmap: Some(self.mmap),
             dtype: self.dtype,
             header_bytes: self.header_bytes,
+            layout: self.layout,
             ..Default::default()
         }
     }

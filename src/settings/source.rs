@@ -29,6 +29,9 @@ pub struct SourceTable {
     mmap: Option<bool>,
     dtype: Option<Dtype>,
     header_bytes: Option<u64>,
+    layout: Option<Layout>,
+    #[serde(default)]
+    string_keys: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -39,10 +42,37 @@ pub struct SourceOptions {
     pub mmap: Option<bool>,
     pub dtype: Option<Dtype>,
     pub header_bytes: Option<u64>,
+    pub layout: Layout,
+    /// The Hive keys whose values stay strings, even if all are numbers.
+    pub string_keys: Vec<String>,
+}
+
+/// How a folder's files make datasets.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, ValueEnum)]
+#[serde(rename_all = "snake_case")]
+#[value(rename_all = "snake_case")]
+pub enum Layout {
+    /// Go by the names, and refuse a folder that they leave in doubt
+    #[default]
+    Auto,
+    /// All data files are shards of one dataset
+    Shards,
+    /// Every split word in a name means a split, and there are no configs
+    Splits,
+    /// Each top folder or file is a dataset
+    Folders,
+    /// Each top folder holds the shards of some columns
+    Columns,
+    /// Each top folder is a class of images
+    Classes,
+    /// Each top folder is a split, which holds class folders of images
+    SplitClasses,
+    /// All images are one dataset, without labels
+    Images,
 }
 
 /// The type of the values in a raw file.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize, ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Dtype {
     Uint8,
@@ -76,6 +106,8 @@ impl SourceTable {
             mmap: self.mmap.or(shared.mmap),
             dtype: self.dtype.or(shared.dtype),
             header_bytes: self.header_bytes.or(shared.header_bytes),
+            layout: self.layout.unwrap_or(shared.layout),
+            string_keys: self.string_keys.clone(),
         }
     }
 }

@@ -9,11 +9,14 @@ use super::Ticket;
 use super::column::Column;
 use super::order::Order;
 use super::ticket::Window;
-use crate::dataset::{Block, BlockRange, Dataset, Table, find_columns};
+use crate::dataset::size::block_overhead;
+use crate::dataset::{BlockRange, Dataset, Table};
 use crate::error::{Result, quoted, refuse};
+use crate::segment::Reservation;
 
 /// More endpoints would not fit the 4 MiB message that most clients accept.
 const MAX_PARTITIONS: usize = 10_000;
+const MAX_PARTITIONS_BYTES: usize = 3 << 20;
 
 /// Which rows and columns a stream has. Making one finds every error but an oversized batch.
 #[derive(Debug)]
@@ -41,6 +44,19 @@ impl Plan {
         self.order.rows()
     }
 
+    /// Whether the stream has every row of the dataset's current version, in their order.
+    pub fn has_all_rows(&self) -> bool {
+        self.rows() == self.dataset.table.rows() && !self.order.is_scattered()
+    }
+
+    /// About the memory that the plan takes, with its ticket. What it shares with its dataset does not count.
+    pub fn bytes(&self) -> usize {
+        let has_own_fields = self.ticket.columns.is_some() || self.columns.iter().any(Column::is_reshaped);
+        let fields = if has_own_fields { 2 * self.schema.fields().size() } else { 0 };
+        let listed_rows = self.ticket.rows.as_ref().map_or(0, Vec::capacity);
+        size_of::<Self>() + self.columns.len() * size_of::<Column>() + fields + listed_rows * size_of::<usize>()
+    }
+
     /// The rows at `positions` of the stream, with neighbours joined.
     pub(super) fn runs(&self, positions: Range<usize>) -> Vec<Range<usize>> {
         self.order.runs(self.ticket.rows.as_deref().unwrap_or_default(), positions)
@@ -63,43 +79,57 @@ impl Plan {
         stored.flat_map(|rows| self.dataset.table.locate(rows))
     }
 
-    /// The slice as a table that shares the dataset's memory.
-    pub fn view(&self) -> Result<Table> {
+    /// The slice as a table that shares the dataset's memory. `charge` grows to cover its list of blocks.
+    pub fn view(&self, charge: &mut Reservation) -> Result<Table> {
         if let Some(field) = self.ticket.rearranging_field() {
             refuse!(r#"a view cannot have `{field}`; derive it with "copy": true"#);
         }
         let stored: Vec<_> = self.columns.iter().map(|column| column.stored).collect();
-        let blocks = self.runs(0..self.rows()).into_iter().flat_map(|rows| self.dataset.table.blocks_of(rows));
-        let selected = |block: Block| if self.ticket.columns.is_some() { block.select(&stored) } else { block };
-        Table::new(self.schema.clone(), blocks.map(selected))
+        let table = &self.dataset.table;
+        let ranges = self.runs(0..self.rows()).into_iter().flat_map(|rows| table.locate(rows));
+        let ranges: Vec<_> = ranges.collect();
+        charge.grow((ranges.len() + 1).saturating_mul(block_overhead(&self.schema)))?;
+        // Columns go first, so that one column of a wide table costs no more than one of a narrow table.
+        let blocks = ranges.into_iter().map(|BlockRange { block, start, len }| match self.ticket.columns {
+            Some(_) => table.blocks()[block].select(&stored).slice(start, len),
+            None => table.blocks()[block].slice(start, len),
+        });
+        Table::new(self.schema.clone(), blocks)
     }
 
-    /// Tickets that pin the version, and whose streams, joined in order, are this one.
-    pub fn partitions(&self) -> Vec<Ticket> {
-        let pinned = Ticket { version: Some(self.dataset.version.clone()), partitions: None, ..self.ticket.clone() };
-        let Some(wanted) = self.ticket.partitions else {
-            return vec![pinned];
-        };
-        let unit = self.ticket.batch_rows.unwrap_or(1);
-        let units = self.rows().div_ceil(unit);
-        let affordable = ((3 << 20) / pinned.to_json().len().saturating_add(64)).min(MAX_PARTITIONS);
-        let parts = wanted.min(units).min(affordable).max(1);
+    /// The most memory that [`Self::into_partitions`] takes, if the ticket's JSON had `ticket_len` bytes.
+    pub fn partitions_bytes(&self, ticket_len: usize) -> usize {
+        let (one, parts) = (ticket_len + 512, self.ticket.partitions.unwrap_or(1).min(MAX_PARTITIONS));
+        2 * (parts * one).min(MAX_PARTITIONS_BYTES.max(one) + parts * 256)
+    }
+
+    /// The JSON of tickets that pin the version, and whose streams, joined in order, are this one.
+    pub fn into_partitions(mut self) -> Vec<Vec<u8>> {
+        let (rows, wanted) = (self.rows(), self.ticket.partitions.take());
+        let mut ticket = self.ticket;
+        ticket.version = Some(self.dataset.version.clone());
+        let whole = ticket.to_json();
+        let unit = ticket.batch_rows.unwrap_or(1);
+        let units = rows.div_ceil(unit);
+        let affordable = (MAX_PARTITIONS_BYTES / whole.len().saturating_add(64)).min(MAX_PARTITIONS);
+        let Some(parts) = wanted.map(|wanted| wanted.min(units).min(affordable).max(1)) else { return vec![whole] };
+        drop(whole);
         let edge = |part: usize| {
             let units_before = part * (units / parts) + part.min(units % parts);
-            self.order.skipped() + units_before.saturating_mul(unit).min(self.rows())
+            self.order.skipped() + units_before.saturating_mul(unit).min(rows)
         };
-        let first_row = self.ticket.start.unwrap_or(0);
-        let part = |(from, to): (usize, usize)| match self.order.is_scattered() {
-            true => Ticket { skip: Some(from), limit: Some(to - from), ..pinned.clone() },
-            false => Ticket {
-                start: Some(first_row + from),
-                stop: Some(first_row + to),
-                skip: None,
-                limit: None,
-                ..pinned.clone()
-            },
+        let first_row = ticket.start.unwrap_or(0);
+        let part = |at: usize| {
+            let (from, to) = (edge(at), edge(at + 1));
+            if self.order.is_scattered() {
+                (ticket.skip, ticket.limit) = (Some(from), Some(to - from));
+            } else {
+                (ticket.start, ticket.stop) = (Some(first_row + from), Some(first_row + to));
+                (ticket.skip, ticket.limit) = (None, None);
+            }
+            ticket.to_json()
         };
-        (0..parts).map(|at| part((edge(at), edge(at + 1)))).collect()
+        (0..parts).map(part).collect()
     }
 }
 
@@ -110,13 +140,13 @@ fn columns(dataset: &Dataset, ticket: &Ticket) -> Result<(Vec<Column>, SchemaRef
             return Ok(((0..all.fields().len()).map(Column::whole).collect(), all.clone()));
         }
         None => (0..all.fields().len()).collect(),
-        Some(names) => find_columns(all, names)?,
+        Some(names) => dataset.table.find_columns(names)?,
     };
     let (names, axes): (Vec<_>, Vec<_>) = ticket.crops().map(|(name, axes)| (name.clone(), axes)).unzip();
     let cropped = if names.is_empty() {
         Vec::new()
     } else {
-        find_columns(all, &names).map_err(|error| error.context("in `crop`"))?
+        dataset.table.find_columns(&names).map_err(|error| error.context("in `crop`"))?
     };
     let mut crops: foldhash::HashMap<_, _> = cropped.into_iter().zip(axes).collect();
 

@@ -55,6 +55,8 @@ pub struct Slicer {
     guess: usize,
     delivery: Delivery,
     dictionaries: Dictionaries,
+    /// See [`Cutter::exactly`].
+    is_exact: bool,
     blocks_seen: HashSet<usize>,
     pub cost: Cost,
 }
@@ -62,20 +64,24 @@ pub struct Slicer {
 impl Slicer {
     pub fn new(plan: Plan, delivery: Delivery, budget: &Arc<Budget>) -> Self {
         let message_bytes = plan.ticket.max_message_bytes.unwrap_or(DEFAULT_MAX_MESSAGE_BYTES);
-        Self::with_largest_dictionary(plan, delivery, budget, message_bytes / 4)
+        let credit = if plan.has_all_rows() { usize::MAX } else { plan.rows() * DICTIONARY_CREDIT_PER_ROW };
+        let is_exact = plan.dataset.is_view;
+        Self {
+            is_exact,
+            ..Self::with_dictionaries(plan, delivery, budget, Dictionaries::new(credit, message_bytes / 4))
+        }
     }
 
     /// For batches that become blocks, to which the ticket's word on messages does not apply.
     pub fn for_copying(mut plan: Plan, budget: &Arc<Budget>) -> Self {
         (plan.ticket.batch_rows, plan.ticket.max_message_bytes) = (None, None);
-        Self::with_largest_dictionary(plan, Delivery::Sent, budget, usize::MAX)
+        Self { is_exact: true, ..Self::with_dictionaries(plan, Delivery::Sent, budget, Dictionaries::always_whole()) }
     }
 
-    fn with_largest_dictionary(plan: Plan, delivery: Delivery, budget: &Arc<Budget>, largest: usize) -> Self {
-        let whole_dataset = plan.rows() == plan.dataset.table.rows() && !plan.order.is_scattered();
-        let credit = if whole_dataset { usize::MAX } else { plan.rows() * DICTIONARY_CREDIT_PER_ROW };
+    fn with_dictionaries(plan: Plan, delivery: Delivery, budget: &Arc<Budget>, dictionaries: Dictionaries) -> Self {
         let mut slicer = Self {
-            dictionaries: Dictionaries::new(credit, largest),
+            dictionaries,
+            is_exact: false,
             budget: budget.clone(),
             position: 0,
             guess: 1,
@@ -198,6 +204,9 @@ impl Slicer {
         let max_message_bytes = if may_be_large { self.hard_message_limit() } else { DEFAULT_MAX_MESSAGE_BYTES };
         let mut scratch = self.budget.read_scratch();
         let mut cutter = Cutter::new(max_message_bytes, &mut scratch, &self.dictionaries).delivering(self.delivery);
+        if self.is_exact {
+            cutter = cutter.exactly();
+        }
         if self.goes_row_by_row() {
             // Before the rows are even listed: they are too many by any measure.
             if max_message_bytes == MAX_MESSAGE_BYTES

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_with::skip_serializing_none;
 
 use crate::dataset::MAX_ROWS;
 use crate::error::{Result, quoted, refuse};
@@ -16,6 +16,7 @@ pub const MAX_TICKET_BYTES: usize = 16 << 20;
 const MAX_SEED: u64 = (1 << 53) - 1;
 
 /// The fields apply in this order.
+#[skip_serializing_none]
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Ticket {
@@ -43,6 +44,7 @@ pub struct Ticket {
     pub partitions: Option<usize>,
 }
 
+#[skip_serializing_none]
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Window {
@@ -50,6 +52,7 @@ pub struct Window {
     pub stride: Option<usize>,
 }
 
+#[skip_serializing_none]
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Split {
@@ -58,6 +61,7 @@ pub struct Split {
     pub stop: Option<usize>,
 }
 
+#[skip_serializing_none]
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Shuffle {
@@ -65,6 +69,7 @@ pub struct Shuffle {
     pub epoch: Option<u64>,
 }
 
+#[skip_serializing_none]
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Shard {
@@ -185,15 +190,7 @@ impl Ticket {
     }
 
     pub fn to_json(&self) -> Vec<u8> {
-        fn drop_nulls(value: &mut Value) {
-            if let Value::Object(fields) = value {
-                fields.retain(|_, field| !field.is_null());
-                fields.values_mut().for_each(drop_nulls);
-            }
-        }
-        let mut fields = serde_json::json!(self);
-        drop_nulls(&mut fields);
-        fields.to_string().into_bytes()
+        serde_json::to_vec(self).expect("a ticket is plain data")
     }
 }
 

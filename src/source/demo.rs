@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use indicatif::ProgressBar;
 
-use super::file::SourceFile;
-use super::{Loaded, Loader, Storage};
+use super::assemble::{Assembler, Loaded};
+use super::format::Reading;
+use super::load::column_names;
+use super::storage::{SourceFile, Storage};
 use crate::dataset::Dataset;
 use crate::error::Result;
 use crate::segment::{Arena, Budget};
@@ -20,8 +22,9 @@ pub fn load(budget: &Arc<Budget>) -> Result<Dataset> {
     let file = SourceFile::in_memory(bytes::Bytes::from_static(include_bytes!("../../assets/digits.parquet")));
     let (arena, options, progress, path) =
         (Arena::new(budget), SourceOptions::default(), ProgressBar::hidden(), Path::new(NAME));
-    let Loaded { table, version, .. } =
-        Loaded::only(Loader::new(&arena, &options, &Storage::default(), &progress).read(&file, path, NAME)?, path)?;
-    let version = version.finish(table.schema());
+    let storage = Storage::default();
+    let assembler = Assembler { reading: Reading::new(&arena, &options, &storage, &progress), is_dry_run: false };
+    let Loaded { table, version, .. } = Loaded::only(assembler.read(&file, path, NAME)?, path)?;
+    let version = version.finish(&column_names(&table));
     Ok(Dataset::new(NAME.to_owned(), version, table.with_metadata([("credit", CREDIT)])))
 }

@@ -5,8 +5,9 @@ use std::sync::{Arc, Once};
 
 use indicatif::ProgressBar;
 
-use super::file::SourceFile;
-use super::{Loader, Storage};
+use super::assemble::Assembler;
+use super::format::Reading;
+use super::storage::{SourceFile, Storage};
 use crate::dataset::Dataset;
 use crate::segment::{Arena, Budget};
 use crate::settings::SourceOptions;
@@ -30,9 +31,12 @@ pub fn file(name: &str, bytes: &[u8]) {
     let (budget, options, progress) = (Budget::new(MEMORY_LIMIT), SourceOptions::default(), ProgressBar::hidden());
     let (arena, file) = (Arena::new(&budget), SourceFile::in_memory(bytes.to_vec().into()));
     let storage = Storage::default();
-    for loaded in
-        Loader::new(&arena, &options, &storage, &progress).read(&file, Path::new(name), "x").unwrap_or_default()
-    {
+    let read = |is_dry_run| {
+        let assembler = Assembler { reading: Reading::new(&arena, &options, &storage, &progress), is_dry_run };
+        assembler.read(&file, Path::new(name), "x").unwrap_or_default()
+    };
+    read(true);
+    for loaded in read(false) {
         let dataset = Arc::new(Dataset::new("d".into(), "v".into(), loaded.table));
         assert!(crate::catalog::Description::of(&dataset).is_ok());
         read_some(dataset, Ticket { start: Some(1), batch_rows: Some(7), ..Ticket::whole("d") }, &budget);

@@ -1,24 +1,16 @@
-//! From what a user typed to the places that it means.
+//! From what a user typed to the locations that it means.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, Path};
 
-use super::objects::is_url;
-use super::{Storage, listing};
+use super::storage::{Location, Storage, is_url, list};
 use crate::error::{Result, invalid, refuse};
 use crate::settings::{Source, SourceOptions};
-
-#[derive(Debug)]
-pub enum Place {
-    File(PathBuf),
-    /// A folder, with the pattern that what is read from it must match.
-    Folder(PathBuf, Option<String>),
-}
 
 #[derive(Debug)]
 pub struct Spec {
     pub name: String,
     /// More than one are columns side by side.
-    pub places: Vec<Place>,
+    pub locations: Vec<Location>,
     pub options: SourceOptions,
     pub storage: Storage,
 }
@@ -27,7 +19,7 @@ fn exists(path: &str) -> bool {
     Path::new(path).symlink_metadata().is_ok()
 }
 
-impl Place {
+impl Location {
     /// A path that exists is never a glob, and nor is the part of a glob that exists.
     fn of(text: &str, storage: &mut Storage) -> Result<Self> {
         if is_url(text) {
@@ -54,12 +46,7 @@ impl Place {
     }
 
     fn is_matching_glob(&self) -> bool {
-        matches!(self, Self::Folder(folder, Some(pattern)) if listing::list(folder, Some(pattern), &Storage::default()).is_ok())
-    }
-
-    pub fn path(&self) -> &Path {
-        let (Self::File(path) | Self::Folder(path, _)) = self;
-        path
+        matches!(self, Self::Folder(folder, Some(pattern)) if list(folder, Some(pattern), &Storage::default()).is_ok())
     }
 
     fn default_name(&self) -> Result<String> {
@@ -76,45 +63,46 @@ impl Spec {
     /// `shared` holds the options that apply where the source has none of its own.
     pub fn new(source: &Source, shared: &SourceOptions) -> Result<Self> {
         let mut storage = Storage::default();
-        let (name, places, mut options) = match source {
+        let (name, locations, mut options) = match source {
             Source::Argument(argument) => {
-                let (name, places) = parse_argument(argument, &mut storage)?;
-                (name, places, shared.clone())
+                let (name, locations) = parse_argument(argument, &mut storage)?;
+                (name, locations, shared.clone())
             }
             Source::Table(table) => {
-                let places = table.path.iter().map(|path| Place::of(path, &mut storage)).collect::<Result<Vec<_>>>()?;
-                (table.name.as_deref(), places, table.options(shared))
+                let locations =
+                    table.path.iter().map(|path| Location::of(path, &mut storage)).collect::<Result<Vec<_>>>()?;
+                (table.name.as_deref(), locations, table.options(shared))
             }
         };
-        let name = match (name, &places[..]) {
+        let name = match (name, &locations[..]) {
             (_, []) => refuse!("it has no path"),
             (Some(name), _) => name.to_owned(),
             (None, [only]) => only.default_name()?,
             (None, _) => refuse!("it has several paths, so it needs a name"),
         };
-        if places.iter().all(|place| is_url(place.path())) {
+        if locations.iter().all(|location| is_url(location.path())) {
             options.mmap = Some(false);
         }
-        Ok(Self { name, places, options, storage })
+        Ok(Self { name, locations, options, storage })
     }
 }
 
 /// `PATH` or `NAME=PATH[,PATH]...`, where a path may itself hold `=` and `,`.
-fn parse_argument<'a>(argument: &'a str, storage: &mut Storage) -> Result<(Option<&'a str>, Vec<Place>)> {
+fn parse_argument<'a>(argument: &'a str, storage: &mut Storage) -> Result<(Option<&'a str>, Vec<Location>)> {
     if is_url(argument) {
         if argument.split(',').skip(1).any(is_url) {
             refuse!("files side by side need a name: NAME={argument}");
         }
-        return Ok((None, vec![Place::of(argument, storage)?]));
+        return Ok((None, vec![Location::of(argument, storage)?]));
     }
-    let (name, mut paths) = match (Place::of(argument, storage), argument.split_once('=')) {
-        (Ok(place), None) => return Ok((None, vec![place])),
-        (Ok(place), _) if exists(argument) || place.is_matching_glob() => return Ok((None, vec![place])),
+    let (name, mut paths) = match (Location::of(argument, storage), argument.split_once('=')) {
+        (Ok(location), None) => return Ok((None, vec![location])),
+        (Ok(location), _) if exists(argument) || location.is_matching_glob() => return Ok((None, vec![location])),
         (Err(_), None) if argument.split(',').all(exists) => refuse!("files side by side need a name: NAME={argument}"),
         (Err(error), None) => return Err(error),
         (_, Some(named)) => named,
     };
-    let mut places = Vec::new();
+    let mut locations = Vec::new();
     loop {
         let ends = || paths.match_indices(',').map(|(comma, _)| comma).chain([paths.len()]);
         let in_existing_folder = |end: &usize| {
@@ -132,10 +120,10 @@ fn parse_argument<'a>(argument: &'a str, storage: &mut Storage) -> Result<(Optio
             false => longest_existing.or_else(|| ends().find(in_existing_folder)).or(ends().next()),
         };
         let end = end.unwrap_or(0);
-        places.push(Place::of(&paths[..end], storage)?);
+        locations.push(Location::of(&paths[..end], storage)?);
         match paths.get(end + 1..) {
             Some(rest) => paths = rest,
-            None => return Ok((Some(name), places)),
+            None => return Ok((Some(name), locations)),
         }
     }
 }

@@ -18,6 +18,7 @@ pub struct Disk {
 
 pub fn failed(doing: &str, path: &Path, cause: &io::Error) -> Error {
     use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+    tracing::error!(?path, %cause, "the data directory failed: cannot {doing} it");
     match cause.kind() {
         StorageFull | QuotaExceeded | FileTooLarge => Tag::TooLarge
             .error(format_args!("the data directory has no room: {cause}; free some of its disk, or drop a dataset")),

@@ -6,6 +6,7 @@ mod disk;
 mod records;
 mod recovery;
 mod staging;
+mod tampering;
 #[cfg(test)]
 mod tests;
 
@@ -26,6 +27,7 @@ use records::{
     DATASETS, FORMAT, FORMAT_FILE, Format, LOCK_FILE, MANIFEST_FILE, Manifest, UNFINISHED, folder_name, to_line,
 };
 pub use staging::{Staged, Staging};
+use tampering::{Stamp, stamp};
 
 #[derive(Debug)]
 pub struct Store {
@@ -33,12 +35,12 @@ pub struct Store {
     disk: Disk,
     /// By the name of the dataset's folder.
     folders: Mutex<HashMap<String, Folder>>,
-    _lock: File,
+    lock_file: File,
 }
 
 #[derive(Debug, Clone)]
 enum Folder {
-    Committed(Manifest),
+    Committed(Manifest, Stamp),
     /// A failed commit could not be undone, so the disk may hold a later manifest than this.
     Unsettled(Manifest),
     Unreadable(Error),
@@ -69,7 +71,7 @@ impl Store {
         root.ancestors().skip(1).take(made).try_for_each(|parent| disk.sync_folder(parent))?;
         let held = disk.open(&root.join(LOCK_FILE))?;
         match held.try_lock() {
-            Ok(()) => Ok(Self { root, disk, folders: Mutex::default(), _lock: held }),
+            Ok(()) => Ok(Self { root, disk, folders: Mutex::default(), lock_file: held }),
             Err(TryLockError::WouldBlock) => {
                 refuse!("it is locked by another server that is using it; stop that one first")
             }
@@ -111,7 +113,7 @@ impl Store {
             let folder = match self.recover_one(path, budget, progress) {
                 Ok((manifest, dataset)) => {
                     recovered.push(dataset);
-                    Folder::Committed(manifest)
+                    Folder::Committed(manifest, stamp(path))
                 }
                 Err(error) => {
                     tracing::error!(%error, "a stored dataset is not served");
@@ -156,7 +158,8 @@ impl Store {
     pub fn commit(&self, name: &str, mut staged: Staged, version: Id, appends: bool) -> Result<()> {
         staged.commit.version = version;
         let (key, home) = self.home_of(name);
-        let before = self.settle(name, &key, &home)?;
+        self.check_directory()?;
+        let before = self.settle(name, &key, &home, appends)?;
         let line = staged.commit.to_line();
         let base = before.clone().filter(|_| appends).unwrap_or_else(|| Manifest::empty(name, version));
         let (log_end, after) = (base.log_bytes, base.after(&line));
@@ -179,7 +182,8 @@ impl Store {
         } else if !appends {
             self.disk.sweep(&home, |name| name == MANIFEST_FILE || own.iter().any(|own| own == name));
         }
-        lock(&self.folders).insert(key, Folder::Committed(after));
+        self.check_directory()?;
+        lock(&self.folders).insert(key, Folder::Committed(after, stamp(&home)));
         Ok(())
     }
 
@@ -200,28 +204,32 @@ impl Store {
         (key, home)
     }
 
+    fn check_directory(&self) -> Result<()> {
+        tampering::check_directory(&self.root, &self.lock_file)
+    }
+
+    /// Every change begins with one, so this is where a directory that is now another server's is left alone.
     fn unfinished_path(&self) -> Result<PathBuf> {
+        self.check_directory()?;
         Ok(self.root.join(UNFINISHED).join(Id::random()?.to_string()))
     }
 
     /// The dataset's manifest, once the disk is known to hold that one.
-    fn settle(&self, name: &str, key: &str, home: &Path) -> Result<Option<Manifest>> {
+    fn settle(&self, name: &str, key: &str, home: &Path, appends: bool) -> Result<Option<Manifest>> {
         let folder = lock(&self.folders).get(key).cloned();
-        let manifest = match folder {
+        let (manifest, left_at) = match folder {
             None | Some(Folder::Unreadable(_)) => return Ok(None),
-            Some(Folder::Committed(manifest)) => manifest,
+            Some(Folder::Committed(manifest, left_at)) => (manifest, left_at),
             Some(Folder::Unsettled(manifest)) => {
                 self.disk.publish(home, MANIFEST_FILE, &to_line(&manifest))?;
-                manifest
+                (manifest, None)
             }
         };
         if manifest.dataset != name {
             return Err(Tag::AlreadyExists.error("another dataset's name has the same hash; choose a different name"));
         }
-        if !home.exists() {
-            return Err(
-                Tag::Internal.error(format_args!("the folder {home:?} is gone; drop the dataset and write it again"))
-            );
+        if appends {
+            tampering::check_dataset(home, &manifest, left_at)?;
         }
         Ok(Some(manifest))
     }

@@ -48,17 +48,19 @@ pub fn read_rows(
     budget: &Arc<Budget>,
     progress: &ProgressBar,
 ) -> Result<(Table, Owner)> {
-    progress.inc_length(commits.iter().map(|commit| commit.bytes).sum());
+    let bytes = commits.iter().map(|commit| commit.bytes).sum();
+    progress.inc_length(bytes);
     let arena = Arena::new(budget);
     let mut joiner: Option<Joiner> = None;
     for commit in commits {
         let path = folder.join(commit.file_name());
         verify(&path, commit).map_err(|cause| damaged(&path, cause))?;
-        let table = source::read_stored(&path, &arena, progress)?;
-        match &mut joiner {
-            None => joiner = Some(Joiner::new(table, &arena, true)?),
+        let table = source::read_stored(&path, &arena, progress)
+            .map_err(|error| error.with_need("it needs", bytes as usize))?;
+        joiner = Some(match joiner {
+            None => Joiner::new(table, &arena, true)?,
             Some(joiner) => joiner.push_committed(table)?,
-        }
+        });
     }
     let table = joiner.ok_or_else(|| damaged(folder, "it has no commit"))?.finish()?;
     Ok((table, arena.close()))

@@ -55,8 +55,8 @@ impl<'a> Staging<'a> {
     pub fn write(&mut self, block: &Block) -> Result<()> {
         let mut scratch = self.budget.read_scratch();
         let max_bytes = if block.rows() > 1 { MAX_BATCH_BYTES } else { usize::MAX };
-        match Cutter::new(max_bytes, &mut scratch, &self.dictionaries).blocks(&self.schema, std::slice::from_ref(block))
-        {
+        let mut cutter = Cutter::new(max_bytes, &mut scratch, &self.dictionaries).exactly();
+        match cutter.blocks(&self.schema, std::slice::from_ref(block)) {
             Ok(columns) => {
                 columns.iter().for_each(|column| self.dictionaries.delivered(column));
                 self.staged.commit.rows += block.rows();

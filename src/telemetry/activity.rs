@@ -26,6 +26,8 @@ pub struct PastRead {
     pub slice_ns: u64,
     pub encode_ns: u64,
     pub send_wait_ns: u64,
+    /// The server's own work: planning, cutting and encoding.
+    pub busy_ns: u64,
     pub total_ns: u64,
 }
 

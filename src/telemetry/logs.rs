@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use chrono::{DateTime, SecondsFormat, Utc};
 use tracing::Metadata;
@@ -44,7 +44,7 @@ pub fn log_read(read: &Arc<PastRead>) {
 
 fn write_read(out: &mut Vec<u8>, read: &PastRead, ended: SystemTime) -> io::Result<()> {
     let PastRead { dataset, version, status, rows, blocks, messages, bytes_shared, bytes_copied, .. } = read;
-    let PastRead { bytes_sent, slice_ns, encode_ns, send_wait_ns, total_ns, error, .. } = read;
+    let PastRead { bytes_sent, slice_ns, encode_ns, send_wait_ns, busy_ns, total_ns, error, .. } = read;
     write!(
         out,
         "{}  INFO do_get{{dataset={dataset:?} version={version:?} status={status:?} rows={rows} blocks={blocks} \
@@ -53,5 +53,6 @@ fn write_read(out: &mut Vec<u8>, read: &PastRead, ended: SystemTime) -> io::Resu
         DateTime::<Utc>::from(ended).to_rfc3339_opts(SecondsFormat::Micros, true)
     )?;
     error.iter().try_for_each(|error| write!(out, " error={error:?}"))?;
-    writeln!(out, "}}: close time.busy=0.00ns time.idle={}µs", total_ns / 1_000)
+    let [busy, idle] = [*busy_ns, total_ns.saturating_sub(*busy_ns)].map(Duration::from_nanos);
+    writeln!(out, "}}: close time.busy={busy:.2?} time.idle={idle:.2?}")
 }

@@ -50,9 +50,9 @@ impl Drop for Guard {
         let (parts, (done, finished)) = (self.0.take(), mpsc::channel::<()>());
         std::thread::spawn(move || {
             if let Some((writer, provider)) = parts {
+                // The exporter logs its own failure, so it must end before the log does.
+                let _ = provider.map(|provider| provider.shutdown_with_timeout(LAST_FLUSH * 3 / 4));
                 writer.finish();
-                // A collector that is gone loses the last spans, and there is nobody to tell.
-                let _ = provider.map(|provider| provider.shutdown());
             }
             drop(done);
         });

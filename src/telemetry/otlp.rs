@@ -1,33 +1,30 @@
 //! Exports spans, as the standard `OTEL_*` variables say. A full queue drops spans, so a dead
 //! collector slows nothing.
 
-use std::time::Duration;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
-use bytes::Bytes;
-use http::{HeaderMap, Request, Response};
-use http_body_util::{BodyExt, Full, Limited};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::TokioExecutor;
+use http::HeaderMap;
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::TracerProvider;
-use opentelemetry_http::{HeaderExtractor, HttpClient, HttpError};
-use opentelemetry_otlp::{Protocol, SpanExporter, WithExportConfig, WithHttpConfig};
+use opentelemetry_http::HeaderExtractor;
+use opentelemetry_otlp::{Protocol, WithExportConfig, WithHttpConfig, WithTonicConfig};
 use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
-use opentelemetry_sdk::trace::SdkTracerProvider;
-use tokio::runtime::Handle;
-use tokio_rustls::rustls::{ClientConfig, RootCertStore};
+use opentelemetry_sdk::trace::{SdkTracerProvider, SpanData, SpanExporter};
 use tracing::{Span, Subscriber};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 use tracing_subscriber::Layer;
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::error::{Result, invalid, refuse};
+use crate::crypto::ClientTls;
+use crate::error::{Result, invalid, refuse, root_cause};
+use crate::sync::lock;
 
 const DEFAULT_TIMEOUT_MILLISECONDS: u64 = 10_000;
-const MAX_ANSWER_BYTES: usize = 1 << 20;
+/// A collector that stays away is logged this often.
+const WARNING_PAUSE: Duration = Duration::from_secs(60);
 
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
@@ -42,27 +39,62 @@ fn exporter_setting(name: &str) -> Option<String> {
 pub fn provider() -> Result<Option<SdkTracerProvider>> {
     let is_wanted = variable("OTEL_TRACES_EXPORTER").map_or_else(
         || exporter_setting("ENDPOINT").is_some(),
-        |names| names.split(',').any(|name| name.trim() == "otlp"),
+        |names| names.split(',').any(|name| name.trim().eq_ignore_ascii_case("otlp")),
     );
-    if !is_wanted || variable("OTEL_SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true")) {
+    if !is_wanted || is_true(variable("OTEL_SDK_DISABLED")) {
         return Ok(None);
     }
-    let exporter = match exporter_setting("PROTOCOL").as_deref() {
-        Some("grpc") => SpanExporter::builder().with_tonic().build(),
-        None | Some("http/protobuf") => SpanExporter::builder()
-            .with_http()
-            .with_protocol(Protocol::HttpBinary)
-            .with_http_client(Poster::new()?)
-            .build(),
+    let exporter = exporter().map_err(|error| error.context("bad OTEL_EXPORTER_OTLP settings"))?;
+    let is_named = variable("OTEL_SERVICE_NAME").is_some()
+        || variable("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|all| all.contains("service.name"));
+    let resource = if is_named { Resource::builder() } else { Resource::builder().with_service_name("slicewire") };
+    let exporter = Reporting { exporter, last_warning: Mutex::default() };
+    Ok(Some(SdkTracerProvider::builder().with_resource(resource.build()).with_batch_exporter(exporter).build()))
+}
+
+fn is_true(value: Option<String>) -> bool {
+    value.is_some_and(|value| value.eq_ignore_ascii_case("true"))
+}
+
+fn exporter() -> Result<opentelemetry_otlp::SpanExporter> {
+    let file = |name| exporter_setting(name).map(Into::into);
+    let tls = ClientTls {
+        authorities: file("CERTIFICATE"),
+        certificate: file("CLIENT_CERTIFICATE"),
+        key: file("CLIENT_KEY"),
+    };
+    let builder = opentelemetry_otlp::SpanExporter::builder();
+    let built = match exporter_setting("PROTOCOL").map(|protocol| protocol.to_lowercase()).as_deref() {
+        Some("grpc") => {
+            // An endpoint without a scheme has TLS, unless it is said to be insecure.
+            let has_tls = exporter_setting("ENDPOINT").is_some_and(|endpoint| match endpoint.split_once("://") {
+                Some((scheme, _)) => scheme.eq_ignore_ascii_case("https"),
+                None => !is_true(exporter_setting("INSECURE")),
+            });
+            let builder = builder.with_tonic().with_protocol(Protocol::Grpc);
+            if has_tls { builder.with_tls_config(tls.for_tonic()?) } else { builder }.build()
+        }
+        None | Some("http/protobuf") => {
+            builder.with_http().with_protocol(Protocol::HttpBinary).with_http_client(http_client(&tls)?).build()
+        }
         Some(other) => refuse!(
             "the OTLP protocol {other:?} is not supported; set OTEL_EXPORTER_OTLP_PROTOCOL to grpc or http/protobuf"
         ),
     };
-    let exporter = exporter.map_err(|cause| invalid(cause).context("bad OTEL_EXPORTER_OTLP settings"))?;
-    let is_named = variable("OTEL_SERVICE_NAME").is_some()
-        || variable("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|all| all.contains("service.name"));
-    let resource = if is_named { Resource::builder() } else { Resource::builder().with_service_name("slicewire") };
-    Ok(Some(SdkTracerProvider::builder().with_resource(resource.build()).with_batch_exporter(exporter).build()))
+    built.map_err(invalid)
+}
+
+/// It blocks, since the exporter's thread has no runtime.
+fn http_client(tls: &ClientTls) -> Result<reqwest::blocking::Client> {
+    let timeout =
+        exporter_setting("TIMEOUT").and_then(|value| value.parse().ok()).unwrap_or(DEFAULT_TIMEOUT_MILLISECONDS);
+    let builder = reqwest::blocking::Client::builder()
+        .timeout(Duration::from_millis(timeout))
+        .no_proxy()
+        .tls_backend_preconfigured(tls.for_rustls()?);
+    // reqwest refuses to make one on a thread of a runtime's.
+    let built = std::thread::spawn(|| builder.build()).join().map_err(|_| invalid("cannot make an HTTP client"))?;
+    built.map_err(|cause| invalid(root_cause(&cause)))
 }
 
 pub fn layer<S: Subscriber + for<'a> LookupSpan<'a>>(provider: &SdkTracerProvider) -> impl Layer<S> + use<S> {
@@ -78,40 +110,33 @@ pub fn continue_trace(span: &Span, headers: &HeaderMap) {
     }
 }
 
-/// Posts for the exporter, whose own thread has no runtime.
+/// Logs the failures that the SDK would keep to itself.
 #[derive(Debug)]
-struct Poster {
-    client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
-    runtime: Handle,
-    timeout: Duration,
+struct Reporting {
+    exporter: opentelemetry_otlp::SpanExporter,
+    last_warning: Mutex<Option<Instant>>,
 }
 
-impl Poster {
-    fn new() -> Result<Self> {
-        // An image without root certificates can still reach a plain collector.
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        let tls = ClientConfig::builder_with_provider(crate::crypto::provider()).with_safe_default_protocol_versions();
-        let connector = HttpsConnectorBuilder::new()
-            .with_tls_config(tls.map_err(invalid)?.with_root_certificates(roots).with_no_client_auth());
-        let timeout =
-            exporter_setting("TIMEOUT").and_then(|value| value.parse().ok()).unwrap_or(DEFAULT_TIMEOUT_MILLISECONDS);
-        Ok(Self {
-            client: Client::builder(TokioExecutor::new()).build(connector.https_or_http().enable_http1().build()),
-            runtime: Handle::current(),
-            timeout: Duration::from_millis(timeout),
-        })
+impl SpanExporter for Reporting {
+    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        let (spans, outcome) = (batch.len(), self.exporter.export(batch).await);
+        let mut last_warning = lock(&self.last_warning);
+        match &outcome {
+            Ok(()) => *last_warning = None,
+            Err(cause) if last_warning.is_none_or(|last| last.elapsed() >= WARNING_PAUSE) => {
+                tracing::warn!(spans, cause = cause.to_string(), "cannot export spans over OTLP");
+                *last_warning = Some(Instant::now());
+            }
+            Err(_) => {}
+        }
+        outcome
     }
-}
 
-#[tonic::async_trait]
-impl HttpClient for Poster {
-    async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
-        let (client, timeout) = (self.client.clone(), self.timeout);
-        let post = async move {
-            let (head, body) = client.request(request.map(Full::new)).await?.into_parts();
-            Ok(Response::from_parts(head, Limited::new(body, MAX_ANSWER_BYTES).collect().await?.to_bytes()))
-        };
-        self.runtime.spawn(async move { tokio::time::timeout(timeout, post).await }).await??
+    fn shutdown_with_timeout(&self, timeout: Duration) -> OTelSdkResult {
+        self.exporter.shutdown_with_timeout(timeout)
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.exporter.set_resource(resource);
     }
 }

@@ -42,3 +42,9 @@ pub fn dictionary_count(data_type: &DataType) -> usize {
     let inner = children(data_type).into_iter().map(|child| dictionary_count(child.data_type()));
     inner.sum::<usize>() + usize::from(matches!(data_type, DataType::Dictionary(..)))
 }
+
+/// Whether a field is an ordered dictionary, or holds one at any depth.
+pub fn has_ordered_dictionary(field: &Field) -> bool {
+    field.dict_is_ordered() == Some(true)
+        || children(field.data_type()).into_iter().any(|child| has_ordered_dictionary(child))
+}

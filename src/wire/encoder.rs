@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use arrow_schema::Schema;
 use serde::Serialize;
 
 use super::compress::Compressor;
 use super::{Message, grpc};
 use crate::dataset::Dataset;
+use crate::dataset::size::{block_overhead, schema_bytes};
 use crate::error::Result;
 use crate::segment::Budget;
 use crate::slice::cut::{Delivery, Overflow};
@@ -45,6 +47,11 @@ impl Encoder {
         let mut slicer = Slicer::new(plan, delivery, budget);
         slicer.cost.encode_ns += nanos_since(began);
         Ok(Self { slicer, budget: budget.clone(), schema: Some(schema) })
+    }
+
+    /// The memory for the schema's message and for the headers of one batch, which grows with the columns.
+    pub fn overhead(schema: &Schema) -> usize {
+        3 * schema_bytes(schema) + 2 * block_overhead(schema)
     }
 
     pub fn dataset(&self) -> &Dataset {

@@ -183,3 +183,11 @@ def test_an_object_that_changes_mid_load_ends_the_start(store, large, change):
     with relay(store, interfere) as (variables, _):
         message = failed_start("s3://data/moving.npy", env=variables)
     assert "moving.npy" in message and "changed or removed while it was being read" in message
+
+
+def test_a_request_for_a_key_with_two_slashes_is_signed_as_the_store_expects(store, tmp_path):
+    """SeaweedFS stores such a key with one slash, and finds it under both."""
+    np.save(tmp_path / "x.npy", np.arange(3))
+    store.upload(tmp_path, "slashes")
+    with Server("s3://data/slashes//x.npy", env=store.variables()) as server:
+        assert server.get("x")["x"].to_pylist() == [0, 1, 2]

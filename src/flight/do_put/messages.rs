@@ -4,13 +4,12 @@ use std::io::{self, BufRead, Read, Seek, SeekFrom, Take};
 use std::sync::Arc;
 
 use arrow_flight::FlightDescriptor;
-use prost::Message;
 
 use super::incoming::BlockingBody;
-use crate::error::{Result, Size, Tag, invalid, refuse};
-use crate::flight::request::declared_len;
+use crate::error::{Result, Size, Tag, refuse};
+use crate::flight::request::{declared_len, decode};
 use crate::ingest::{MAX_HEADER_BYTES, unreadable};
-use crate::segment::{Budget, Extent};
+use crate::segment::{Budget, Extent, Reservation};
 use crate::slice::MAX_TICKET_BYTES;
 use crate::wire::grpc::{APP_METADATA_FIELD, BODY_FIELD, HEADER_FIELD, PREFIX_BYTES};
 
@@ -21,7 +20,8 @@ const MAX_MESSAGE_BYTES: usize = i32::MAX as usize;
 
 /// A message, but for a body that is still to come.
 pub struct Envelope {
-    pub descriptor: Option<FlightDescriptor>,
+    /// With the charge for it.
+    pub descriptor: Option<(FlightDescriptor, Reservation)>,
     pub header: Extent,
     pub body_len: usize,
     /// A body that was not the last field had to be read past.
@@ -66,7 +66,8 @@ impl Messages {
             match field {
                 DESCRIPTOR_FIELD => {
                     let bytes = self.spool(within("a descriptor", len, MAX_TICKET_BYTES)?)?;
-                    envelope.descriptor = Some(FlightDescriptor::decode(&bytes[..]).map_err(invalid)?);
+                    let mut charge = self.budget.read_scratch();
+                    envelope.descriptor = Some((decode(&bytes[..], &mut charge)?, charge));
                 }
                 HEADER_FIELD => envelope.header = self.spool(within("an IPC header", len, MAX_HEADER_BYTES)?)?,
                 APP_METADATA_FIELD if len == COMMIT.len() => self.last_said_commit = *self.spool(len)? == *COMMIT,

@@ -11,18 +11,20 @@ use std::io::Cursor;
 use std::sync::{Arc, mpsc};
 
 use arrow_flight::PutResult;
+use arrow_schema::Schema;
 use hyper::body::Incoming;
 
 use super::reply;
 use crate::access::Caller;
-use crate::catalog::{Mode, NewRows, Receipt};
-use crate::dataset::{Agreement, Block, Table};
+use crate::catalog::{NewRows, Receipt};
+use crate::dataset::size::block_overhead;
+use crate::dataset::{Block, Table, common_schema, pair_columns, same_layout};
 use crate::error::{Result, Size, Tag, invalid, refuse};
 use crate::ingest::{IpcDecoder, ipc_schema, parse_message, ray};
 use crate::segment::Arena;
 use crate::service::{Response, Service};
 use crate::store::{Staged, Staging};
-use crate::sync::off_thread;
+use crate::sync::{Cancellation, off_thread};
 use crate::wire::grpc::frame_protobuf;
 use command::Command;
 use incoming::BlockingBody;
@@ -45,35 +47,49 @@ pub async fn answer(service: Arc<Service>, caller: Caller, body: Incoming) -> Re
 fn upload(service: &Service, caller: Caller, mut messages: Messages) -> Result<Receipt> {
     let (catalog, arena) = (&service.catalog, Arena::new(&service.budget));
     let mut first = messages.next()?.ok_or_else(|| invalid("the upload has no messages"))?;
-    let command =
-        Command::of(caller, first.descriptor.take().ok_or_else(|| invalid("the first message has no descriptor"))?)?;
+    let (descriptor, _charge) =
+        first.descriptor.take().ok_or_else(|| invalid("the first message has no descriptor"))?;
+    let command = Command::of(caller, descriptor)?;
     // What would fail at the commit fails now, before the client sends its data.
-    let appended_to = catalog.check_write(&command.write)?.filter(|_| command.write.mode == Mode::Append);
-    let appended_to = appended_to.map(|dataset| dataset.table.schema().clone());
+    let appended_to = catalog.append_target(&command.write)?.map(|dataset| dataset.table.schema().clone());
     while first.header.is_empty() {
         first = messages.next()?.ok_or_else(|| Tag::IncompleteUpload.error("the upload ended before its schema"))?;
     }
-    let schema = Arc::new(ipc_schema::from_message(&mut first.header)?);
-    if let Some(wanted) = appended_to {
-        Agreement::new(&wanted, ray::name_old_types(Table::new(schema.clone(), [])?, &arena)?.schema())?;
-    }
+    let mut bookkeeping = service.budget.read_scratch();
+    let schema = Arc::new(ipc_schema::from_message(&mut first.header, &mut bookkeeping)?);
     drop(first);
+    let needs_cast = match appended_to {
+        Some(wanted) => needs_cast(ray::name_old_types(Table::new(schema.clone(), [])?, &arena)?.schema(), &wanted)?,
+        None => false,
+    };
 
     let decoder = IpcDecoder::new(schema.clone(), |_| true, &arena)?.with_one_order();
-    let (table, staged) = match catalog.store() {
-        None => (receive(&mut messages, decoder, &command, |_| Ok(()))?, None),
+    let receive = |stage: &mut dyn FnMut(&Block) -> Result<()>| {
+        let overhead = block_overhead(&schema);
+        receive(&mut messages, decoder, &command, |block| bookkeeping.grow(overhead).and_then(|()| stage(block)))
+    };
+    // Rows go to the disk while they arrive, unless they must be cast first.
+    let (table, staged) = match catalog.store().filter(|_| !needs_cast) {
+        None => (receive(&mut |_| Ok(()))?, None),
         Some(store) => {
-            let staging = store.stage(schema, &service.budget)?;
-            let (table, staged) = while_staging(staging, |stage| receive(&mut messages, decoder, &command, stage))?;
+            let (table, staged) = while_staging(store.stage(schema.clone(), &service.budget)?, receive)?;
             (table, Some(staged))
         }
     };
     let table = ray::name_old_types(table, &arena)?;
-    catalog.commit(
-        &command.write,
-        NewRows { table, owner: arena.close(), inherited: Vec::new(), is_mapped: false },
-        staged,
-    )
+    drop(bookkeeping);
+    let new = NewRows { table, arena, inherited: Vec::new(), is_view: false };
+    match staged {
+        Some(_) => catalog.commit(&command.write, new, staged),
+        None => catalog.stage_and_commit(&command.write, new, &Cancellation::default()),
+    }
+}
+
+/// Whether any column of `given` is stored otherwise than in `wanted`. Fails if the two do not agree.
+fn needs_cast(given: &Schema, wanted: &Schema) -> Result<bool> {
+    common_schema(wanted, given, |_| false)?;
+    let mut pairs = wanted.fields().iter().zip(pair_columns(wanted, given)?);
+    Ok(pairs.any(|(field, at)| !same_layout(field.data_type(), given.field(at).data_type())))
 }
 
 /// Decodes the messages after the schema, and passes each block to `settled` as soon as it is final.

@@ -39,6 +39,7 @@ fn now(service: &Service, caller: &Caller) -> Result<Value> {
     let datasets = service.catalog.list(caller, b"").into_iter().take(MAX_DATASETS_SHOWN).map(|dataset| {
         let mut described = Description::of(&dataset)?;
         described.columns.truncate(MAX_COLUMNS_SHOWN);
+        described.columns.shrink_to_fit();
         Ok(described)
     });
     let activity = lock(&service.activity).clone();

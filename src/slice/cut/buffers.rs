@@ -89,7 +89,7 @@ impl Cutter<'_> {
             position += len;
             aligned
         });
-        if in_whole_bytes {
+        if in_whole_bytes && (total.is_multiple_of(8) || !self.is_exact) {
             return self.bytes(ranges.filter_map(|(buffer, start, len)| {
                 Some(Span { source: buffer?, start: start / 8, len: len.div_ceil(8) })
             }));

@@ -73,6 +73,11 @@ impl Dictionaries {
     }
 }
 
+/// An ordered dictionary is sent whole, so it pays to compare two by value. Others can be pruned instead.
+fn is_same(one: &ArrayData, other: &ArrayData, ordered: bool) -> bool {
+    one.ptr_eq(other) || (ordered && one == other)
+}
+
 /// The different dictionaries of some runs, and which of them each run uses.
 struct Sources<'a> {
     distinct: Vec<&'a ArrayData>,
@@ -86,9 +91,7 @@ impl<'a> Sources<'a> {
         let mut number = |values: &'a ArrayData| {
             *seen.entry(std::ptr::from_ref(values)).or_insert_with(|| {
                 // Only the first and the last are tried, to stay linear. Pruning merges the others by value.
-                let same = |&at: &usize| {
-                    distinct.get(at).is_some_and(|known| known.ptr_eq(values) || (ordered && *known == values))
-                };
+                let same = |&at: &usize| distinct.get(at).is_some_and(|known| is_same(known, values, ordered));
                 [0, distinct.len().saturating_sub(1)].into_iter().find(same).unwrap_or_else(|| {
                     distinct.push(values);
                     distinct.len() - 1
@@ -113,7 +116,7 @@ impl Cutter<'_> {
         let sources = Sources::of(runs, ordered);
         let key_width = key.primitive_width().expect("keys are integers");
         let values = match sources.distinct[..] {
-            [only] if self.dictionaries.held.get(&id).is_some_and(|held| held.ptr_eq(only)) => {
+            [only] if self.dictionaries.held.get(&id).is_some_and(|held| is_same(held, only, ordered)) => {
                 cut.buffers.push(self.fixed_width(runs, key_width)?);
                 DictionaryValues::Held
             }
@@ -197,7 +200,7 @@ impl Cutter<'_> {
 }
 
 /// The bytes that tell an entry from all unequal ones; the inner `None` is a null. Nested types have none.
-fn identity(values: &ArrayData, entry: usize) -> Option<Option<&[u8]>> {
+pub fn identity(values: &ArrayData, entry: usize) -> Option<Option<&[u8]>> {
     fn between<O: ArrowNativeType>(values: &ArrayData, entry: usize) -> &[u8] {
         let offsets = values.buffer::<O>(0);
         &values.buffers()[1][offsets[entry].as_usize()..offsets[entry + 1].as_usize()]

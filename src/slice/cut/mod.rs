@@ -13,7 +13,7 @@ use arrow_data::ArrayData;
 use arrow_schema::{DataType, Field, Schema, UnionMode};
 
 pub use buffers::Delivery;
-pub use dictionary::{Dictionaries, DictionaryCut, DictionaryValues};
+pub use dictionary::{Dictionaries, DictionaryCut, DictionaryValues, identity};
 pub use span::Run;
 use span::{Span, Spans};
 
@@ -84,6 +84,7 @@ pub struct Cutter<'a> {
     /// A cut stops as soon as its rows pass this size, before anything more is allocated.
     max_bytes: usize,
     delivery: Delivery,
+    is_exact: bool,
     tally: Tally,
     scratch: &'a mut Reservation,
     dictionaries: &'a Dictionaries,
@@ -97,6 +98,7 @@ impl<'a> Cutter<'a> {
         Self {
             max_bytes,
             delivery: Delivery::Sent,
+            is_exact: false,
             tally: Tally::default(),
             scratch,
             dictionaries,
@@ -106,6 +108,11 @@ impl<'a> Cutter<'a> {
 
     pub fn delivering(self, delivery: Delivery) -> Self {
         Self { delivery, ..self }
+    }
+
+    /// The last byte of a shared bitmap also holds the bits of up to seven later rows. With this, it never does.
+    pub fn exactly(self) -> Self {
+        Self { is_exact: true, ..self }
     }
 
     pub fn tally(&self) -> Tally {

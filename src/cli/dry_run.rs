@@ -1,0 +1,91 @@
+//! `slicewire serve --dry-run`.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+
+use super::terminal::{print, printable, type_name};
+use crate::error::{Result, quoted, refuse};
+use crate::segment::Budget;
+use crate::settings::Settings;
+use crate::source::{self, DatasetSurvey, Skipped, Survey};
+use crate::tensor::{RowLayout, dtype_name};
+
+/// Longer lists show only their beginning and end.
+const MAX_FILES_SHOWN: usize = 12;
+const MAX_CLASSES_SHOWN: usize = 100;
+
+/// Prints what each source would serve. It listens on no port, and leaves the data directory alone. This blocks.
+pub fn run(settings: &Settings) -> Result<()> {
+    let limit = Budget::limit_or_default(settings.memory_limit)?;
+    // Headers are read whatever the limit, since the point may be to choose one.
+    let scratch = Budget::new(limit.max(Budget::default_limit()?));
+    let (shared, mut names, mut total) = (settings.source_options(), HashSet::new(), 0_usize);
+    let demo = settings.demo.then(|| source::demo::load(&scratch)).transpose()?.map(|demo| {
+        let (schema, bytes) = (demo.table.schema().clone(), demo.table.bytes());
+        let survey = DatasetSurvey { name: demo.name, files: Vec::new(), schema, rows: demo.rows, bytes };
+        Ok(Survey { datasets: vec![survey], skipped: Vec::new() })
+    });
+    let surveys = settings.sources.iter().map(|given| source::survey(&source::resolve(given, &shared)?, &scratch));
+    for survey in demo.into_iter().chain(surveys) {
+        let Survey { datasets, skipped } = survey?;
+        for dataset in &datasets {
+            if !names.insert(dataset.name.clone()) {
+                refuse!("two datasets are named {}; give one another name with NAME=PATH", quoted(&dataset.name));
+            }
+            total = total.saturating_add(dataset.bytes);
+            print(describe(dataset))?;
+        }
+        print_skipped(&skipped)?;
+    }
+    let room = Budget::new(limit).room_for_data();
+    let verdict = if total <= room { "fits in" } else { "does not fit in" };
+    let [total, room, limit] = [total, room, limit].map(|bytes| ByteSize(bytes as u64));
+    print(format_args!(
+        "In all about {total}, which {verdict} the {room} that a memory limit of {limit} leaves for data."
+    ))
+}
+
+fn describe(DatasetSurvey { name, files, schema, rows, bytes }: &DatasetSurvey) -> String {
+    let columns = schema.fields().iter().map(|field| {
+        let layout = RowLayout::of(field);
+        format!("{}: {}", field.name(), type_name(&dtype_name(layout.element), &layout.shape))
+    });
+    let mut text = format!("{}\n  rows     {rows}\n  memory   about {}\n", printable(name), ByteSize(*bytes as u64));
+    text += &entry("columns", &columns.collect::<Vec<_>>());
+    let classes = schema.metadata.get("classes").and_then(|classes| serde_json::from_str::<Vec<String>>(classes).ok());
+    if let Some(classes) = classes {
+        let numbered: Vec<_> = classes.iter().enumerate().map(|(label, class)| format!("{label} {class}")).collect();
+        let shown =
+            if classes.is_empty() { "none".to_owned() } else { abridged(numbered, MAX_CLASSES_SHOWN).join(", ") };
+        text += &entry("classes", &[shown]);
+    }
+    text + &entry("files", &paths(files.iter()))
+}
+
+fn print_skipped(skipped: &[Skipped]) -> Result<()> {
+    let mut by_reason: BTreeMap<&str, Vec<&PathBuf>> = BTreeMap::new();
+    skipped.iter().for_each(|one| by_reason.entry(one.why).or_default().push(&one.path));
+    let reason = |(why, all): (&str, Vec<&PathBuf>)| {
+        format!("skipped, since {why}\n{}", entry("files", &paths(all.into_iter())))
+    };
+    by_reason.into_iter().map(reason).try_for_each(print)
+}
+
+fn paths<'a>(all: impl Iterator<Item = &'a PathBuf>) -> Vec<String> {
+    abridged(all.map(|path| path.display().to_string()).collect(), MAX_FILES_SHOWN)
+}
+
+fn abridged(mut items: Vec<String>, most: usize) -> Vec<String> {
+    if let Some(hidden @ 2..) = items.len().checked_sub(most) {
+        items.splice(most - 2..most - 2 + hidden, [format!("… {hidden} more …")]);
+    }
+    items
+}
+
+/// A heading, with each of `lines` below the one before.
+fn entry(heading: &str, lines: &[String]) -> String {
+    let headings = std::iter::once(heading).chain(std::iter::repeat(""));
+    headings.zip(lines).map(|(heading, line)| format!("  {heading:<8} {}\n", printable(line))).collect()
+}

@@ -1,0 +1,174 @@
+//! Reads the files that a layout chose, and joins them into tables.
+//!
+//! A dry run takes the same steps with tables that have no rows, and counts what they would hold.
+
+mod contents;
+mod image_metadata;
+mod images;
+mod partitions;
+pub mod reshape;
+mod shards;
+mod text_tables;
+mod version;
+
+use std::path::Path;
+
+use rayon::prelude::*;
+
+pub use version::Version;
+
+use super::format::{Input, Member, Outline, Reading};
+use super::layout::{Files, Part};
+use super::storage::SourceFile;
+use crate::dataset::{Table, side_by_side};
+use crate::error::{Result, quoted, refuse};
+use crate::ingest::{Packer, ray};
+
+/// How many files or chunks are read before their tiny blocks are merged.
+const WAVE: usize = 256;
+
+pub struct Assembler<'a> {
+    pub reading: Reading<'a>,
+    pub is_dry_run: bool,
+}
+
+/// Rows that have been read, before they are named.
+pub struct Loaded {
+    /// The split or member, where one place makes several datasets.
+    pub part: Option<String>,
+    pub table: Table,
+    pub version: Version,
+    /// The version and the columns that these rows had in releases that served only those columns.
+    pub former: Option<(Version, Vec<String>)>,
+    /// In a dry run, what the table would hold.
+    pub estimate: Option<Estimate>,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Estimate {
+    pub rows: usize,
+    pub bytes: usize,
+}
+
+impl Loaded {
+    fn new(table: Table, version: Version, estimate: Option<Estimate>) -> Self {
+        Self { part: None, table, version, former: None, estimate }
+    }
+
+    pub fn rows(&self) -> usize {
+        self.estimate.map_or(self.table.rows(), |estimate| estimate.rows)
+    }
+
+    fn within(self, outer: Option<&str>) -> Self {
+        let parts: Vec<_> = outer.into_iter().chain(self.part.as_deref()).collect();
+        Self { part: (!parts.is_empty()).then(|| parts.join("/")), ..self }
+    }
+
+    /// For a place that is joined to others, and so must be one table.
+    pub fn only(mut loaded: Vec<Self>, path: &Path) -> Result<Self> {
+        if loaded.len() != 1 {
+            let sizes = loaded.iter().take(10);
+            let sizes =
+                sizes.map(|one| format!("{} has {} rows", quoted(one.part.as_deref().unwrap_or_default()), one.rows()));
+            let sizes = sizes.collect::<Vec<_>>().join(", ");
+            refuse!("{path:?} is several datasets ({sizes}), and cannot be joined to others; serve it alone");
+        }
+        Ok(loaded.remove(0))
+    }
+}
+
+impl Assembler<'_> {
+    pub fn read_part(&self, part: &Part) -> Result<Vec<Loaded>> {
+        let loaded = match &part.files {
+            Files::Shards(shards) => shards::read(shards, self)?,
+            Files::Images(images) => vec![images::read(images, self)?],
+        };
+        Ok(loaded.into_iter().map(|loaded| loaded.within(part.name.as_deref())).collect())
+    }
+
+    /// One dataset, or one for each member if those differ in length. `column` names a lone array.
+    pub fn read_path(&self, path: &Path, column: &str) -> Result<Vec<Loaded>> {
+        let file = if self.is_dry_run { self.reading.glimpse(path) } else { self.reading.open(path, true) };
+        file.and_then(|file| self.read(&file, path, column)).map_err(|error| error.context(format_args!("{path:?}")))
+    }
+
+    pub fn read(&self, file: &SourceFile, path: &Path, column: &str) -> Result<Vec<Loaded>> {
+        let read = || {
+            let input = Input::new(file, path, column, &self.reading)?;
+            let opened = input.format()?.open(&input)?;
+            let members = opened.members.iter().map(|(name, member)| match (self.read_member(&**member), name) {
+                (Err(error), Some(name)) => Err(error.context(format_args!("member {}", quoted(name)))),
+                (loaded, _) => Ok(Loaded { part: name.clone(), ..loaded? }),
+            });
+            Ok((members.collect::<Result<Vec<_>>>()?, opened.parameters))
+        };
+        let is_hashed = !self.is_dry_run && self.reading.options.version.is_none();
+        let ((members, parameters), hash) = file.read_and_hash(read, is_hashed)?;
+        let mut version = Version::default();
+        version.add(&hash.to_le_bytes());
+        parameters.inspect(|parameters| version.add(parameters));
+        let loaded = self.join_if_equally_long(members)?;
+        Ok(loaded.into_iter().map(|loaded| Loaded { version: version.clone(), ..loaded }).collect())
+    }
+
+    /// The columns of all `parts`, each of which comes with the name that errors give it.
+    pub fn side_by_side(&self, parts: Vec<(String, Loaded)>) -> Result<Loaded> {
+        if let Some((name, other)) = parts.iter().find(|(_, part)| part.rows() != parts[0].1.rows()) {
+            let (first, rows) = (&parts[0].0, parts[0].1.rows());
+            refuse!("{name} has {} rows and {first} has {rows}; side by side, lengths must agree", other.rows());
+        }
+        let (mut version, mut former, mut former_columns) = (Version::default(), Version::default(), Vec::new());
+        for (_, part) in &parts {
+            version.add_nested(&part.version);
+            former.add_nested(part.former.as_ref().map_or(&part.version, |(version, _)| version));
+            match &part.former {
+                Some((_, columns)) => former_columns.extend(columns.iter().cloned()),
+                None => former_columns.extend(part.table.schema().fields().iter().map(|field| field.name().clone())),
+            }
+        }
+        let former = parts.iter().any(|(_, part)| part.former.is_some()).then_some((former, former_columns));
+        let estimates = parts.iter().filter_map(|(_, part)| part.estimate);
+        let estimate = estimates.reduce(|sum, more| Estimate { bytes: sum.bytes.saturating_add(more.bytes), ..sum });
+        let mut tables: Vec<_> = parts.into_iter().map(|(name, part)| (name, part.table)).collect();
+        let table =
+            if tables.len() == 1 { tables.remove(0).1 } else { side_by_side(&tables, self.reading.arena.budget())? };
+        Ok(Loaded { former, ..Loaded::new(table, version, estimate) })
+    }
+
+    fn read_member(&self, member: &dyn Member) -> Result<Loaded> {
+        let (table, estimate) = match self.is_dry_run {
+            true => {
+                let Outline { schema, rows, bytes } = member.outline()?;
+                (Table::new(schema, [])?, Some(Estimate { rows, bytes }))
+            }
+            false => (self.read_chunks(member)?, None),
+        };
+        Ok(Loaded::new(ray::name_old_types(table, self.reading.arena)?, Version::default(), estimate))
+    }
+
+    /// Reads them on all cores, and merges the tiny ones.
+    fn read_chunks(&self, member: &dyn Member) -> Result<Table> {
+        if member.chunks() == 1 {
+            return member.read_chunk(0);
+        }
+        let mut packer = None;
+        for wave in Vec::from_iter(0..member.chunks()).chunks(WAVE) {
+            for chunk in wave.par_iter().map(|&chunk| member.read_chunk(chunk)).collect::<Result<Vec<_>>>()? {
+                let packer = packer.get_or_insert_with(|| Packer::new(chunk.schema().clone(), self.reading.arena));
+                chunk.into_blocks().into_iter().try_for_each(|block| packer.adopt(block))?;
+            }
+        }
+        packer.expect("there is at least one chunk").finish()
+    }
+
+    fn join_if_equally_long(&self, members: Vec<Loaded>) -> Result<Vec<Loaded>> {
+        let Some(first) = members.first() else {
+            refuse!("it has no array to read; those left out by `columns` are {}", self.reading.unread_columns());
+        };
+        if members.iter().any(|member| member.rows() != first.rows()) {
+            return Ok(members);
+        }
+        let named = members.into_iter().map(|member| (quoted(member.part.as_deref().unwrap_or_default()), member));
+        Ok(vec![self.side_by_side(named.collect())?])
+    }
+}

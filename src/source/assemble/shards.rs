@@ -1,0 +1,93 @@
+//! Reads the data files of one dataset, and joins them.
+
+use rayon::prelude::*;
+
+use super::{Assembler, Estimate, Loaded, Version, WAVE, partitions};
+use crate::dataset::{Table, pair_columns};
+use crate::error::{Result, invalid, quoted, refuse};
+use crate::ingest::{Joiner, ray};
+use crate::segment::Arena;
+use crate::source::layout::{ColumnFiles, Shards, hive};
+
+pub fn read(shards: &Shards, assembler: &Assembler) -> Result<Vec<Loaded>> {
+    if let [ColumnFiles { name, files }] = &shards.columns[..]
+        && let [only] = &files[..]
+        && hive::partition(only)?.is_empty()
+    {
+        return assembler.read_path(&only.path, name);
+    }
+    let (mut parts, mut first) = (Vec::new(), None);
+    for column in &shards.columns {
+        let (joined, rows) = join(column, assembler)?;
+        let partitions = column.files.iter().map(hive::partition).collect::<Result<Vec<_>>>()?;
+        let runs = partitions::runs(partitions.into_iter().zip(rows.iter().copied()));
+        parts.push((format!("the {} files", quoted(&column.name)), joined));
+        let (first_rows, first_runs) = first.get_or_insert_with(|| (rows.clone(), runs.clone()));
+        if shards.are_paired && rows.len() == first_rows.len() {
+            check_pairs((&shards.columns[0], first_rows), (column, &rows))?;
+        }
+        if runs != *first_runs && runs.iter().any(|(partition, _)| !partition.is_empty()) {
+            refuse!("its columns have different numbers of rows in the same Hive folder");
+        }
+    }
+    let (_, runs) = first.ok_or_else(|| invalid("it has no shards"))?;
+    Ok(vec![partitions::add_columns(assembler.side_by_side(parts)?, &runs, assembler)?])
+}
+
+/// Each is a column's files, with the rows of each file.
+fn check_pairs(
+    (ours, our_rows): (&ColumnFiles, &[usize]),
+    (theirs, their_rows): (&ColumnFiles, &[usize]),
+) -> Result<()> {
+    match (0..our_rows.len()).find(|&at| our_rows[at] != their_rows[at]) {
+        None => Ok(()),
+        Some(at) => refuse!(
+            "{:?} has {} rows and {:?} has {}; as columns of the same rows, their lengths must agree",
+            theirs.files[at].path,
+            their_rows[at],
+            ours.files[at].path,
+            our_rows[at]
+        ),
+    }
+}
+
+/// Also gives the rows of each file.
+fn join(ColumnFiles { name, files }: &ColumnFiles, assembler: &Assembler) -> Result<(Loaded, Vec<usize>)> {
+    let (mut joiner, mut version, mut rows, mut bytes) = (None::<Joiner>, Version::default(), Vec::new(), 0_usize);
+    let arena = assembler.reading.arena;
+    for wave in files.chunks(WAVE) {
+        let read = wave.par_iter().map(|file| Loaded::only(assembler.read_path(&file.path, name)?, &file.path));
+        for (shard, file) in read.collect::<Result<Vec<_>>>()?.into_iter().zip(wave) {
+            version.add_nested(&shard.version);
+            rows.push(shard.rows());
+            bytes = bytes.saturating_add(shard.estimate.unwrap_or_default().bytes);
+            joiner = Some(match joiner {
+                None => Joiner::new(shard.table, arena, true)?,
+                Some(joiner) => push(joiner, shard.table, arena).map_err(|error| {
+                    error.context(format_args!("{:?} cannot be joined to {:?}", file.path, files[0].path))
+                })?,
+            });
+        }
+    }
+    let table = joiner.ok_or_else(|| invalid("it has no shards"))?.finish()?;
+    let estimate =
+        assembler.is_dry_run.then(|| Estimate { rows: rows.iter().copied().fold(0, usize::saturating_add), bytes });
+    Ok((Loaded::new(table, version, estimate), rows))
+}
+
+/// Ray tensors that differ in shape between shards become one variable-shaped column.
+fn push<'a>(mut joiner: Joiner<'a>, mut shard: Table, arena: &'a Arena) -> Result<Joiner<'a>> {
+    for (ours, theirs) in pair_columns(joiner.schema(), shard.schema())?.into_iter().enumerate() {
+        let differ = |joiner: &Joiner, shard: &Table| {
+            ray::differ_in_shape_alone(joiner.schema().field(ours), shard.schema().field(theirs))
+        };
+        if differ(&joiner, &shard) {
+            shard = ray::with_variable_shape(shard, theirs, arena)?;
+        }
+        if differ(&joiner, &shard) {
+            let joined = ray::with_variable_shape(joiner.finish()?, ours, arena)?;
+            joiner = Joiner::new(joined, arena, true)?;
+        }
+    }
+    joiner.push(shard)
+}

@@ -1,0 +1,160 @@
+//! File formats. Each recognises its files, lists their chunks, and reads a chunk into memory.
+//!
+//! To add one, implement [`Format`] in a file of its own, and name it in [`FORMATS`].
+
+mod dense;
+pub mod foreign;
+mod ipc;
+mod llmc;
+mod megatron;
+mod npy;
+mod npz;
+mod parquet;
+mod raw;
+mod reading;
+mod safetensors;
+
+use std::path::Path;
+
+use arrow_schema::SchemaRef;
+
+pub use reading::Reading;
+
+use super::storage::SourceFile;
+use crate::dataset::Table;
+use crate::error::{Result, refuse};
+use foreign::{Foreign, refuse_lfs_pointer};
+
+/// The first that recognises a file reads it.
+const FORMATS: &[&dyn Format] = &[
+    &npy::Npy,
+    &llmc::Llmc,
+    &raw::Raw,
+    &megatron::Megatron,
+    &ipc::IpcFile,
+    &parquet::Parquet,
+    &safetensors::Safetensors,
+    &npz::Npz,
+    &ipc::IpcStream,
+];
+
+pub trait Format: Sync {
+    /// In lower case. A file with one of them counts as data in a folder.
+    fn extensions(&self) -> &'static [&'static str];
+
+    /// The first bytes of every such file, if they prove the format.
+    fn magic(&self) -> Option<&'static [u8]> {
+        None
+    }
+
+    /// The contents should decide where they can, since extensions mislead.
+    fn recognises(&self, file: &Input) -> bool {
+        self.magic().is_some_and(|magic| file.start.starts_with(magic))
+    }
+
+    /// Reads no more than the file's header or footer.
+    fn open<'a>(&self, file: &'a Input) -> Result<Opened<'a>>;
+}
+
+/// A file that is about to be read.
+pub struct Input<'a> {
+    pub bytes: &'a SourceFile,
+    pub path: &'a Path,
+    /// In lower case.
+    pub extension: String,
+    /// The file's first 256 bytes.
+    pub start: Vec<u8>,
+    /// The name for the column of a file that holds one array without a name.
+    pub column: &'a str,
+    pub reading: &'a Reading<'a>,
+}
+
+pub struct Opened<'a> {
+    /// Each with its name, if the format gives them names.
+    pub members: Vec<(Option<String>, Box<dyn Member + 'a>)>,
+    /// What decides the rows besides the file's bytes. It becomes part of the source's version.
+    pub parameters: Option<Vec<u8>>,
+}
+
+/// A table or an array in a file. Most files hold just one.
+pub trait Member: Sync {
+    /// A chunk is a run of rows that can be read without the others. There is always at least one.
+    fn chunks(&self) -> usize {
+        1
+    }
+
+    fn read_chunk(&self, chunk: usize) -> Result<Table>;
+
+    /// What reading all chunks would give, found from headers alone.
+    fn outline(&self) -> Result<Outline>;
+}
+
+#[derive(Debug, Clone)]
+pub struct Outline {
+    pub schema: SchemaRef,
+    pub rows: usize,
+    /// An estimate of the memory that the rows take. Mapped rows take none.
+    pub bytes: usize,
+}
+
+impl<'a> Opened<'a> {
+    fn one(member: impl Member + 'a) -> Self {
+        Self { members: vec![(None, Box::new(member))], parameters: None }
+    }
+}
+
+impl<'a> Input<'a> {
+    pub fn new(bytes: &'a SourceFile, path: &'a Path, column: &'a str, reading: &'a Reading<'a>) -> Result<Self> {
+        Ok(Self { bytes, path, extension: extension(path), start: bytes.peek(0, 256)?, column, reading })
+    }
+
+    fn is_zip(&self) -> bool {
+        self.start.starts_with(b"PK\x03\x04") || self.start.starts_with(b"PK\x05\x06")
+    }
+
+    /// Finds the file's format, or says why it has none that is read.
+    pub fn format(&self) -> Result<&'static dyn Format> {
+        refuse_lfs_pointer(&self.start)?;
+        if self.start.is_empty() {
+            refuse!("the file is empty");
+        }
+        if self.is_zip() && self.start.windows(9).any(|bytes| bytes == b"/data.pkl") {
+            return foreign::PYTORCH.refuse();
+        }
+        if let Some(foreign) = Foreign::of_name(self.path).filter(|_| !has_known_magic(&self.start)) {
+            return foreign.refuse();
+        }
+        if let Some(format) = FORMATS.iter().find(|format| format.recognises(self)) {
+            return Ok(*format);
+        }
+        match (self.extension.as_str(), Foreign::of_magic(&self.start)) {
+            ("bin", _) => refuse!("a .bin file does not say what its values are; give --dtype, such as uint16"),
+            (_, Some(foreign)) => foreign.refuse(),
+            ("npy", _) => refuse!(
+                "it does not begin as a .npy file does; it is corrupt or misnamed, or is bare values that need --dtype"
+            ),
+            (known, _) if has_known_extension(self.path) => {
+                refuse!("it does not begin as a .{known} file does; it is corrupt or misnamed")
+            }
+            _ => refuse!(
+                "its format is unknown; the known ones are Arrow IPC, Feather, Parquet, .npy, .npz, .safetensors, \
+                 and raw values with --dtype"
+            ),
+        }
+    }
+}
+
+/// In lower case.
+pub fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+pub fn has_known_extension(path: &Path) -> bool {
+    let extension = extension(path);
+    FORMATS.iter().any(|format| format.extensions().contains(&extension.as_str()))
+}
+
+/// Whether a file's first eight bytes prove a format.
+pub fn has_known_magic(start: &[u8]) -> bool {
+    FORMATS.iter().filter_map(|format| format.magic()).any(|magic| start.starts_with(magic))
+}

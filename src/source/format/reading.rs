@@ -1,0 +1,79 @@
+//! What all the files of one source are read with.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::{Arc, LazyLock, Mutex};
+
+use indicatif::ProgressBar;
+
+use crate::error::{Result, listed};
+use crate::segment::Arena;
+use crate::settings::SourceOptions;
+use crate::source::storage::{Downloads, SourceFile, Storage};
+use crate::sync::lock;
+
+static NO_PROGRESS: LazyLock<ProgressBar> = LazyLock::new(ProgressBar::hidden);
+
+pub struct Reading<'a> {
+    pub arena: &'a Arena,
+    pub options: &'a SourceOptions,
+    pub storage: &'a Storage,
+    progress: &'a ProgressBar,
+    downloads: Arc<Downloads>,
+    /// The columns that `options` left out.
+    unread: Mutex<BTreeSet<String>>,
+}
+
+impl<'a> Reading<'a> {
+    pub fn new(arena: &'a Arena, options: &'a SourceOptions, storage: &'a Storage, progress: &'a ProgressBar) -> Self {
+        Self { arena, options, progress, storage, downloads: Downloads::new(arena.budget()), unread: Mutex::default() }
+    }
+
+    /// One for the same source with other options, whose reads show no progress.
+    pub fn beside(other: &Reading<'a>, options: &'a SourceOptions) -> Self {
+        Self::new(other.arena, options, other.storage, &NO_PROGRESS)
+    }
+
+    /// Whether a reader needs to read this column.
+    pub fn keeps(&self, column: &str) -> bool {
+        let kept = self.options.columns.as_ref().is_none_or(|kept| kept.iter().any(|name| name == column));
+        if !kept {
+            lock(&self.unread).insert(column.to_owned());
+        }
+        kept
+    }
+
+    pub fn unread_columns(&self) -> String {
+        listed(lock(&self.unread).iter())
+    }
+
+    /// Names the files that will be read, in order, for the progress bar and for reading ahead.
+    pub fn expect<'p>(&self, paths: impl IntoIterator<Item = &'p Path>) {
+        for path in paths {
+            self.storage.objects.get(path).map(|object| self.downloads.expect(object));
+            if !self.progress.is_hidden() {
+                self.progress.inc_length(self.storage.len_of(path).unwrap_or(0));
+            }
+        }
+    }
+
+    /// Opens a file that will be read whole. If it `may_map`, and the source asks for that, a file on a disk is mapped.
+    pub fn open(&self, path: &Path, may_map: bool) -> Result<SourceFile> {
+        let is_mapped = may_map && self.options.mmap == Some(true);
+        match self.storage.objects.get(path) {
+            Some(object) => Ok(SourceFile::of_object(self.downloads.open(object), object.len(), self.progress)),
+            None => SourceFile::open(path, self.progress, is_mapped.then(|| self.arena.budget())),
+        }
+    }
+
+    /// Opens a file for a look at its header or footer.
+    pub fn glimpse(&self, path: &Path) -> Result<SourceFile> {
+        match self.storage.objects.get(path) {
+            Some(object) => Ok(SourceFile::glimpse(object)),
+            None => {
+                let map_in = (self.options.mmap == Some(true)).then(|| self.arena.budget());
+                SourceFile::open(path, &ProgressBar::hidden(), map_in)
+            }
+        }
+    }
+}

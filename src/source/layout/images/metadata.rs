@@ -1,0 +1,96 @@
+//! Hugging Face's `metadata.csv`, `.jsonl` and `.parquet`, whose column `file_name` says which image a row is about.
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+use super::{EXTENSIONS, is_litter};
+use crate::error::{Result, quoted, refuse};
+use crate::source::format::extension;
+use crate::source::layout::Folder;
+use crate::source::storage::Entry;
+
+fn is_named_as_metadata(file: &Entry) -> bool {
+    ["metadata.csv", "metadata.jsonl", "metadata.parquet"].contains(&file.name.to_lowercase().as_str())
+        && !is_litter(file)
+}
+
+/// The file names in a table, if some are those of images.
+fn listed_images(file: &Entry, folder: &Folder) -> Result<Option<Vec<Option<String>>>> {
+    let names = folder.contents.file_names(file).map_err(|error| error.context(format_args!("{:?}", file.path)))?;
+    let is_image = |name: &String| EXTENSIONS.contains(&extension(Path::new(name.trim())).as_str());
+    Ok(names.filter(|names| names.iter().flatten().any(is_image)))
+}
+
+pub fn describes_images(file: &Entry, folder: &Folder) -> Result<bool> {
+    Ok(is_named_as_metadata(file) && listed_images(file, folder)?.is_some())
+}
+
+/// Which row of which table describes each image.
+pub struct Descriptions<'a> {
+    pub tables: Vec<&'a Entry>,
+    /// By the image's path within the source.
+    rows: HashMap<String, (usize, usize)>,
+}
+
+impl<'a> Descriptions<'a> {
+    /// Reads the tables among `others`, and skips the rest.
+    pub fn read(others: &[&'a Entry], images: &[&Entry], folder: &Folder) -> Result<Self> {
+        let mut descriptions = Self { tables: Vec::new(), rows: HashMap::new() };
+        let mut present = HashSet::new();
+        for &file in others {
+            if !is_named_as_metadata(file) {
+                folder.skip(file, "it is not an image");
+            } else if let Some(names) = listed_images(file, folder)? {
+                if present.is_empty() {
+                    present.extend(images.iter().map(|image| image.relative_path()));
+                }
+                descriptions
+                    .add(file, names, &present, folder)
+                    .map_err(|error| error.context(format_args!("{:?}", file.path)))?;
+            } else {
+                folder.warn(file, "it has no column file_name that lists images, so its columns are not served");
+            }
+        }
+        Ok(descriptions)
+    }
+
+    fn add(
+        &mut self,
+        table: &'a Entry,
+        names: Vec<Option<String>>,
+        present: &HashSet<String>,
+        folder: &Folder,
+    ) -> Result<()> {
+        for (row, name) in names.iter().enumerate() {
+            let Some(name) = name else { refuse!("row {} has no file_name", row + 1) };
+            let mut found = [name.as_str(), name.trim()].into_iter().map(|name| path_within(table, name));
+            match found.find(|path| present.contains(path)) {
+                Some(path) if self.rows.contains_key(&path) => {
+                    refuse!("the image {} is described twice; keep one row for each image", quoted(name))
+                }
+                Some(path) => _ = self.rows.insert(path, (self.tables.len(), row)),
+                None if folder.listing.is_glob => {}
+                None => refuse!("the image {} of row {} is missing; add it, or remove the row", quoted(name), row + 1),
+            }
+        }
+        self.tables.push(table);
+        Ok(())
+    }
+
+    pub fn of(&self, image: &Entry) -> Option<(usize, usize)> {
+        if self.rows.is_empty() { None } else { self.rows.get(&image.relative_path()).copied() }
+    }
+}
+
+/// `name` is relative to the table's folder, and may have been written on Windows.
+fn path_within(table: &Entry, name: &str) -> String {
+    let mut parts: Vec<_> = table.folders.iter().map(String::as_str).collect();
+    for part in name.split(['/', '\\']) {
+        match part {
+            "" | "." => {}
+            ".." if !parts.is_empty() => _ = parts.pop(),
+            _ => parts.push(part),
+        }
+    }
+    parts.join("/")
+}

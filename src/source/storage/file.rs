@@ -1,0 +1,256 @@
+//! An open source file, which several threads may read at once.
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
+
+use arrow_buffer::Buffer;
+use bytes::Bytes;
+use foldhash::HashMap;
+use indicatif::ProgressBar;
+use rayon::prelude::*;
+use twox_hash::XxHash3_128;
+
+use super::objects::{Download, Object};
+use crate::error::{Result, invalid, refuse};
+use crate::ingest::unreadable;
+use crate::segment::{Budget, map_file};
+use crate::sync::lock;
+
+/// Part of every version: a change gives all sources new ones.
+pub const HASHED_CHUNK: u64 = 256 << 10;
+const PARALLEL_READ: usize = 8 << 20;
+
+pub type ChunkHash = [u8; 16];
+
+pub fn hash_chunk(bytes: &[u8]) -> ChunkHash {
+    XxHash3_128::oneshot(bytes).to_le_bytes()
+}
+
+#[derive(Debug, Clone)]
+enum Content {
+    Disk(Arc<DiskFile>),
+    Object(Arc<Download>),
+    /// An object of which only a header or a footer is wanted. Each read is a request.
+    Glimpse(Arc<Object>),
+    InMemory(Bytes),
+}
+
+#[derive(Debug)]
+struct DiskFile {
+    file: File,
+    modified: Option<SystemTime>,
+    /// Of the chunks that were read whole, by their start, so that the version needs no second read of them.
+    hashes: Mutex<HashMap<u64, ChunkHash>>,
+}
+
+impl DiskFile {
+    /// Each chunk is hashed while it is still in the processor's cache.
+    fn fill(&self, start: u64, bytes: &mut [u8]) -> io::Result<()> {
+        let lead = (start.wrapping_neg() % HASHED_CHUNK).min(bytes.len() as u64);
+        let (first, rest) = bytes.split_at_mut(lead as usize);
+        self.file.read_exact_at(first, start)?;
+        for (at, chunk) in rest.chunks_mut(HASHED_CHUNK as usize).enumerate() {
+            let start = start + lead + at as u64 * HASHED_CHUNK;
+            self.file.read_exact_at(chunk, start)?;
+            if chunk.len() as u64 == HASHED_CHUNK {
+                let hash = hash_chunk(chunk);
+                lock(&self.hashes).insert(start, hash);
+            }
+        }
+        Ok(())
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct SourceFile {
+    content: Content,
+    len: u64,
+    mapping: Option<Buffer>,
+    progress: ProgressBar,
+}
+
+impl SourceFile {
+    /// With a budget to count it in, the file is also mapped.
+    pub fn open(path: &Path, progress: &ProgressBar, map_in: Option<&Arc<Budget>>) -> Result<Self> {
+        // Opening a pipe would wait for its writer.
+        if !fs::metadata(path).map_err(invalid)?.is_file() {
+            refuse!("it is not a regular file; save it to one first");
+        }
+        let file = File::open(path).map_err(invalid)?;
+        let metadata = file.metadata().map_err(invalid)?;
+        let mapping = map_in.filter(|_| metadata.len() > 0).map(|budget| map_file(&file, budget)).transpose();
+        let mapping =
+            mapping.map_err(|cause| invalid(format_args!("it cannot be mapped: {cause}; serve it without --mmap")))?;
+        let content =
+            Content::Disk(Arc::new(DiskFile { file, modified: metadata.modified().ok(), hashes: Mutex::default() }));
+        Ok(Self { content, len: metadata.len(), mapping, progress: progress.clone() })
+    }
+
+    pub fn of_object(download: Download, len: u64, progress: &ProgressBar) -> Self {
+        Self { content: Content::Object(Arc::new(download)), len, mapping: None, progress: progress.clone() }
+    }
+
+    pub fn glimpse(object: &Arc<Object>) -> Self {
+        Self {
+            content: Content::Glimpse(object.clone()),
+            len: object.len(),
+            mapping: None,
+            progress: ProgressBar::hidden(),
+        }
+    }
+
+    pub fn in_memory(bytes: Bytes) -> Self {
+        Self {
+            len: bytes.len() as u64,
+            content: Content::InMemory(bytes),
+            mapping: None,
+            progress: ProgressBar::hidden(),
+        }
+    }
+
+    /// Part of the file where it lies, if the file is mapped.
+    pub fn mapped(&self, start: u64, len: usize) -> Option<Buffer> {
+        self.mapping.as_ref()?.try_slice_with_length(start as usize, len).ok()
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    /// Up to `len` bytes from `start`, for a look at a header.
+    pub fn peek(&self, start: u64, len: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; self.len.saturating_sub(start).min(len as u64) as usize];
+        self.fill(start, &mut bytes).map_err(unreadable)?;
+        Ok(bytes)
+    }
+
+    /// Fills `bytes` from `start`, on all cores if there is much to read.
+    pub fn read_exact_at(&self, start: u64, bytes: &mut [u8]) -> Result<()> {
+        bytes.par_chunks_mut(PARALLEL_READ).enumerate().try_for_each(|(at, chunk)| {
+            self.fill(start + (at * PARALLEL_READ) as u64, chunk).map_err(unreadable)?;
+            self.progress.inc(chunk.len() as u64);
+            Ok(())
+        })
+    }
+
+    pub fn reader(&self, position: u64) -> Reader {
+        Reader(BufReader::new(Cursor { file: self.clone(), position }))
+    }
+
+    /// Runs `read`, and then hashes the contents if that is `wanted`.
+    pub fn read_and_hash<T>(&self, read: impl FnOnce() -> Result<T>, wanted: bool) -> Result<(T, u128)> {
+        let read = read().map_err(|error| match &self.content {
+            Content::Object(download) => download.failure().unwrap_or(error),
+            _ => error,
+        })?;
+        let hash = if wanted { XxHash3_128::oneshot(self.chunk_hashes()?.as_flattened()) } else { 0 };
+        self.check_unchanged().map(|()| (read, hash))
+    }
+
+    /// Chunks are hashed apart, so that all cores can help.
+    fn chunk_hashes(&self) -> Result<Vec<ChunkHash>> {
+        let (disk, known) = match &self.content {
+            Content::Object(download) => return download.chunk_hashes(),
+            Content::Disk(disk) => (Some(&disk.file), std::mem::take(&mut *lock(&disk.hashes))),
+            Content::InMemory(_) | Content::Glimpse(_) => (None, HashMap::default()),
+        };
+        let chunks = (0..self.len.div_ceil(HASHED_CHUNK) as usize).into_par_iter().with_min_len(16);
+        let hashes = chunks.map_init(Vec::new, |bytes, chunk| {
+            let start = chunk as u64 * HASHED_CHUNK;
+            if let Some(&hash) = known.get(&start) {
+                return Ok(hash);
+            }
+            bytes.resize(HASHED_CHUNK.min(self.len - start) as usize, 0);
+            match disk {
+                Some(file) => file.read_exact_at(bytes, start),
+                None => self.fill(start, bytes),
+            }
+            .map_err(unreadable)?;
+            // For a mapped file, this pass is the wait.
+            self.progress.inc(self.mapping.as_ref().map_or(0, |_| bytes.len() as u64));
+            Ok(hash_chunk(bytes))
+        });
+        hashes.collect()
+    }
+
+    /// Rows and hash are read bit by bit, so they agree only if the file stayed as it was.
+    fn check_unchanged(&self) -> Result<()> {
+        if let Content::Disk(disk) = &self.content {
+            let now = disk.file.metadata().map_err(invalid)?;
+            if now.len() != self.len || now.modified().ok() != disk.modified {
+                refuse!("it changed while it was being read; wait until its writer has finished");
+            }
+        }
+        Ok(())
+    }
+
+    fn fill(&self, start: u64, bytes: &mut [u8]) -> io::Result<()> {
+        match &self.content {
+            Content::Disk(disk) => disk.fill(start, bytes),
+            Content::Object(_) | Content::Glimpse(_)
+                if start.saturating_add(bytes.len() as u64) > self.len && !bytes.is_empty() =>
+            {
+                Err(io::ErrorKind::UnexpectedEof.into())
+            }
+            Content::Object(download) => download.fill(start, bytes).map_err(io::Error::other),
+            Content::Glimpse(object) => object.fill(start, bytes).map_err(io::Error::other),
+            Content::InMemory(all) => all.get(start as usize..).unwrap_or_default().read_exact(bytes),
+        }
+    }
+}
+
+struct Cursor {
+    file: SourceFile,
+    position: u64,
+}
+
+impl Read for Cursor {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        let len = self.file.len.saturating_sub(self.position).min(bytes.len().min(PARALLEL_READ) as u64);
+        self.file.fill(self.position, &mut bytes[..len as usize])?;
+        self.file.progress.inc(len);
+        self.position += len;
+        Ok(len as usize)
+    }
+}
+
+impl Seek for Cursor {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let position = match to {
+            SeekFrom::Start(position) => Some(position),
+            SeekFrom::Current(step) => self.position.checked_add_signed(step),
+            SeekFrom::End(step) => self.file.len.checked_add_signed(step),
+        };
+        self.position = position.ok_or(io::ErrorKind::UnexpectedEof)?;
+        Ok(self.position)
+    }
+}
+
+/// A buffered reader that keeps its buffer over short seeks, of which IPC bodies need many.
+pub struct Reader(BufReader<Cursor>);
+
+impl Read for Reader {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        self.0.read(bytes)
+    }
+}
+
+impl Seek for Reader {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        match to {
+            SeekFrom::Start(position) => {
+                let step = position.checked_signed_diff(self.stream_position()?);
+                self.0.seek_relative(step.ok_or(io::ErrorKind::UnexpectedEof)?).map(|()| position)
+            }
+            other => self.0.seek(other),
+        }
+    }
+
+    fn stream_position(&mut self) -> io::Result<u64> {
+        self.0.stream_position()
+    }
+}

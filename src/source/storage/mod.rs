@@ -1,0 +1,50 @@
+//! Where a source's bytes are: files on a disk, or objects in a store. It knows nothing of formats.
+
+mod file;
+mod listing;
+mod objects;
+
+use std::path::{Path, PathBuf};
+
+pub use file::{Reader, SourceFile};
+pub use listing::{Entry, Listing, SINK_LOG, digit_runs, is_number, list};
+use objects::Objects;
+pub use objects::{Downloads, is_url};
+
+use crate::error::{Result, invalid};
+
+/// What a path that a user typed refers to.
+#[derive(Debug)]
+pub enum Location {
+    File(PathBuf),
+    /// A folder, with the glob that what is read from it must match.
+    Folder(PathBuf, Option<String>),
+}
+
+impl Location {
+    pub fn path(&self) -> &Path {
+        let (Self::File(path) | Self::Folder(path, _)) = self;
+        path
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Storage {
+    pub objects: Objects,
+}
+
+impl Storage {
+    pub fn exists(&self, path: &Path) -> bool {
+        match is_url(path) {
+            true => self.objects.get(path).is_some() || self.objects.below(path).next().is_some(),
+            false => path.exists(),
+        }
+    }
+
+    pub fn len_of(&self, path: &Path) -> Result<u64> {
+        match self.objects.get(path) {
+            Some(object) => Ok(object.len()),
+            None => Ok(path.metadata().map_err(|cause| invalid(cause).context(format_args!("{path:?}")))?.len()),
+        }
+    }
+}
