@@ -6,10 +6,14 @@ import subprocess
 import sys
 
 import numpy as np
+import polars
 import pyarrow as pa
 import pytest
 import slicewire
 from harness import FIXTURES, Server, numbers, wait_for, write_ipc
+from pyarrow import flight
+from slicewire._to_arrow import record_batches
+from slicewire._to_numpy import converter
 
 RAMP = np.arange(37 * 24, dtype="f4").reshape(37, 2, 3, 4)
 NULL_ROWS = [0, 4, 5, 24, 36]
@@ -280,3 +284,61 @@ def test_tables_with_the_same_ordered_categories_are_one_upload():
     with Server() as server:
         slicewire.connect(server.url).put("d", iter([table, table[:0], table]))
         assert server.get("d") == pa.concat_tables([table, table])
+
+
+def test_a_slice_joins_blocks_that_together_overflow_their_keys(client):
+    keys = (np.arange(70_000) % 100).astype("i1")
+    parts = [pa.DictionaryArray.from_arrays(keys, [f"{block}{at}" for at in range(100)]) for block in "abc"]
+    client.put("new", pa.table({"city": pa.chunked_array(parts)}))
+    assert client["new"][:]["city"].tolist() == [row for part in parts for row in part.to_pylist()]
+
+
+def test_a_null_in_a_mask_selects_nothing_and_a_column_is_in_its_dataset(client):
+    client.put("new", pa.table({"id": [0, 1, 2], "score": [-1, None, 5]}))
+    dataset, flags = client["new"], [True, None, False]
+    for mask in [dataset["score"] < 1, pa.array(flags), pa.chunked_array([flags]), polars.Series(flags)]:
+        assert dataset[mask]["id"].tolist() == [0]
+    with pytest.raises(IndexError, match="nulls"):
+        dataset[np.ma.array([0, 1], mask=[0, 1])]
+    assert "score" in dataset and "nope" not in dataset and 0 not in dataset
+
+
+def test_only_real_view_types_are_uploaded_unsliced():
+    def messages(column):
+        return len(list(record_batches(pa.record_batch({"x": column}))))
+
+    bulk = pa.FixedSizeListArray.from_arrays(np.zeros(80 << 20, "u1"), 40 << 20)
+    assert messages(pa.StructArray.from_arrays([bulk], ["front_view"])) == 2
+    assert messages(pa.StructArray.from_arrays([bulk, pa.array(["a", "b"], pa.string_view())], ["a", "b"])) == 1
+
+
+@pytest.mark.parametrize(("stated", "shape"), [('{"permutation": [1, 0]}', (3, 2)), ("", (2, 3))])
+def test_a_variable_shape_tensor_has_its_permutation_whatever_pyarrow_knows_of_it(client, stated, shape):
+    storage = pa.struct({"data": pa.list_(pa.int8()), "shape": pa.list_(pa.int32(), 2)})
+    metadata = {"ARROW:extension:name": "arrow.variable_shape_tensor", "ARROW:extension:metadata": stated}
+    unknown = pa.record_batch(
+        [[{"data": range(6), "shape": [2, 3]}]], pa.schema([pa.field("t", storage, metadata=metadata)])
+    )
+    client.put("new", {"t": [np.ones((1, 1), "i1")]})
+    client.put("new", unknown, mode="replace")
+    client.put("new", client["new"][:], mode="append")
+    for row in [converter(unknown.schema)(unknown)["t"][0], *client["new"][:]["t"]]:
+        assert row.shape == shape and row.ravel("F" if stated else "C").tolist() == list(range(6))
+
+
+@pytest.mark.parametrize(
+    ("raised", "expected"),
+    [
+        (flight.FlightUnauthenticatedError("who?"), slicewire.Unauthenticated),
+        (flight.FlightInternalError("oops"), slicewire.Internal),
+        (NotImplementedError(), slicewire.Unimplemented),
+        (flight.FlightUnavailableError("later"), slicewire.Unavailable),
+    ],
+)
+def test_an_error_without_a_tag_is_not_taken_for_an_outage(raised, expected):
+    class Other(flight.FlightServerBase):
+        def get_flight_info(self, *_):
+            raise raised
+
+    with Other("grpc://127.0.0.1:0") as other, pytest.raises(expected):
+        slicewire.connect(f"127.0.0.1:{other.port}")["d"]

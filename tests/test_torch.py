@@ -3,10 +3,13 @@
 import itertools
 import json
 import os
+import random
 import subprocess
 import sys
 
 import numpy as np
+import psutil
+import pyarrow as pa
 import pytest
 import reference
 import slicewire
@@ -201,3 +204,77 @@ next(batches)"""
         [sys.executable, "-c", program, client.server.url], capture_output=True, text=True, timeout=60
     )
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_loop_that_breaks_each_epoch_moves_on_and_its_state_resumes_where_it_broke(make):
+    loader = make()
+    for number in range(3):
+        assert ids(itertools.islice(loader, 2)) == epoch(number)[:20]
+    assert ids(resumed(loader, make())) == epoch(2)[20:]
+    loader.set_epoch(2)
+    assert ids(loader) == epoch(2)
+    whole = make(ROWS)
+    assert [ids([next(iter(whole))]), ids(whole), ids(whole)] == [epoch(0), epoch(0), epoch(1)]
+
+
+def draws(batch=None):
+    return [torch.rand(1).item(), np.random.random(), random.random()]
+
+
+def test_a_transform_draws_by_position_alone_and_leaves_the_models_generators_alone(make):
+    def run(loader):
+        torch.manual_seed(0), np.random.seed(0), random.seed(0)
+        return [(drawn, draws()) for drawn in loader]
+
+    first = run(make(transform=draws))
+    assert first == run(make(transform=draws, workers=3))
+    assert [model for _, model in first] == [model for _, model in run(range(11))]
+    drawn = [numbers for numbers, _ in first]
+    loader = make(transform=draws)
+    list(itertools.islice(loader, 4))
+    assert list(resumed(loader, make(transform=draws, rank=1, world=2)))[:3] == drawn[5::2]
+    others = [*loader, *make(transform=draws, seed=6)]
+    assert len({number for numbers in drawn + others for number in numbers}) == 3 * 33
+
+
+def test_workers_send_a_batch_as_one_buffer_for_each_dtype(client):
+    rows = [list(range(row % 5)) for row in range(3_000)]
+    client.put("ragged", pa.table({"tokens": rows, "pairs": [[{"x": [0.5]}]] * 3_000, "text": ["a"] * 3_000}))
+
+    def extras(batch):
+        return batch, torch.ones(2, 3, dtype=torch.bfloat16).T, torch.tensor(True), torch.ones(0, 2, dtype=torch.int8)
+
+    before = psutil.Process().num_fds()
+    [(batch, *others)] = Loader(client["ragged"], 3_000, workers=1, transform=extras)
+    assert psutil.Process().num_fds() < before + 10
+    assert [row.tolist() for row in batch["tokens"]] == rows and batch["text"] == ["a"] * 3_000
+    assert all(map(torch.equal, others, extras(None)[1:]))
+    batch["tokens"][1] += 7
+    assert batch["tokens"][2].tolist() == [0, 1]
+
+
+RANK = """
+import sys, slicewire.torch, torch.distributed as group
+client, rank = slicewire.connect(sys.argv[1]), int(sys.argv[2])
+loader = slicewire.torch.Loader(client.dataset("ranks", sys.argv[3]), 2)
+group.init_process_group("gloo", f"file://{sys.argv[4]}", rank=rank, world_size=2)
+print(len(loader), [batch["id"].tolist() for batch in loader])
+group.destroy_process_group()
+"""
+
+
+def test_a_loader_made_before_the_process_group_takes_its_rank_and_version_from_it(client, tmp_path, monkeypatch):
+    versions = [client.put("ranks", numbers(0, 1, 2, 3)), client.put("ranks", numbers(4), mode="append")]
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    ranks = [
+        subprocess.Popen(
+            [sys.executable, "-c", RANK, client.server.url, str(rank), version["version"], tmp_path / "group"],
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        for rank, version in enumerate(versions)
+    ]
+    assert [rank.communicate()[0].splitlines()[-1][2:] for rank in ranks] == ["[[0, 1]]", "[[2, 3]]"]
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.warns(UserWarning, match="no process group"):
+        iter(Loader(client["ranks"], 2))

@@ -1,5 +1,6 @@
 """A server's datasets, and the writes to them."""
 
+import functools
 import itertools
 import json
 import os
@@ -57,7 +58,9 @@ def connect(
 
 def _socket_setting(given: File | Literal[False] | None) -> str:
     setting = "off" if given is False else given or os.environ.get("SLICEWIRE_LOCAL_SOCKET") or "auto"
-    if isinstance(setting, str) and setting not in ("auto", "off") and "/" not in setting:
+    if isinstance(setting, str) and setting.lower() in ("auto", "off"):
+        return setting.lower()
+    if isinstance(setting, str) and "/" not in setting:
         raise InvalidRequest(f"invalid_request: local_socket is {setting!r}; give auto, off, or a path with a slash")
     return os.fspath(setting)
 
@@ -99,12 +102,20 @@ class Client:
         return self._transport.ask(lambda server: server.names(prefix))
 
     def put(self, name: str, data: Any, *, mode: Mode = "create", if_version: str | None = None) -> Result:
-        """Uploads a dict of arrays or tensors, a table, or an iterator of either: all of it, or nothing."""
-        batches = record_batches(data)
+        """Uploads a dict of arrays or tensors, a table, or an iterator of either: all of it, or nothing.
+
+        An append gives arrays the types of the dataset's columns, wherever no value changes.
+        """
+        server = self._transport.writer()
+
+        @functools.cache
+        def existing_schema() -> pa.Schema | None:
+            return server.outline({"dataset": name})[0] if mode == "append" else None
+
+        batches = record_batches(data, existing_schema)
         if (first := next(batches, None)) is None:
             raise InvalidRequest("invalid_request: the iterator is empty, so there is no schema to upload")
         command = to_json({"dataset": name, "mode": mode, "if_version": if_version, "commit": "explicit"})
-        server = self._transport.writer()
         with translated(url := server.url):
             writer, results = server.flight.do_put(
                 flight.FlightDescriptor.for_command(command), first.schema, server.call

@@ -40,6 +40,9 @@ class Dataset:
     def __len__(self) -> int:
         return self._rows
 
+    def __contains__(self, column: object) -> bool:
+        return isinstance(column, str) and column in self.schema.names
+
     def __repr__(self) -> str:
         columns = ", ".join(f"{field.name}: {Layout.of(field)}" for field in self.schema)
         return f"<slicewire.Dataset {self.name!r}, {len(self):,} rows of {columns}, version {self.version}>"
@@ -96,6 +99,7 @@ class Dataset:
             if rows.step == 1:
                 return self._read([{"start": rows.start, "stop": max(rows.start, rows.stop)}])
             return self[np.arange(rows.start, rows.stop, rows.step)]
+        index = _without_nulls(index)
         if np.ndim(index) == 0 and np.asarray(index).dtype != bool:
             return row_of(self[[operator.index(index)]], 0)
         listed = self._row_numbers(index)
@@ -115,7 +119,8 @@ class Dataset:
 
     def _read(self, parts: Sequence[Fields]) -> Batch:
         batches = [batch for fields in parts for batch, _ in self._transport.chunks(self.ticket(**fields))]
-        return self._convert(batches[0] if len(batches) == 1 else join_batches(list(map(as_arrow, batches))))
+        convert = self._convert  # which refuses columns of the same name
+        return convert(batches[0]) if len(batches) == 1 else join_batches(list(map(as_arrow, batches)))
 
     @cached_property
     def _convert(self) -> Callable[[Rows], Batch]:
@@ -124,3 +129,20 @@ class Dataset:
     def _count(self, ticket: Fields) -> int:
         """The rows that all ranks share between them."""
         return self._transport.outline(unsharded(ticket))[2]
+
+
+def _without_nulls(index: Any) -> Any:
+    """As in SQL, a null in a mask selects nothing. A null among row numbers is an error."""
+    if isinstance(index, pa.Array | pa.ChunkedArray):
+        has_nulls, is_mask = index.null_count > 0, pa.types.is_boolean(index.type)
+        filled = index.fill_null(False) if has_nulls and is_mask else index
+    elif isinstance(index, np.ma.MaskedArray):
+        has_nulls, is_mask, filled = bool(np.ma.is_masked(index)), index.dtype == bool, index.filled(0)
+    elif str(getattr(index, "dtype", "")) in ("boolean", "Boolean", "bool[pyarrow]"):
+        # The nullable bools of pandas and Polars.
+        return _without_nulls(pa.array(index.to_arrow() if hasattr(index, "to_arrow") else index))
+    else:
+        return index
+    if has_nulls and not is_mask:
+        raise IndexError("a list of rows cannot have nulls")
+    return filled

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import pyarrow as pa
 from pyarrow import flight
@@ -85,10 +86,37 @@ _TAGGED = re.compile(
 )
 
 
-def from_message(text: str, address: str) -> Error:
-    """A message without a tag is not the server's, so the connection failed."""
+# What an answer without a tag means: it is from gRPC, from pyarrow, or from a proxy or another server.
+_BY_EXCEPTION: list[tuple[Any, type[Error]]] = [
+    (flight.FlightUnavailableError | flight.FlightTimedOutError | flight.FlightCancelledError, Unavailable),
+    (flight.FlightUnauthenticatedError, Unauthenticated),
+    (flight.FlightUnauthorizedError, Forbidden),
+    (pa.ArrowNotImplementedError, Unimplemented),
+    (pa.ArrowKeyError, NotFound),
+    (pa.ArrowMemoryError, MemoryLimit),
+    (pa.ArrowCapacityError | flight.FlightWriteSizeExceededError, TooLarge),
+    (pa.ArrowInvalid | pa.ArrowTypeError, InvalidRequest),
+]
+_BY_HTTP_STATUS: dict[int, type[Error]] = {
+    400: InvalidRequest,
+    401: Unauthenticated,
+    403: Forbidden,
+    413: TooLarge,
+    **dict.fromkeys([404, 405, 501], Unimplemented),
+    **dict.fromkeys([408, 429, 502, 503, 504], Unavailable),
+}
+# gRPC calls a stream that was cut "internal" or "unknown".
+_BROKEN_STREAM = re.compile("RST_STREAM|Stream removed|Socket closed|GOAWAY")
+
+
+def from_message(text: str, address: str, untagged: type[Error] = Internal) -> Error:
+    """The error that the message's tag names, or else one of the class `untagged`."""
     found = _TAGGED.search(text)
-    return _CLASSES[found[1]](found[0]) if found else Unavailable(f"unavailable: {address}: {text}")
+    return _CLASSES[found[1]](found[0]) if found else untagged(f"{untagged.tag}: {address}: {text}")
+
+
+def from_http(status: int, body: str, address: str) -> Error:
+    return from_message(body or f"HTTP status {status}", address, _BY_HTTP_STATUS.get(status, Internal))
 
 
 @contextmanager
@@ -97,7 +125,10 @@ def translated(address: str) -> Iterator[None]:
     try:
         yield
     except (flight.FlightError, pa.ArrowException) as error:
-        raise from_message(str(error), address) from None
+        untagged = next((ours for theirs, ours in _BY_EXCEPTION if isinstance(error, theirs)), Internal)
+        raise from_message(
+            str(error), address, Unavailable if _BROKEN_STREAM.search(str(error)) else untagged
+        ) from None
 
 
 def refuse_if_forked_since(pid: int) -> None:

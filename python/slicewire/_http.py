@@ -9,9 +9,10 @@ from contextlib import contextmanager
 import pyarrow as pa
 
 from ._credentials import Credentials
-from ._errors import from_message
+from ._errors import Error, Unavailable, from_http, from_message
 
 SILENCE_SECONDS = 120
+_MAX_ERROR_BYTES = 2_000
 
 
 class Http:
@@ -39,17 +40,20 @@ class Http:
         try:
             connection, response = self._send(method, path, body, idle)
             if response.status != http.HTTPStatus.OK:
-                raise from_message(response.read().decode(errors="replace"), self._url)
+                raise from_http(response.status, response.read(_MAX_ERROR_BYTES).decode(errors="replace"), self._url)
             yield response
             response.read()
             idle.append(connection)
             connection = None
         except http.client.IncompleteRead as error:
             # A stream that fails ends with the server's reason.
-            raise from_message(
-                error.partial[-2_000:].decode(errors="replace") or "the stream broke", self._url
-            ) from None
-        except (OSError, http.client.HTTPException, pa.ArrowException) as error:
+            reason = error.partial[-_MAX_ERROR_BYTES:].decode(errors="replace")
+            raise from_message(reason or "the stream broke", self._url, Unavailable) from None
+        except Error:
+            raise
+        except (OSError, http.client.HTTPException) as error:
+            raise from_message(str(error), self._url, Unavailable) from None
+        except pa.ArrowException as error:
             raise from_message(str(error), self._url) from None
         finally:
             if connection:
@@ -76,6 +80,8 @@ class Http:
         if not self._has_tls:
             return http.client.HTTPConnection(self._host, self._port, SILENCE_SECONDS)
         context = ssl.create_default_context(cafile=self._credentials.tls_ca)
+        # From Python 3.13 the default refuses certificates that gRPC takes, such as those of a plain `openssl req`.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if self._credentials.tls_cert:
             context.load_cert_chain(self._credentials.tls_cert, self._credentials.tls_key)
         return http.client.HTTPSConnection(self._host, self._port, timeout=SILENCE_SECONDS, context=context)

@@ -2,15 +2,26 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import pyarrow as pa
 
-from ._to_numpy import dense_items
+from ._to_numpy import Batch, Layout, concatenated, dense_items, to_numpy
 
 
-def join_batches(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
-    columns = [_join(arrays) for arrays in zip(*(batch.columns for batch in batches))]
-    return pa.RecordBatch.from_arrays(columns, schema=batches[0].schema)
+def join_batches(batches: Sequence[pa.RecordBatch]) -> Batch:
+    columns = zip(batches[0].schema, zip(*(batch.columns for batch in batches)))
+    return {field.name: _joined(field, arrays) for field, arrays in columns}
+
+
+def _joined(field: pa.Field, arrays: Sequence[pa.Array]) -> Any:
+    """Only numbers of a fixed shape are joined in Arrow. Offsets and dictionary keys could overflow there."""
+    layout, kind = Layout.of(field), getattr(field.type, "storage_type", field.type)
+    while isinstance(kind, pa.FixedSizeListType):
+        kind = kind.value_type
+    if pa.types.is_primitive(kind):
+        return to_numpy(layout, _join(arrays))
+    return concatenated([to_numpy(layout, array) for array in arrays])
 
 
 def _join(arrays: Sequence[pa.Array]) -> pa.Array:

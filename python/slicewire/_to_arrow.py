@@ -2,24 +2,28 @@
 
 import json
 import math
-import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from ._arrays import as_numpy, plain_values
 from ._errors import InvalidRequest
+from ._refit import refitted
 from ._to_numpy import Array
 
 # Each becomes a block, and only a range within one block can be a view of shared memory.
 _MESSAGE_BYTES = 64 << 20
 
 
-def record_batches(data: Any) -> Iterator[pa.RecordBatch]:
-    """At least one batch for each table, so that one without rows still has its schema."""
+def record_batches(data: Any, wanted_schema: Callable[[], pa.Schema | None] = lambda: None) -> Iterator[pa.RecordBatch]:
+    """At least one batch for each table, so that one without rows still has its schema.
+
+    Arrays that hold what a column of the `wanted_schema` does get its type.
+    """
     if isinstance(data, Mapping):
-        yield from _in_messages(_table(data))
+        yield from _in_messages(_table(data, wanted_schema()))
     elif isinstance(data, pa.RecordBatch):
         yield from _in_messages(data)
     elif hasattr(data, "__arrow_c_stream__"):
@@ -29,14 +33,14 @@ def record_batches(data: Any) -> Iterator[pa.RecordBatch]:
             yield from _in_messages(batch)
     elif isinstance(data, Iterable) and not isinstance(data, str | bytes) and not hasattr(data, "shape"):
         for part in data:
-            yield from record_batches(part)
+            yield from record_batches(part, wanted_schema)
     else:
         raise InvalidRequest(f"invalid_request: cannot upload {type(data).__name__}; give dicts of arrays, or tables")
 
 
 def _in_messages(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     # pyarrow would send each slice of these with all of its parent.
-    if not len(batch) or any(word in str(kind) for kind in batch.schema.types for word in ("_view", "dense_union")):
+    if not len(batch) or any(map(_points_into_shared_data, batch.schema.types)):
         yield batch
         return
     rows = max(1, _MESSAGE_BYTES * len(batch) // max(1, batch.nbytes))
@@ -44,26 +48,28 @@ def _in_messages(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         yield batch.slice(start, rows)
 
 
-def _table(columns: Mapping[str, Any]) -> pa.RecordBatch:
-    converted = [_column(name, values) for name, values in columns.items()]
+def _points_into_shared_data(kind: pa.DataType) -> bool:
+    kind = getattr(kind, "storage_type", kind)
+    return (
+        isinstance(kind, pa.ListViewType | pa.LargeListViewType | pa.DenseUnionType)
+        or kind.has_variadic_buffers
+        or any(_points_into_shared_data(kind.field(at).type) for at in range(kind.num_fields))
+    )
+
+
+def _table(columns: Mapping[str, Any], wanted: pa.Schema | None = None) -> pa.RecordBatch:
+    fields = {field.name: field for field in wanted or []}
+    converted = [
+        (name in fields and refitted(values, fields[name])) or _column(name, values) for name, values in columns.items()
+    ]
     lengths = {field.name: len(array) for field, array in converted}
     if len(set(lengths.values())) != 1:
         raise InvalidRequest(f"invalid_request: the columns must be one or more, and equally long, but are {lengths}")
-    fields, arrays = zip(*converted)
-    return pa.record_batch(list(arrays), pa.schema(fields))
-
-
-def _as_numpy(values: Any) -> Any:
-    torch = sys.modules.get("torch")
-    if torch and isinstance(values, torch.Tensor):
-        return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
-    if isinstance(values, np.ndarray):
-        return values.astype(values.dtype.newbyteorder("="), copy=False)
-    return values
+    return pa.record_batch([array for _, array in converted], pa.schema([field for field, _ in converted]))
 
 
 def _column(name: str, values: Any) -> tuple[pa.Field, pa.Array]:
-    values = _as_numpy(values)
+    values = as_numpy(values)
     if isinstance(values, str | bytes):
         raise InvalidRequest(f"invalid_request: the column {name!r} is one value; give a list with one for each row")
     if isinstance(values, Mapping):
@@ -73,37 +79,28 @@ def _column(name: str, values: Any) -> tuple[pa.Field, pa.Array]:
     elif isinstance(values, np.ndarray) and values.ndim > 1:
         array = _tensors(values)
     elif isinstance(values, list | tuple) or getattr(values, "dtype", None) == np.dtype(object):
-        rows = [_as_numpy(row) for row in values]
+        rows = [as_numpy(row) for row in values]
         if any(isinstance(row, np.ndarray) and row.ndim > 1 for row in rows):
             return _variable_tensors(name, rows)
         array = _rows(rows)
     else:
-        array = _elements(values)
+        array = plain_values(values)
     return pa.field(name, array.type), array
-
-
-def _elements(values: Any) -> pa.Array:
-    # pyarrow would end each of NumPy's strings at its first zero.
-    if isinstance(values, np.ndarray) and values.dtype.kind in "SU":
-        return pa.array(values.tolist(), pa.binary() if values.dtype.kind == "S" else pa.string())
-    return pa.array(values)
 
 
 def _rows(rows: list[Any]) -> pa.Array:
     """pyarrow would ignore the mask of a row that is an array."""
     if not any(isinstance(row, np.ndarray) and row.ndim for row in rows):
-        return pa.array(
-            [None if np.ma.is_masked(row) else row[()] if isinstance(row, np.ndarray) else row for row in rows]
-        )
+        return plain_values(rows)
     present = [np.asanyarray(row) for row in rows if row is not None]
     offsets = pa.array(np.cumsum([0, *(0 if row is None else len(row) for row in rows)]), pa.int32())
-    items = _elements(np.ma.concatenate([row for row in present if row.size] or present))
+    items = plain_values(np.ma.concatenate([row for row in present if row.size] or present))
     return pa.ListArray.from_arrays(offsets, items, mask=pa.array([row is None for row in rows]))
 
 
 def _tensors(values: Array) -> pa.Array:
     """A row that is masked all over is null."""
-    size, elements = math.prod(values.shape[1:]), _elements(values.ravel())
+    size, elements = math.prod(values.shape[1:]), plain_values(values.ravel())
     nulls = None
     if np.ma.is_masked(values):
         nulls = pa.array(~np.ma.getmaskarray(values).reshape(len(values), size).all(axis=1)).buffers()[1]

@@ -17,7 +17,7 @@ from ._server import Rows, as_arrow
 Array = NDArray[Any]
 Batch = dict[str, Any]
 
-_LISTS = (pa.ListType, pa.LargeListType, pa.ListViewType, pa.LargeListViewType, pa.FixedSizeListType)
+LISTS = (pa.ListType, pa.LargeListType, pa.ListViewType, pa.LargeListViewType, pa.FixedSizeListType)
 
 
 @dataclass(frozen=True)
@@ -50,17 +50,15 @@ class Layout:
             shape = getattr(kind, "shape", None) or json.loads(stated)
             return Layout(tuple(shape), storage.value_type, is_flat=True)
         if name in ("arrow.variable_shape_tensor", "ray.data.arrow_variable_shaped_tensor"):
-            # pyarrow shows this type's permutation only in its text.
-            order = re.search(r"permutation=(\[[\d,]*\])", str(kind))
             rank = getattr(storage["shape"].type, "list_size", None) or getattr(kind, "_ndim", None) or int(stated or 0)
             return Layout(
                 (None,) * rank,
                 storage["data"].type.value_type,
                 has_row_shapes=True,
-                permutation=order and json.loads(order[1]),
+                permutation=_variable_permutation(kind, stated) if name.startswith("arrow.") else None,
             )
         axes = []
-        while isinstance(storage, _LISTS):
+        while isinstance(storage, LISTS):
             axes.append(getattr(storage, "list_size", None))
             storage = storage.value_type
         if name.startswith("datasets.features.features.Array"):
@@ -71,6 +69,14 @@ class Layout:
         dtype = _number_dtype(self.element) or str(self.element)
         axes = ", ".join("?" if axis is None else str(axis) for axis in self.shape)
         return f"{dtype}[{axes}]" if axes else dtype
+
+
+def _variable_permutation(kind: pa.DataType, stated: bytes) -> Sequence[int] | None:
+    """A pyarrow that knows the type shows this only in the type's text. An older one leaves it in the field."""
+    if shown := re.search(r"ndim=\d+, permutation=(\[[\d,]*\])", str(kind)):
+        return list(json.loads(shown[1]))
+    order: Sequence[int] | None = json.loads(stated or "{}").get("permutation")
+    return order
 
 
 def _number_dtype(kind: pa.DataType) -> str | None:
@@ -92,7 +98,7 @@ def converter(schema: pa.Schema) -> Callable[[Rows], Batch]:
         if plain and isinstance(batch, MappedBatch) and batch.rows and not batch.has_nulls():
             rows, buffers = (batch.rows,), batch.buffers
             return {name: np.ndarray(rows + shape, dtype, buffers[at]) for name, shape, dtype, at in plain}
-        return {name: _column(layout, column) for name, layout, column in zip(names, layouts, as_arrow(batch).columns)}
+        return {name: to_numpy(layout, column) for name, layout, column in zip(names, layouts, as_arrow(batch).columns)}
 
     return convert
 
@@ -112,7 +118,7 @@ def _plain_columns(schema: pa.Schema, layouts: Sequence[Layout]) -> list[tuple[s
     return columns
 
 
-def _column(layout: Layout, column: pa.Array) -> Any:
+def to_numpy(layout: Layout, column: pa.Array) -> Any:
     column = getattr(column, "storage", column)
     if layout.has_row_shapes:
         rows = _ragged(column.field("data"), ())
@@ -165,15 +171,15 @@ def _ragged(lists: pa.Array, inner: tuple[int | None, ...]) -> Array:
 def _flat(values: pa.Array) -> Any:
     kind = values.type
     if isinstance(kind, pa.BaseExtensionType):
-        return _column(Layout.of(pa.field("", kind)), values)
+        return to_numpy(Layout.of(pa.field("", kind)), values)
     if pa.types.is_dictionary(kind):
         keys = values.indices.drop_null().to_numpy()
         return _each(
-            _column(Layout.of(pa.field("", kind.value_type)), values.dictionary),
+            to_numpy(Layout.of(pa.field("", kind.value_type)), values.dictionary),
             lambda entries: _spread(entries[keys], values),
         )
     if pa.types.is_struct(kind):
-        return {field.name: _column(Layout.of(field), member) for field, member in zip(kind, values.flatten())}
+        return {field.name: to_numpy(Layout.of(field), member) for field, member in zip(kind, values.flatten())}
     is_time = pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_duration(kind)
     if not (is_time or pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)):
         return _objects(values.to_pylist())
@@ -194,6 +200,13 @@ def _spread(valid_rows: Array, column: pa.Array) -> Array:
     )
     rows[column.is_valid().to_numpy(zero_copy_only=False)] = valid_rows
     return rows
+
+
+def concatenated(parts: Sequence[Any]) -> Any:
+    """Joins arrays, masked or not, or each member of structs."""
+    if isinstance(parts[0], dict):
+        return {name: concatenated([part[name] for part in parts]) for name in parts[0]}
+    return (np.ma if any(isinstance(part, np.ma.MaskedArray) for part in parts) else np).concatenate(parts)
 
 
 def _objects(rows: Iterable[Any]) -> Array:

@@ -1,5 +1,6 @@
 """One rank's steps of one epoch, through any break in the stream."""
 
+import itertools
 import time
 from collections.abc import Generator, Iterator
 from contextlib import closing
@@ -12,6 +13,8 @@ from .._dataset import Dataset
 from .._errors import MemoryLimit, Unavailable
 from .._tickets import Fields, count_steps, rest_of
 from .._to_numpy import converter
+from ._parcel import Parcel
+from ._seeding import seeded
 from ._tensors import Transform, to_torch
 
 _MAX_PAUSE_SECONDS = 2
@@ -24,20 +27,36 @@ class Steps(torch.utils.data.IterableDataset[Any]):
     """With its `skip`, `limit` and `shard`."""
     transform: Transform | None
     retry_seconds: float
+    seed: int
+    epoch: int
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Parcel]:
         """In a `DataLoader`'s worker, every `workers`-th step."""
         worker = torch.utils.data.get_worker_info()
-        share = {"worker": worker.id, "workers": worker.num_workers} if worker else {}
-        return replace(self, ticket={**self.ticket, "shard": self.ticket["shard"] | share}).batches()
+        first, stride = (worker.id, worker.num_workers) if worker else (0, 1)
+        share = replace(
+            self, ticket={**self.ticket, "shard": self.ticket["shard"] | {"worker": first, "workers": stride}}
+        )
+        with closing(share.batches()) as batches:
+            for step, batch in zip(itertools.count(first, stride), batches):
+                yield Parcel.of(self.transformed(batch, step))
 
     def batches(self) -> Generator[Any, None, None]:
+        """Before their transform."""
         convert = None
         with closing(self._record_batches()) as record_batches:
             for record_batch in record_batches:
                 convert = convert or converter(record_batch.schema)
-                batch = to_torch(convert(record_batch))
-                yield self.transform(batch) if self.transform else batch
+                yield to_torch(convert(record_batch))
+
+    def transformed(self, batch: Any, step: int) -> Any:
+        """`step` counts from the start of this ticket."""
+        if not self.transform:
+            return batch
+        ticket, shard = self.ticket, self.ticket["shard"]
+        position = ticket["skip"] + (step * shard["world"] + shard["rank"]) * ticket["batch_rows"]
+        with seeded(self.seed, self.epoch, position):
+            return self.transform(batch)
 
     def _record_batches(self) -> Generator[Any, None, None]:
         ticket = self.ticket
