@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::fmt::{self, Display};
+use std::io;
 use std::panic::{self, AssertUnwindSafe};
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
@@ -10,7 +11,7 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 const MAX_MESSAGE_BYTES: usize = 1_900;
 const MAX_QUOTED_BYTES: usize = 300;
 
-/// The situation that an error is about.
+/// The situation that an error is about. It tells a client whose fault that is, and whether to try again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Tag {
     InvalidRequest,
@@ -28,6 +29,17 @@ pub(crate) enum Tag {
     Unavailable,
     Unimplemented,
     Internal,
+}
+
+/// Who can put an error right.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fault {
+    /// The request, a setting or a source's data must change.
+    Caller,
+    /// The server or its disk failed, and its operator should know.
+    Server,
+    /// Nobody has to: the same request may succeed later.
+    Passing,
 }
 
 impl Tag {
@@ -51,6 +63,14 @@ impl Tag {
         }
     }
 
+    pub fn fault(self) -> Fault {
+        match self {
+            Self::Unavailable | Self::MemoryLimit => Fault::Passing,
+            Self::Internal => Fault::Server,
+            _ => Fault::Caller,
+        }
+    }
+
     pub fn error(self, message: impl Display) -> Error {
         Error { tag: self, message: message.to_string() }
     }
@@ -68,6 +88,11 @@ impl Error {
     /// The kind of error, as the protocol spells it: `memory_limit`, `invalid_request` and so on.
     pub fn tag(&self) -> &'static str {
         self.tag.name()
+    }
+
+    /// Whether the same request may succeed later, as when an object store is down or memory is short.
+    pub fn is_retryable(&self) -> bool {
+        self.tag.fault() == Fault::Passing
     }
 
     pub(crate) fn kind(&self) -> Tag {
@@ -89,6 +114,11 @@ impl Error {
         }
     }
 
+    /// Adds the way out, after the cause.
+    pub(crate) fn advise(self, way_out: impl Display) -> Self {
+        self.tag.error(format_args!("{}; {way_out}", self.message))
+    }
+
     /// The text that a client receives.
     pub(crate) fn for_client(&self) -> String {
         shortened(&format!("{}: {}", self.tag(), self.message), MAX_MESSAGE_BYTES)
@@ -98,6 +128,28 @@ impl Error {
 /// An error for input that cannot be accepted.
 pub(crate) fn invalid(message: impl Display) -> Error {
     Tag::InvalidRequest.error(message)
+}
+
+/// The error for a failed call to the operating system. An [`Error`] that came through a `Read` stays as it was.
+pub(crate) fn io_error(cause: io::Error) -> Error {
+    use io::ErrorKind::*;
+    let cause = match cause.downcast::<Error>() {
+        Ok(error) => return error,
+        Err(cause) => cause,
+    };
+    let tag = match cause.kind() {
+        UnexpectedEof => return invalid("the data ends before its header says it should; it is truncated or corrupt"),
+        NotFound => Tag::NotFound,
+        PermissionDenied | ReadOnlyFilesystem => Tag::Forbidden,
+        StorageFull | QuotaExceeded | FileTooLarge => Tag::TooLarge,
+        OutOfMemory => Tag::MemoryLimit,
+        AddrInUse | ConnectionRefused | ConnectionReset | StaleNetworkFileHandle | TimedOut => Tag::Unavailable,
+        AddrNotAvailable | InvalidFilename | InvalidInput | IsADirectory | NotADirectory => Tag::InvalidRequest,
+        // A library that reads a stream, such as a decompressor, reports bad data without an error number.
+        _ if cause.raw_os_error().is_none() => Tag::InvalidRequest,
+        _ => Tag::Internal,
+    };
+    tag.error(cause)
 }
 
 /// Returns early with an [`invalid`] error.

@@ -2,31 +2,39 @@
 //!
 //! Most people run the `slicewire` binary. To run the server inside a program, see [`Server`].
 
-// A module imports only from those before it.
+// A module imports only from the groups above its own. `tests/layers.rs` checks that, and
+// `docs/architecture.md` says what each module is for.
 mod error;
 
 mod crypto;
 mod json;
+mod progress;
 mod settings;
 mod sync;
-mod telemetry;
 mod tensor;
 #[cfg(test)]
 mod testing;
 
 mod access;
+mod cpu;
 mod segment;
+mod telemetry;
 
 mod dataset;
 
+mod cut;
+
+mod ipc;
+
+// The way in, and the way out. Neither knows the other.
+mod blocks;
 mod slice;
 
-mod ingest;
-
 mod source;
-mod wire;
+mod transform;
 
-mod store;
+mod data_dir;
+mod wire;
 
 mod catalog;
 
@@ -34,18 +42,18 @@ mod service;
 
 mod flight;
 mod http;
-mod local;
+mod shm;
 
-mod net;
+mod transport;
 
 mod server;
 
 mod cli;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 
 #[doc(hidden)]
 pub use cli::main as run_command_line;
 pub use error::Error;
 pub use server::Server;
 pub use settings::Settings;
-#[cfg(fuzzing)]
-pub use source::fuzzing;

@@ -4,17 +4,16 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use indicatif::ProgressBar;
-
 use crate::access::Gate;
+use crate::data_dir::DataDir;
 use crate::error::{Result, refuse};
-use crate::net::{Lifetime, Listener, Port, serve_local, tls};
+use crate::progress::{SharedProgress, unseen};
 use crate::segment::{Budget, release_free_heap};
 use crate::service::{Phase, Service};
 use crate::settings::Settings;
-use crate::store::Store;
 use crate::sync::off_thread;
-use crate::{local, source};
+use crate::transport::{Lifetime, Listener, Port, serve_local, tls};
+use crate::{shm, source};
 
 /// A server that answers on the current tokio runtime. Dropping it cuts its connections at once.
 ///
@@ -43,10 +42,10 @@ impl Server {
     /// # Errors
     /// If an address is in use or is not allowed, or a source cannot be loaded.
     pub async fn start(settings: Settings) -> Result<Self> {
-        Self::start_showing(settings, ProgressBar::hidden()).await
+        Self::start_showing(settings, unseen()).await
     }
 
-    pub(crate) async fn start_showing(settings: Settings, progress: ProgressBar) -> Result<Self> {
+    pub(crate) async fn start_showing(settings: Settings, progress: SharedProgress) -> Result<Self> {
         let flight = Listener::bind(&settings.listen, "--listen").await?;
         let http = Listener::bind(&settings.http, "--http").await?;
         let (gate, tls) = (Gate::new(&settings)?, tls::acceptor(&settings)?);
@@ -73,9 +72,9 @@ impl Server {
             let keepalive_seconds = settings.keepalive_seconds;
             listener.serve(Port { service, lifetime, tls: tls.clone(), keepalive_seconds, serves_flight, is_loopback });
         }
-        let sockets = local::listen(&settings.local_socket)?;
+        let sockets = shm::listen(&settings.local_socket)?;
         if !sockets.is_empty() {
-            server.service.budget.shelf.open();
+            server.service.budget.shared.open();
             server.service.local_sockets.get_or_init(|| sockets.iter().map(|socket| socket.name.clone()).collect());
         }
         sockets.into_iter().for_each(|socket| serve_local(socket, server.service.clone(), server.flight.1.clone()));
@@ -113,23 +112,19 @@ impl Drop for Server {
     }
 }
 
-fn load(settings: &Settings, service: &Service, progress: &ProgressBar) -> Result<()> {
+fn load(settings: &Settings, service: &Service, progress: &SharedProgress) -> Result<()> {
     // A mistyped path or a locked directory is found before anything is read.
     let shared = settings.source_options();
     let specs = settings.sources.iter().map(|source| source::resolve(source, &shared)).collect::<Result<Vec<_>>>()?;
-    let store = settings.data_dir.as_deref().map(Store::open).transpose()?;
+    let data_dir = settings.data_dir.as_deref().map(DataDir::open).transpose()?;
     if settings.demo {
-        service.catalog.add_source(source::demo::load(&service.budget)?)?;
+        service.catalog.add_source(source::demo::NAME, || Ok(vec![source::demo::load(&service.budget)?]))?;
     }
     for spec in &specs {
-        let loaded = source::load(spec, &service.budget, progress);
-        for dataset in loaded.map_err(|error| source::explain_shortage(error, &specs, service.budget.limit()))? {
-            let (name, version, table) = (dataset.name.as_str(), dataset.version.as_str(), &dataset.table);
-            tracing::info!(dataset = name, version, rows = table.rows(), bytes = table.bytes(), "loaded");
-            service.catalog.add_source(dataset)?;
-        }
+        let loaded = service.catalog.add_source(&spec.name, || source::load(spec, &service.budget, progress));
+        loaded.map_err(|error| source::explain_shortage(error, &specs, service.budget.limit()))?;
     }
-    store.map(|store| service.catalog.recover(store, progress)).transpose()?;
+    data_dir.map(|data_dir| service.catalog.recover(data_dir, progress)).transpose()?;
     release_free_heap();
     Ok(())
 }

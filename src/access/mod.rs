@@ -10,7 +10,7 @@ use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use http::HeaderMap;
 use subtle::ConstantTimeEq;
 
-use crate::error::{Result, Tag, invalid, refuse};
+use crate::error::{Result, Tag, invalid, io_error, refuse};
 use crate::settings::{Access, Secret, Settings, TokenTable};
 pub use caller::Caller;
 use caller::Grant;
@@ -94,7 +94,7 @@ pub fn presented_token(headers: &HeaderMap) -> Option<Vec<u8>> {
 
 pub fn read_token(path: &Path) -> Result<Secret> {
     let text = std::fs::read_to_string(path)
-        .map_err(|cause| invalid(format_args!("cannot read the token file {path:?}: {cause}")))?;
+        .map_err(|cause| io_error(cause).context(format_args!("cannot read the token file {path:?}")))?;
     Ok(Secret(text.trim_start_matches('\u{feff}').trim().to_owned()))
 }
 

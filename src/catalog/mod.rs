@@ -2,51 +2,61 @@
 //!
 //! Every way to a dataset leads through here, so this is where a caller's rights are checked.
 
-mod derive;
-mod describe;
+mod entry;
 mod name_locks;
 mod write;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use foldhash::HashMap;
-use indicatif::ProgressBar;
-
-pub use derive::Derive;
-pub use describe::Description;
+pub use entry::Origin;
 pub use write::{Mode, NewRows, Receipt, Write};
 
 use crate::access::Caller;
-use crate::dataset::{Dataset, Id, check_name};
+use crate::data_dir::{DataDir, Recovered, Stored, folder_name};
+use crate::dataset::{Dataset, check_name};
 use crate::error::{Error, Result, Tag, listed, quoted, refuse};
+use crate::progress::SharedProgress;
 use crate::segment::Budget;
-use crate::slice::{Plan, Ticket};
-use crate::store::{Recovered, Store};
 use crate::sync::lock;
+use entry::{Entry, Ready, State};
 use name_locks::NameLocks;
 
 #[derive(Debug)]
 pub struct Catalog {
-    entries: Mutex<BTreeMap<String, Entry>>,
+    entries: Mutex<Entries>,
     writing: NameLocks,
-    store: OnceLock<Store>,
+    data_dir: OnceLock<DataDir>,
     budget: Arc<Budget>,
 }
 
-#[derive(Debug)]
-struct Entry {
-    current: Arc<Dataset>,
-    /// A source has none, and cannot be written.
-    lineage: Option<Lineage>,
+#[derive(Debug, Default)]
+struct Entries {
+    by_name: BTreeMap<String, Entry>,
+    /// Stored datasets that are too damaged to tell their names, by their folders. A name gives its folder.
+    nameless: HashMap<String, Entry>,
 }
 
-/// The versions since a dataset was created or replaced. Each is a prefix of the current rows.
-#[derive(Debug)]
-struct Lineage {
-    rows_at: HashMap<Id, usize>,
-    /// See [`Growing::loose_blocks`](crate::ingest::Growing::loose_blocks).
-    loose_blocks: usize,
+impl Entries {
+    fn get(&self, name: &str) -> Option<&Entry> {
+        self.by_name.get(name).or_else(|| (!self.nameless.is_empty()).then(|| self.nameless.get(&folder_name(name)))?)
+    }
+
+    fn remove(&mut self, name: &str) -> Option<Entry> {
+        self.by_name
+            .remove(name)
+            .or_else(|| (!self.nameless.is_empty()).then(|| self.nameless.remove(&folder_name(name)))?)
+    }
+
+    /// The datasets that can be read, in order of name.
+    fn ready(&self) -> impl Iterator<Item = &Arc<Dataset>> {
+        self.by_name.values().filter_map(|entry| Some(&entry.ready()?.current))
+    }
+
+    fn not_found(&self, caller: &Caller, name: &str) -> Error {
+        let names = listed(self.ready().map(|dataset| &dataset.name).filter(|name| caller.may_read(name)));
+        Tag::NotFound.error(format_args!("there is no dataset {}; the datasets are {names}", quoted(name)))
+    }
 }
 
 impl Catalog {
@@ -54,61 +64,82 @@ impl Catalog {
         Self {
             entries: Mutex::default(),
             writing: NameLocks::default(),
-            store: OnceLock::new(),
+            data_dir: OnceLock::new(),
             budget: budget.clone(),
         }
     }
 
-    pub fn add_source(&self, dataset: Dataset) -> Result<()> {
-        let mut entries = lock(&self.entries);
-        if entries.contains_key(&dataset.name) {
-            refuse!("two datasets are named {}; give one another name with NAME=PATH", quoted(&dataset.name));
+    /// Adds the datasets that `load` gives for the source called `name`. Meanwhile that name is loading.
+    pub fn add_source(&self, name: &str, load: impl FnOnce() -> Result<Vec<Dataset>>) -> Result<()> {
+        let loading = Entry { origin: Origin::Source, state: State::Loading };
+        // Two sources may share a name if one of them has splits, and so takes only the names below it.
+        lock(&self.entries).by_name.entry(name.to_owned()).or_insert(loading);
+        let datasets = load();
+        let entries = &mut lock(&self.entries).by_name;
+        if matches!(entries[name].state, State::Loading) {
+            entries.remove(name);
         }
-        entries.insert(dataset.name.clone(), Entry { current: Arc::new(dataset), lineage: None });
+        for dataset in datasets? {
+            let (name, version, chunks) = (dataset.name.clone(), dataset.version.as_str(), &dataset.chunks);
+            if entries.contains_key(&name) {
+                refuse!("two datasets are named {}; give one another name with NAME=PATH", quoted(&name));
+            }
+            tracing::info!(dataset = name, version, rows = chunks.rows(), bytes = chunks.bytes(), "loaded");
+            entries.insert(name, Entry { origin: Origin::Source, state: State::Ready(Ready::new(dataset)) });
+        }
         Ok(())
     }
 
     /// Adds the stored datasets to the sources, and stores every later write.
-    pub fn recover(&self, store: Store, progress: &ProgressBar) -> Result<()> {
-        if let Some(name) = lock(&self.entries).keys().find(|name| store.holds(name)) {
+    pub fn recover(&self, data_dir: DataDir, progress: &SharedProgress) -> Result<()> {
+        if let Some(name) = lock(&self.entries).by_name.keys().find(|name| data_dir.holds(name)) {
             refuse!(
                 "{} is both a source and in the data directory; give the source another name with NAME=PATH",
                 quoted(name)
             );
         }
-        for Recovered { name, table, owner, versions } in
-            self.budget.with_more_room(|| store.recover(&self.budget, progress))?
+        for Stored { folder, name, outcome } in
+            self.budget.with_more_room(|| data_dir.recover(&self.budget, progress))?
         {
-            let version = versions.last().map(|(version, _)| version.to_string()).unwrap_or_default();
-            tracing::info!(dataset = name, version, rows = table.rows(), bytes = table.bytes(), "recovered");
-            // Rows that fitted once are served, even if their bookkeeping no longer does.
-            let bookkeeping = self.reserve_bookkeeping(&table, versions.len()).ok().map(Arc::new);
-            let mut rows = 0;
-            let rows_at = versions.into_iter().map(|(version, added)| {
-                rows += added;
-                (version, rows)
-            });
-            let lineage = Some(Lineage { rows_at: rows_at.collect(), loose_blocks: 0 });
-            let current = Arc::new(Dataset { _bookkeeping: bookkeeping, ..Dataset::new(name.clone(), version, table) });
-            owner.is(&current.audience);
-            lock(&self.entries).insert(name, Entry { current, lineage });
+            let state = outcome.map_or_else(State::Failed, |recovered| State::Ready(self.ready_again(recovered)));
+            let (entry, entries) = (Entry { origin: Origin::Upload, state }, &mut *lock(&self.entries));
+            match name {
+                Some(name) => entries.by_name.insert(name, entry),
+                None => entries.nameless.insert(folder, entry),
+            };
         }
-        self.store.set(store).map_err(|_| Tag::Internal.error("the data directory was opened twice"))
+        self.data_dir.set(data_dir).map_err(|_| Tag::Internal.error("the data directory was opened twice"))
     }
 
-    pub fn store(&self) -> Option<&Store> {
-        self.store.get()
+    fn ready_again(&self, Recovered { name, table, scope, versions }: Recovered) -> Ready {
+        let version = versions.last().map(|(version, _)| version.to_string()).unwrap_or_default();
+        tracing::info!(dataset = name, version, rows = table.rows(), bytes = table.bytes(), "recovered");
+        let chunks = table.into_chunks(&self.budget);
+        // Rows that fitted once are served, even if their bookkeeping no longer does.
+        let bookkeeping = self.reserve_bookkeeping(&chunks, versions.len()).ok().map(Arc::new);
+        let dataset = Dataset { _bookkeeping: bookkeeping, ..Dataset::new(name, version, chunks) };
+        scope.set(&dataset.share_scope);
+        let rows_at = versions.into_iter().scan(0, |rows, (version, added)| {
+            *rows += added;
+            Some((version, *rows))
+        });
+        Ready { rows_at: rows_at.collect(), ..Ready::new(dataset) }
     }
 
+    pub fn data_dir(&self) -> Option<&DataDir> {
+        self.data_dir.get()
+    }
+
+    /// How many datasets can be read.
     pub fn len(&self) -> usize {
-        lock(&self.entries).len()
+        lock(&self.entries).ready().count()
     }
 
     /// The datasets that `caller` may read and whose names begin with `prefix`, in order of name.
     pub fn list(&self, caller: &Caller, prefix: &[u8]) -> Vec<Arc<Dataset>> {
-        let entries = lock(&self.entries);
-        let shown = entries.iter().filter(|(name, _)| name.as_bytes().starts_with(prefix) && caller.may_read(name));
-        shown.map(|(_, entry)| entry.current.clone()).collect()
+        let is_shown =
+            |dataset: &&Arc<Dataset>| dataset.name.as_bytes().starts_with(prefix) && caller.may_read(&dataset.name);
+        lock(&self.entries).ready().filter(is_shown).cloned().collect()
     }
 
     /// The given version of a dataset, or its current one.
@@ -116,43 +147,23 @@ impl Catalog {
         check_name(name)?;
         caller.check_read(name)?;
         let entries = lock(&self.entries);
-        let Some(Entry { current, lineage }) = entries.get(name) else {
-            let missing = self.unreadable(name).unwrap_or_else(|| not_found(caller, name, &entries));
-            return Err(match version {
-                Some(version) => stale(name, version, format_args!("the dataset is gone ({missing})")),
-                None => missing,
-            });
-        };
-        let Some(version) = version.filter(|&version| version != current.version) else {
-            return Ok(current.clone());
-        };
-        let as_before = (current.former_version.as_deref() == Some(version)).then_some(&current.rows);
-        match as_before.or_else(|| lineage.as_ref()?.rows_at.get(&Id::parse(version)?)) {
-            Some(&rows) => Ok(Arc::new(Dataset { version: version.to_owned(), rows, ..Dataset::clone(current) })),
-            None => Err(stale(
-                name,
-                version,
-                format_args!("the current one is {}: start again on that", quoted(&current.version)),
-            )),
+        let found =
+            entries.get(name).map_or_else(|| Err(entries.not_found(caller, name)), |entry| entry.readable(name));
+        match (found, version) {
+            (Ok(ready), None) => Ok(ready.current.clone()),
+            (Ok(ready), Some(version)) => ready.at(version).ok_or_else(|| {
+                stale(
+                    name,
+                    version,
+                    format_args!("the current one is {}: start again on that", quoted(&ready.current.version)),
+                )
+            }),
+            (Err(missing), Some(version)) if missing.kind() != Tag::Unavailable => {
+                Err(stale(name, version, format_args!("the dataset is gone ({missing})")))
+            }
+            (Err(missing), _) => Err(missing),
         }
     }
-
-    pub fn plan(&self, caller: &Caller, ticket: Ticket) -> Result<Plan> {
-        ticket.check()?;
-        Plan::new(self.get(caller, &ticket.dataset, ticket.version.as_deref())?, ticket)
-    }
-
-    fn unreadable(&self, name: &str) -> Option<Error> {
-        self.store()?.unreadable(name)
-    }
-}
-
-fn not_found(caller: &Caller, name: &str, entries: &BTreeMap<String, Entry>) -> Error {
-    Tag::NotFound.error(format_args!(
-        "there is no dataset {}; the datasets are {}",
-        quoted(name),
-        listed(entries.keys().filter(|name| caller.may_read(name)))
-    ))
 }
 
 fn stale(name: &str, version: &str, why: impl std::fmt::Display) -> Error {

@@ -5,15 +5,17 @@ use std::sync::Arc;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-use super::{Catalog, Entry, Lineage, not_found};
+use super::Catalog;
+use super::entry::{Entry, Origin, Ready, State};
 use crate::access::Caller;
+use crate::blocks::{Growing, conform};
+use crate::cpu::Job;
+use crate::data_dir::Staged;
 use crate::dataset::size::{block_overhead, schema_bytes};
-use crate::dataset::{Dataset, Id, Table, check_name};
+use crate::dataset::{Chunks, Dataset, Id, Table, check_name};
 use crate::error::{Result, Tag, quoted};
-use crate::ingest::{Growing, conform};
-use crate::segment::{Arena, Audience, Bookkeeping, release_free_heap};
-use crate::store::Staged;
-use crate::sync::{Cancellation, lock};
+use crate::segment::{Arena, Bookkeeping, ShareScope, release_free_heap};
+use crate::sync::lock;
 
 const MAX_DATASETS: usize = 100_000;
 /// About what a dataset's entry, and each of its versions, take to keep track of.
@@ -44,10 +46,11 @@ pub struct Write {
 /// What a write brings.
 pub struct NewRows {
     pub table: Table,
-    /// The one that was filled for them.
+    pub origin: Origin,
+    /// The arena that was filled for the rows.
     pub arena: Arena,
-    /// See [`Dataset::inherited`].
-    pub inherited: Vec<Audience>,
+    /// See [`Dataset::inherited_scopes`].
+    pub inherited_scopes: Vec<ShareScope>,
     /// See [`Dataset::is_view`].
     pub is_view: bool,
 }
@@ -68,14 +71,15 @@ impl Catalog {
         let (name, entries) = (write.dataset.as_str(), lock(&self.entries));
         check_name(name)?;
         write.caller.check_write(name)?;
-        let (entry, unreadable) = (entries.get(name), self.unreadable(name));
-        let is_source = entry.is_some_and(|entry| entry.lineage.is_none());
+        let entry = entries.get(name);
+        let (is_source, ready) =
+            (entry.is_some_and(|entry| entry.origin == Origin::Source), entry.and_then(Entry::ready));
         if is_source && write.mode != Mode::Create {
             let message =
                 format_args!("{} is served from a source, which cannot be changed; use another name", quoted(name));
             return Err(Tag::ReadOnly.error(message));
         }
-        let current = entry.map(|entry| entry.current.version.as_str());
+        let current = ready.map(|ready| ready.current.version.as_str());
         if let Some(expected) = write.if_version.as_deref().filter(|&expected| !is_source && Some(expected) != current)
         {
             let found =
@@ -85,13 +89,14 @@ impl Catalog {
             return Err(Tag::StaleVersion.error(message));
         }
         match (write.mode, entry) {
-            (Mode::Create, _) if entry.is_some() || unreadable.is_some() => {
+            (Mode::Create, Some(_)) => {
                 let way_out =
                     if is_source { "use another name" } else { "use the mode `append` or `replace`, or drop it" };
                 Err(Tag::AlreadyExists.error(format_args!("there is a dataset {} already; {way_out}", quoted(name))))
             }
-            (Mode::Append, None) => Err(unreadable.unwrap_or_else(|| not_found(&write.caller, name, &entries))),
-            _ => Ok(entry.map(|entry| entry.current.clone())),
+            (Mode::Append, None) => Err(entries.not_found(&write.caller, name)),
+            (Mode::Append, Some(entry)) => Ok(Some(entry.readable(name)?.current.clone())),
+            _ => Ok(ready.map(|ready| ready.current.clone())),
         }
     }
 
@@ -101,70 +106,75 @@ impl Catalog {
     }
 
     /// Commits rows that are not on the disk yet. An append stores them in its dataset's types.
-    pub fn stage_and_commit(&self, write: &Write, mut new: NewRows, cancelled: &Cancellation) -> Result<Receipt> {
+    pub fn stage_and_commit(&self, write: &Write, mut new: NewRows, job: &mut Job) -> Result<Receipt> {
         if let Some(target) = self.append_target(write)? {
-            new.table = conform(new.table, target.table.schema(), target.table.blocks().last(), &new.arena)?;
+            new.table = conform(new.table, target.chunks.schema(), target.chunks.last_block(), &new.arena)?;
         }
-        let staged = self.store().map(|store| {
-            let mut staging = store.stage(new.table.schema().clone(), &self.budget)?;
-            new.table.blocks().iter().try_for_each(|block| cancelled.check().and_then(|()| staging.write(block)))?;
+        job.rest();
+        let staged = self.data_dir().map(|data_dir| {
+            let mut staging = data_dir.stage(new.table.schema().clone(), &self.budget)?;
+            new.table.blocks().iter().try_for_each(|block| job.check().and_then(|()| staging.write(block)))?;
             staging.finish()
         });
         let staged = staged.transpose()?;
-        cancelled.check()?;
+        job.check()?;
         self.commit(write, new, staged)
     }
 
     /// Makes the rows visible, all at once. With a data directory, `staged` must hold them.
     pub fn commit(&self, write: &Write, new: NewRows, staged: Option<Staged>) -> Result<Receipt> {
-        let NewRows { table, arena, inherited, is_view } = new;
+        let NewRows { table, origin, arena, inherited_scopes, is_view } = new;
         let name = write.dataset.as_str();
         let _turn = self.writing.lock(name);
         let before = self.check_write(write)?;
-        if before.is_none() && self.len() >= MAX_DATASETS {
+        if before.is_none() && lock(&self.entries).by_name.len() >= MAX_DATASETS {
             return Err(Tag::TooLarge.error(format_args!("a server holds at most {MAX_DATASETS} datasets; drop some")));
         }
         let base = before.as_ref().filter(|_| write.mode == Mode::Append);
-        let is_mapped = table.blocks().iter().any(|block| block.is_mapped(&self.budget));
-        let lineage_size = |entry: &Entry| entry.lineage.as_ref().map(|it| (it.rows_at.len(), it.loose_blocks));
-        let (versions, loose_blocks) =
-            base.and_then(|_| lineage_size(lock(&self.entries).get(name)?)).unwrap_or_default();
+        let history =
+            |entry: &Entry| entry.ready().map(|ready| (entry.origin, ready.rows_at.len(), ready.loose_blocks));
+        let (origin, versions, loose_blocks) =
+            base.and_then(|_| history(lock(&self.entries).get(name)?)).unwrap_or((origin, 0, 0));
         // Merged blocks get an arena of their own, which the write's other blocks do not keep alive.
         let merged = Arena::new(&self.budget);
-        let Growing { table, loose_blocks } = match base {
+        let Growing { chunks, loose_blocks } = match base {
             Some(base) => {
-                let mut growing = Growing { table: Table::clone(&base.table), loose_blocks };
-                let more = conform(table, base.table.schema(), base.table.blocks().last(), &arena)?;
+                let mut growing = Growing { chunks: Chunks::clone(&base.chunks), loose_blocks };
+                let more = conform(table, base.chunks.schema(), base.chunks.last_block(), &arena)?;
                 growing.append(more, &merged).map(|()| growing)?
             }
-            None => Growing::new(table),
+            None => Growing::new(table, &arena),
         };
-        let (version, rows) = (Id::random()?, table.rows());
-        let bookkeeping = self.reserve_bookkeeping(&table, versions + 1)?;
-        let durable = staged.is_some();
-        if let Some((store, staged)) = self.store().zip(staged) {
-            store.commit(name, staged, version, base.is_some())?;
+        let (version, rows, durable) = (Id::random()?, chunks.rows(), staged.is_some());
+        let bookkeeping = self.reserve_bookkeeping(&chunks, versions + 1)?;
+        if let Some((data_dir, staged)) = self.data_dir().zip(staged) {
+            data_dir.commit(name, staged, version, base.is_some())?;
         }
 
-        let is_mapped = is_mapped || base.is_some_and(|base| base.is_mapped);
-        let audience = base.map_or_else(|| name.into(), |base| base.audience.clone());
-        [arena, merged].into_iter().for_each(|arena| arena.close().is(&audience));
-        let earlier = base.map(|base| base.inherited.clone()).unwrap_or_default();
-        let inherited = if inherited.is_empty() { earlier } else { earlier.iter().cloned().chain(inherited).collect() };
+        let share_scope = base.map_or_else(|| name.into(), |base| base.share_scope.clone());
+        [arena, merged].into_iter().for_each(|arena| arena.close().set(&share_scope));
+        let earlier = base.map(|base| base.inherited_scopes.clone()).unwrap_or_default();
+        let inherited_scopes = if inherited_scopes.is_empty() {
+            earlier
+        } else {
+            earlier.iter().cloned().chain(inherited_scopes).collect()
+        };
         let current = Arc::new(Dataset {
-            is_mapped,
             is_view: is_view || base.is_some_and(|base| base.is_view),
             _bookkeeping: Some(Arc::new(bookkeeping)),
-            audience,
-            inherited,
-            ..Dataset::new(name.to_owned(), version.to_string(), table)
+            share_scope,
+            inherited_scopes,
+            ..Dataset::new(name.to_owned(), version.to_string(), chunks)
         });
         let mut entries = lock(&self.entries);
         let mut replaced = entries.remove(name);
-        let earlier = replaced.as_mut().filter(|_| base.is_some()).and_then(|entry| entry.lineage.take());
-        let mut rows_at = earlier.map(|lineage| lineage.rows_at).unwrap_or_default();
+        let mut rows_at = match replaced.as_mut().map(|entry| &mut entry.state) {
+            Some(State::Ready(ready)) if base.is_some() => std::mem::take(&mut ready.rows_at),
+            _ => Default::default(),
+        };
         rows_at.insert(version, rows);
-        entries.insert(name.to_owned(), Entry { current, lineage: Some(Lineage { rows_at, loose_blocks }) });
+        let state = State::Ready(Ready { current, rows_at, loose_blocks });
+        entries.by_name.insert(name.to_owned(), Entry { origin, state });
         drop(entries);
 
         let first_row = base.map_or(0, |base| base.rows);
@@ -172,7 +182,7 @@ impl Catalog {
             drop((replaced, before));
             release_free_heap();
         }
-        tracing::info!(dataset = name, %version, mode = ?write.mode, rows, first_row, "committed");
+        tracing::info!(dataset = name, %version, mode = ?write.mode, ?origin, rows, first_row, "committed");
         Ok(Receipt { dataset: name.to_owned(), version: version.to_string(), rows, first_row, durable })
     }
 
@@ -181,10 +191,13 @@ impl Catalog {
         let write = Write { caller: caller.clone(), dataset: name, mode: Mode::Replace, if_version };
         let name = write.dataset.as_str();
         let _turn = self.writing.lock(name);
-        if self.check_write(&write)?.is_none() && self.unreadable(name).is_none() {
-            return Err(not_found(caller, name, &lock(&self.entries)));
+        self.check_write(&write)?;
+        if let entries = lock(&self.entries)
+            && entries.get(name).is_none()
+        {
+            return Err(entries.not_found(caller, name));
         }
-        self.store().map(|store| store.remove(name)).transpose()?;
+        self.data_dir().map(|data_dir| data_dir.remove(name)).transpose()?;
         // Freed outside the lock that readers take.
         let dropped = lock(&self.entries).remove(name);
         drop(dropped);
@@ -193,8 +206,8 @@ impl Catalog {
         Ok(())
     }
 
-    pub(super) fn reserve_bookkeeping(&self, table: &Table, versions: usize) -> Result<Bookkeeping> {
-        let blocks = (table.blocks().len() + 1).saturating_mul(block_overhead(table.schema()));
-        self.budget.reserve_bookkeeping(ENTRY_BYTES + schema_bytes(table.schema()) + blocks + versions * VERSION_BYTES)
+    pub(super) fn reserve_bookkeeping(&self, chunks: &Chunks, versions: usize) -> Result<Bookkeeping> {
+        let blocks = (chunks.parts().len() + 1).saturating_mul(block_overhead(chunks.schema()));
+        self.budget.reserve_bookkeeping(ENTRY_BYTES + schema_bytes(chunks.schema()) + blocks + versions * VERSION_BYTES)
     }
 }

@@ -23,7 +23,7 @@ pub fn run(settings: &Settings) -> Result<()> {
     let scratch = Budget::new(limit.max(Budget::default_limit()?));
     let (shared, mut names, mut total) = (settings.source_options(), HashSet::new(), 0_usize);
     let demo = settings.demo.then(|| source::demo::load(&scratch)).transpose()?.map(|demo| {
-        let (schema, bytes) = (demo.table.schema().clone(), demo.table.bytes());
+        let (schema, bytes) = (demo.chunks.schema().clone(), demo.chunks.bytes());
         let survey = DatasetSurvey { name: demo.name, files: Vec::new(), schema, rows: demo.rows, bytes };
         Ok(Survey { datasets: vec![survey], skipped: Vec::new() })
     });

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::client::{ClientOptions, act, failed};
 use super::terminal::{print, printable, table, type_name};
-use crate::catalog::Description;
 use crate::error::{Result, invalid, shortened};
+use crate::service::Description;
 
 /// List a server's datasets
 #[derive(Debug, Args)]

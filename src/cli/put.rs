@@ -12,11 +12,12 @@ use serde_json::json;
 use super::client::{ClientOptions, act, failed};
 use super::terminal::{print, printable, progress};
 use crate::catalog::{Mode, Receipt};
+use crate::cut::Delivery;
 use crate::dataset::Dataset;
 use crate::error::{Result, Tag, invalid};
+use crate::progress::SharedProgress;
 use crate::segment::Budget;
 use crate::settings::{Dtype, Layout, Source, SourceOptions};
-use crate::slice::cut::Delivery;
 use crate::slice::{Compression, Plan, Ticket};
 use crate::source;
 use crate::sync::off_thread;
@@ -83,7 +84,8 @@ impl Put {
         for spec in specs {
             let loading = budget.clone();
             let datasets = off_thread(move || {
-                let loaded = source::load(&spec, &loading, &progress("loading", "{bytes} of {total_bytes}"));
+                let bar: SharedProgress = Arc::new(progress("loading", "{bytes} of {total_bytes}"));
+                let loaded = source::load(&spec, &loading, &bar);
                 loaded.map_err(|error| match source::explain_shortage(error, &[spec], loading.limit()) {
                     short if short.kind() == Tag::MemoryLimit && !mmap => short.context("try --mmap"),
                     other => other,

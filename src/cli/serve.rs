@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use bytesize::ByteSize;
 use clap::Args;
@@ -131,14 +132,14 @@ impl Serve {
             return off_thread(move || super::dry_run::run(&settings)).await;
         }
         let _telemetry = telemetry::start(&settings)?;
-        crate::net::raise_descriptor_limit();
+        crate::transport::raise_descriptor_limit();
         let mut stop = StopSignals::listen()?;
         // A limit on file size then fails the write that passes it, and does not end the process.
         let _file_too_large = signal(SignalKind::from_raw(libc::SIGXFSZ));
         let has_tls = settings.tls_cert.is_some();
         let (shows_demo, bar) = (settings.demo, progress("loading", "{bytes} of {total_bytes}"));
         let server = tokio::select! {
-            server = Server::start_showing(settings, bar.clone()) => Some(server),
+            server = Server::start_showing(settings, Arc::new(bar.clone())) => Some(server),
             () = stop.next() => None,
         };
         bar.finish_and_clear();

@@ -7,6 +7,7 @@ use comfy_table::{Table, presets};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::error::{Result, invalid};
+use crate::progress::Progress;
 
 /// Writes a line to standard output. A reader that has had enough, such as `head`, is no error.
 pub fn print(text: impl Display) -> Result<()> {
@@ -48,4 +49,18 @@ pub fn type_name(dtype: &str, shape: &[Option<usize>]) -> String {
     }
     let axes: Vec<_> = shape.iter().map(|axis| axis.map_or("?".to_owned(), |len| len.to_string())).collect();
     format!("{dtype}[{}]", axes.join(", "))
+}
+
+impl Progress for ProgressBar {
+    fn expect(&self, bytes: u64) {
+        self.inc_length(bytes);
+    }
+
+    fn advance(&self, bytes: u64) {
+        self.inc(bytes);
+    }
+
+    fn is_shown(&self) -> bool {
+        !self.is_hidden()
+    }
 }

@@ -1,23 +1,25 @@
-//! Datasets: named, versioned lists of immutable blocks.
+//! Datasets: named, versioned lists of immutable chunks.
 
 mod agreement;
-mod beside;
 mod block;
+mod chunk;
 mod columns;
 mod id;
+mod side_by_side;
 pub mod size;
 mod table;
 
 use std::sync::Arc;
 
 pub use agreement::{common_schema, mismatch, pair_columns, pair_fields, same_layout};
-pub use beside::side_by_side;
 pub use block::Block;
+pub use chunk::{Chunk, Chunks, Pinned};
 pub use id::Id;
-pub use table::{BlockRange, MAX_ROWS, Table};
+pub use side_by_side::side_by_side;
+pub use table::{MAX_ROWS, Part, PartRange, Table};
 
 use crate::error::{Result, quoted, refuse};
-use crate::segment::{Audience, Bookkeeping};
+use crate::segment::{Bookkeeping, ShareScope};
 
 const MAX_NAME_BYTES: usize = 255;
 
@@ -26,17 +28,15 @@ const MAX_NAME_BYTES: usize = 255;
 pub struct Dataset {
     pub name: String,
     pub version: String,
-    /// An earlier version is the first `rows` of a table that has grown since.
+    /// Fewer than `chunks` has, if this is an earlier version of a dataset that has been appended to since.
     pub rows: usize,
-    pub table: Arc<Table>,
-    /// Whether reading it may wait for a disk.
-    pub is_mapped: bool,
+    pub chunks: Arc<Chunks>,
     /// Whether its blocks may be parts of another dataset's, whose other rows its readers must not see.
     pub is_view: bool,
-    /// Whoever may map the segments that were filled for it.
-    pub audience: Audience,
-    /// Those of the datasets that it views whole. So their segments stay shared after they are dropped.
-    pub inherited: Arc<[Audience]>,
+    /// Says which clients may map the segments that were filled for it.
+    pub share_scope: ShareScope,
+    /// The scopes of the datasets that this one views whole. Holding them keeps their segments shared after they are dropped.
+    pub inherited_scopes: Arc<[ShareScope]>,
     /// The charge for its schema and its list of blocks. A source has none, since no client chose its size.
     pub _bookkeeping: Option<Arc<Bookkeeping>>,
     /// The version that an earlier release gave to these rows, before it served all their columns.
@@ -44,15 +44,14 @@ pub struct Dataset {
 }
 
 impl Dataset {
-    pub fn new(name: String, version: String, table: Table) -> Self {
+    pub fn new(name: String, version: String, chunks: Chunks) -> Self {
         Self {
-            audience: name.as_str().into(),
-            inherited: Arc::default(),
+            share_scope: name.as_str().into(),
+            inherited_scopes: Arc::default(),
             name,
             version,
-            rows: table.rows(),
-            table: Arc::new(table),
-            is_mapped: false,
+            rows: chunks.rows(),
+            chunks: Arc::new(chunks),
             is_view: false,
             _bookkeeping: None,
             former_version: None,

@@ -1,8 +1,7 @@
-//! Blocks under one schema, with an index of where each begins.
+//! Runs of rows under one schema, with an index of where each begins.
 
 use std::ops::Range;
 
-use arrow_array::make_array;
 use arrow_data::ArrayData;
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 
@@ -10,77 +9,91 @@ use super::Block;
 use super::columns::ColumnIndex;
 use super::size::{bytes_of_rows, new_dictionary_bytes};
 use crate::error::{Result, Tag, invalid};
+use crate::tensor::lists;
 
 /// Row numbers travel as JSON, whose readers are exact up to here.
 pub const MAX_ROWS: usize = (1 << 53) - 1;
 
+/// What a table is a list of: blocks while it is being built, and chunks once it is served.
+pub trait Part: Clone {
+    fn block(&self) -> &Block;
+
+    /// Whether its rows can be read without waiting for anything.
+    fn is_resident(&self) -> bool;
+}
+
+impl Part for Block {
+    fn block(&self) -> &Block {
+        self
+    }
+
+    fn is_resident(&self) -> bool {
+        true
+    }
+}
+
 #[derive(Debug, Clone)]
-pub struct Table {
+pub struct Table<P = Block> {
     schema: SchemaRef,
-    blocks: Vec<Block>,
-    /// The number of rows up to the end of each block.
+    parts: Vec<P>,
+    /// The number of rows up to the end of each part.
     ends: Vec<usize>,
-    column_bytes: Vec<usize>,
-    blocks_with_nulls: Vec<usize>,
-    dictionary_bytes: usize,
+    totals: Totals,
+    parts_not_resident: usize,
     by_name: ColumnIndex,
 }
 
-/// Rows that lie together in one block.
+/// Sums over a table's parts.
+#[derive(Debug, Clone)]
+struct Totals {
+    column_bytes: Vec<usize>,
+    /// For each column, how many parts have nulls in it.
+    parts_with_nulls: Vec<usize>,
+    dictionary_bytes: usize,
+}
+
+/// Rows that lie together in one part of a table.
 #[derive(Debug, Clone, Copy)]
-pub struct BlockRange {
-    pub block: usize,
+pub struct PartRange {
+    pub part: usize,
     pub start: usize,
     pub len: usize,
 }
 
-impl Table {
-    pub fn new(schema: SchemaRef, blocks: impl IntoIterator<Item = Block>) -> Result<Self> {
-        let column_bytes = vec![0; schema.fields().len()];
-        let mut table = Self {
-            schema,
-            blocks: Vec::new(),
-            ends: Vec::new(),
-            blocks_with_nulls: column_bytes.clone(),
-            column_bytes,
-            dictionary_bytes: 0,
-            by_name: ColumnIndex::default(),
-        };
-        blocks.into_iter().try_for_each(|block| table.push(block))?;
-        Ok(table)
-    }
-
-    pub fn push(&mut self, block: Block) -> Result<()> {
-        if block.rows() == 0 {
+impl<P: Part> Table<P> {
+    pub fn push(&mut self, part: P) -> Result<()> {
+        if part.block().rows() == 0 {
             return Ok(());
         }
-        let end = self.rows().saturating_add(block.rows());
+        let end = self.rows().saturating_add(part.block().rows());
         if end > MAX_ROWS {
             return Err(Tag::TooLarge.error(format_args!("a dataset holds at most {MAX_ROWS} rows")));
         }
-        self.count(&block, usize::saturating_add);
+        self.count(&part, usize::saturating_add);
         self.ends.push(end);
-        self.blocks.push(block);
+        self.parts.push(part);
         Ok(())
     }
 
-    /// Keeps the first `blocks` blocks.
-    pub fn truncate(&mut self, blocks: usize) {
-        self.ends.truncate(blocks);
-        while self.blocks.len() > blocks
-            && let Some(last) = self.blocks.pop()
+    /// Keeps the first `parts` parts.
+    pub fn truncate(&mut self, parts: usize) {
+        self.ends.truncate(parts);
+        while self.parts.len() > parts
+            && let Some(last) = self.parts.pop()
         {
             self.count(&last, usize::saturating_sub);
         }
     }
 
-    /// Changes the totals by the bytes of a block that follows the last one.
-    fn count(&mut self, block: &Block, change: fn(usize, usize) -> usize) {
+    /// Adds a part that follows the last one to the totals, or takes it out of them.
+    fn count(&mut self, part: &P, change: fn(usize, usize) -> usize) {
+        let (block, Totals { column_bytes, parts_with_nulls, dictionary_bytes }) = (part.block(), &mut self.totals);
         for (at, column) in block.columns().iter().enumerate() {
-            self.column_bytes[at] = change(self.column_bytes[at], bytes_of_rows(column));
-            self.blocks_with_nulls[at] = change(self.blocks_with_nulls[at], usize::from(holds_nulls(column)));
+            column_bytes[at] = change(column_bytes[at], bytes_of_rows(column));
+            parts_with_nulls[at] = change(parts_with_nulls[at], usize::from(holds_nulls(column)));
         }
-        self.dictionary_bytes = change(self.dictionary_bytes, new_dictionary_bytes(block, self.blocks.last()));
+        *dictionary_bytes = change(*dictionary_bytes, new_dictionary_bytes(block, self.parts.last().map(P::block)));
+        self.parts_not_resident = change(self.parts_not_resident, usize::from(!part.is_resident()));
     }
 
     pub fn schema(&self) -> &SchemaRef {
@@ -92,12 +105,16 @@ impl Table {
         self.by_name.find(&self.schema, names)
     }
 
-    pub fn blocks(&self) -> &[Block] {
-        &self.blocks
+    pub fn parts(&self) -> &[P] {
+        &self.parts
     }
 
-    pub fn into_blocks(self) -> Vec<Block> {
-        self.blocks
+    pub fn last_block(&self) -> Option<&Block> {
+        self.parts.last().map(P::block)
+    }
+
+    pub fn is_resident(&self) -> bool {
+        self.parts_not_resident == 0
     }
 
     pub fn rows(&self) -> usize {
@@ -105,32 +122,74 @@ impl Table {
     }
 
     pub fn bytes(&self) -> usize {
-        self.column_bytes.iter().sum::<usize>() + self.dictionary_bytes
+        self.totals.column_bytes.iter().sum::<usize>() + self.totals.dictionary_bytes
     }
 
     /// The mean size of a row of one column.
     pub fn row_bytes(&self, column: usize) -> f64 {
-        self.column_bytes[column] as f64 / self.rows().max(1) as f64
+        self.totals.column_bytes[column] as f64 / self.rows().max(1) as f64
     }
 
     /// Whether a column has nulls, at any depth, in its first `rows` rows.
     pub fn has_nulls(&self, column: usize, rows: usize) -> bool {
-        self.blocks_with_nulls[column] > 0 && self.blocks_of(0..rows).any(|block| holds_nulls(&block.columns()[column]))
+        let in_range = |range: PartRange| {
+            holds_nulls(&self.parts[range.part].block().select(&[column]).slice(range.start, range.len).columns()[0])
+        };
+        self.totals.parts_with_nulls[column] > 0 && self.locate(0..rows).any(in_range)
+    }
+
+    /// `rows`, in the same memory.
+    pub fn blocks_of(&self, rows: Range<usize>) -> impl Iterator<Item = Block> {
+        self.locate(rows).map(|PartRange { part, start, len }| self.parts[part].block().slice(start, len))
+    }
+
+    /// Where `rows` lie, found in O(log parts).
+    pub fn locate(&self, mut rows: Range<usize>) -> impl Iterator<Item = PartRange> {
+        let first = self.ends.partition_point(|&end| end <= rows.start);
+        (first..).map_while(move |part| {
+            let end = *self.ends.get(part).filter(|_| !rows.is_empty())?;
+            let start = rows.start - part.checked_sub(1).map_or(0, |before| self.ends[before]);
+            let len = end.min(rows.end) - rows.start;
+            rows.start += len;
+            Some(PartRange { part, start, len })
+        })
+    }
+}
+
+impl Table {
+    pub fn new(schema: SchemaRef, blocks: impl IntoIterator<Item = Block>) -> Result<Self> {
+        let zeros = vec![0; schema.fields().len()];
+        let totals = Totals { column_bytes: zeros.clone(), parts_with_nulls: zeros, dictionary_bytes: 0 };
+        let (parts, ends, by_name) = Default::default();
+        let mut table = Self { schema, parts, ends, totals, parts_not_resident: 0, by_name };
+        blocks.into_iter().try_for_each(|block| table.push(block))?;
+        Ok(table)
+    }
+
+    pub fn blocks(&self) -> &[Block] {
+        &self.parts
+    }
+
+    pub fn into_blocks(self) -> Vec<Block> {
+        self.parts
     }
 
     pub fn block_ends(&self) -> impl Iterator<Item = usize> {
         self.ends.iter().copied()
     }
 
-    /// `rows`, in the same memory.
-    pub fn blocks_of(&self, rows: Range<usize>) -> impl Iterator<Item = Block> {
-        self.locate(rows).map(|BlockRange { block, start, len }| self.blocks[block].slice(start, len))
+    /// `wrap` must keep each block's rows.
+    pub(super) fn map_parts<P: Part>(self, wrap: impl Fn(Block) -> P) -> Table<P> {
+        let Self { schema, parts, ends, totals, by_name, .. } = self;
+        let parts: Vec<_> = parts.into_iter().map(wrap).collect();
+        let parts_not_resident = parts.iter().filter(|part| !part.is_resident()).count();
+        Table { schema, parts, ends, totals, parts_not_resident, by_name }
     }
 
     /// Some of the columns, in the same memory.
     pub fn select(&self, columns: &[usize]) -> Result<Self> {
         let schema = self.schema.project(columns).map_err(invalid)?;
-        Self::new(schema.into(), self.blocks.iter().map(|block| block.select(columns)))
+        Self::new(schema.into(), self.parts.iter().map(|block| block.select(columns)))
     }
 
     /// Replaces the column at `at` with `field`, whose data `change` makes from the old column's, block by block.
@@ -142,7 +201,7 @@ impl Table {
     ) -> Result<Self> {
         let mut fields = self.schema.fields().to_vec();
         fields[at] = field.into();
-        let blocks = self.blocks.into_iter().map(|block| {
+        let blocks = self.parts.into_iter().map(|block| {
             let mut columns = block.columns().to_vec();
             columns[at] = change(&columns[at])?;
             Ok(Block::new(block.rows(), columns))
@@ -155,32 +214,14 @@ impl Table {
         SchemaRef::make_mut(&mut self.schema).metadata.extend(more);
         self
     }
-
-    /// Where `rows` lie, found in O(log blocks).
-    pub fn locate(&self, mut rows: Range<usize>) -> impl Iterator<Item = BlockRange> {
-        let first = self.ends.partition_point(|&end| end <= rows.start);
-        (first..).map_while(move |block| {
-            let end = *self.ends.get(block).filter(|_| !rows.is_empty())?;
-            let start = rows.start - block.checked_sub(1).map_or(0, |before| self.ends[before]);
-            let len = end.min(rows.end) - rows.start;
-            rows.start += len;
-            Some(BlockRange { block, start, len })
-        })
-    }
 }
 
 /// Only the items that its rows refer to count, since a view's lists share those of their parent.
 fn holds_nulls(data: &ArrayData) -> bool {
-    let items = |first: usize, end: usize| {
-        holds_nulls(&make_array(data.child_data()[0].clone()).slice(first, end - first).to_data())
-    };
     data.null_count() > 0
         || match data.data_type() {
             DataType::Null => !data.is_empty(),
-            DataType::List(_) => items(data.buffer::<i32>(0)[0] as usize, data.buffer::<i32>(0)[data.len()] as usize),
-            DataType::LargeList(_) => {
-                items(data.buffer::<i64>(0)[0] as usize, data.buffer::<i64>(0)[data.len()] as usize)
-            }
+            DataType::List(_) | DataType::LargeList(_) => holds_nulls(&lists::all_items(data)),
             _ => data.child_data().iter().any(holds_nulls),
         }
 }

@@ -1,13 +1,10 @@
 //! `DoAction` and `ListActions`.
 
 use arrow_flight::{Action, ActionType, Empty};
-use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::call::Call;
-use crate::catalog::{Derive, Description};
-use crate::dataset::size::schema_bytes;
 use crate::error::{Result, Tag, listed, quoted};
+use crate::service::Call;
 
 struct Known {
     name: &'static str,
@@ -19,22 +16,22 @@ const ACTIONS: &[Known] = &[
     Known {
         name: "describe",
         description: r#"{"dataset"} gives its version, rows, blocks and bytes, and each column's dtype and shape."#,
-        run: describe,
+        run: |call, body| Ok(json!(call.describe(body)?)),
     },
     Known {
         name: "derive",
         description: r#"{"dataset", "from": [ticket, ...], "join", "copy", "mode", "if_version"} makes a dataset from slices of others."#,
-        run: derive,
+        run: |call, body| Ok(json!(call.derive(body)?)),
     },
     Known {
         name: "drop",
         description: r#"{"dataset", "if_version"} removes an uploaded or derived dataset."#,
-        run: drop,
+        run: |call, body| Ok(json!({"dataset": call.drop_dataset(body)?})),
     },
     Known {
         name: "stats",
         description: "Takes no body, and gives the server's memory, dataset count, streams, version and features.",
-        run: stats,
+        run: |call, _| Ok(call.service.stats(&call.caller)),
     },
     Known {
         name: "local",
@@ -56,41 +53,4 @@ pub fn run(call: &mut Call, action: Action) -> Result<arrow_flight::Result> {
         );
     };
     Ok(arrow_flight::Result::new((known.run)(call, &action.body)?.to_string()))
-}
-
-fn describe(call: &mut Call, body: &[u8]) -> Result<Value> {
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct Describe {
-        dataset: String,
-        version: Option<String>,
-    }
-    let Describe { dataset, version } = call.parse("describe action", body)?;
-    let dataset = call.service.catalog.get(&call.caller, &dataset, version.as_deref())?;
-    call.charge.grow_if_large(6 * schema_bytes(dataset.table.schema()))?;
-    Ok(json!(Description::of(&dataset)?))
-}
-
-fn derive(call: &mut Call, body: &[u8]) -> Result<Value> {
-    call.caller.check_writer()?;
-    let _place = call.service.writes.take()?;
-    let request: Derive = call.parse("derive action", body)?;
-    Ok(json!(call.service.catalog.derive(&call.caller, request, &call.cancelled)?))
-}
-
-fn drop(call: &mut Call, body: &[u8]) -> Result<Value> {
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct DropDataset {
-        dataset: String,
-        if_version: Option<String>,
-    }
-    call.caller.check_writer()?;
-    let DropDataset { dataset, if_version } = call.parse("drop action", body)?;
-    call.service.catalog.drop_dataset(&call.caller, dataset.clone(), if_version)?;
-    Ok(json!({"dataset": dataset}))
-}
-
-fn stats(call: &mut Call, _: &[u8]) -> Result<Value> {
-    Ok(call.service.stats(&call.caller))
 }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use arrow_flight::flight_descriptor::DescriptorType;
 use arrow_flight::{Criteria, FlightDescriptor, FlightEndpoint, FlightInfo, PollInfo, SchemaResult};
 
-use super::call::Call;
 use crate::dataset::Dataset;
 use crate::dataset::size::schema_bytes;
 use crate::error::{Result, Tag, refuse};
+use crate::service::Call;
 use crate::slice::{Plan, Ticket};
 
 pub fn list(call: &mut Call, criteria: Criteria) -> Result<Vec<Arc<Dataset>>> {
@@ -42,7 +42,7 @@ fn plan(call: &mut Call, descriptor: &FlightDescriptor) -> Result<Plan> {
         DescriptorType::Cmd => call.parse("ticket", &descriptor.cmd)?,
         DescriptorType::Unknown => refuse!("the descriptor must be a path, or a command that holds a ticket"),
     };
-    call.service.catalog.plan(&call.caller, ticket)
+    call.service.plan(&call.caller, ticket)
 }
 
 fn with_schema(call: &mut Call, plan: &Plan) -> Result<FlightInfo> {
@@ -54,7 +54,7 @@ fn info(call: &mut Call, plan: Plan, descriptor: FlightDescriptor) -> Result<Fli
     let is_whole = descriptor.r#type() == DescriptorType::Path;
     let info = with_schema(call, &plan)?
         .with_total_records(plan.rows() as i64)
-        .with_total_bytes(if is_whole { plan.dataset.table.bytes() as i64 } else { -1 })
+        .with_total_bytes(if is_whole { plan.dataset.chunks.bytes() as i64 } else { -1 })
         .with_ordered(true)
         .with_app_metadata(serde_json::json!({"version": plan.dataset.version}).to_string());
     // Each endpoint holds the ticket again, with a version.

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use super::{reply, request};
 use crate::error::Result;
-use crate::service::{Read, Request, Response, Service};
+use crate::service::{Read, Service};
 use crate::wire::grpc;
+use crate::wire::http::{Request, Response};
 
 pub async fn answer(service: Arc<Service>, call: Request) -> Result<Response> {
     let (head, body) = call.into_parts();

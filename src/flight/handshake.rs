@@ -9,8 +9,9 @@ use http::{HeaderValue, header};
 use super::{reply, request};
 use crate::access::presented_token;
 use crate::error::{Result, Tag, invalid};
-use crate::service::{Request, Response, Service};
+use crate::service::Service;
 use crate::wire::grpc::frame_protobuf;
+use crate::wire::http::{Request, Response};
 
 /// The password is the token, and the caller has been admitted by it.
 pub fn answer(service: Arc<Service>, call: Request) -> Result<Response> {

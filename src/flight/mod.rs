@@ -21,7 +21,8 @@ use tonic_health::server::HealthService;
 pub use reply::refusal;
 
 use crate::error::{Result, Tag, quoted};
-use crate::service::{FLIGHT_SERVICE, Request, Response, Service};
+use crate::service::{FLIGHT_SERVICE, Service};
+use crate::wire::http::{Request, Response};
 
 const HEALTH_PATH: &str = "/grpc.health.v1.Health/";
 const REFLECTION_PATH: &str = "/grpc.reflection.";

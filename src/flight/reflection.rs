@@ -9,7 +9,8 @@ use prost_types::{
 
 use super::reply;
 use crate::error::{Result, Tag};
-use crate::service::{FLIGHT_SERVICE, Request, Response};
+use crate::service::FLIGHT_SERVICE;
+use crate::wire::http::{Request, Response};
 
 const DESCRIPTOR_TYPE: &str = "DescriptorType";
 

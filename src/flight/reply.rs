@@ -11,7 +11,7 @@ use tower::ServiceExt;
 
 use crate::error::{Error, Result, Tag};
 use crate::segment::Rope;
-use crate::service::{Request, Response};
+use crate::wire::http::{Request, Response};
 
 fn code(tag: Tag) -> Code {
     match tag {

@@ -5,8 +5,8 @@ use hyper::body::Incoming;
 
 use crate::error::{Result, Tag, invalid, refuse};
 use crate::segment::Reservation;
-use crate::service::read_request;
 use crate::wire::grpc::PREFIX_BYTES;
+use crate::wire::http::read_request;
 
 /// The length in a gRPC message's prefix.
 pub fn declared_len(prefix: &[u8; PREFIX_BYTES]) -> Result<usize> {

@@ -6,7 +6,7 @@ use http::uri::Authority;
 use http::{HeaderMap, HeaderValue, header};
 
 use crate::error::{Result, Tag, quoted};
-use crate::service::Request;
+use crate::wire::http::Request;
 
 /// Any page can point a name of its own at 127.0.0.1, and would then be of the server's origin.
 pub fn check_host(request: &Request) -> Result<()> {

@@ -8,16 +8,17 @@ use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 
 use crate::error::{Error, Result};
+use crate::ipc;
 use crate::segment::Rope;
-use crate::service::{Read, Request, Response, Service, read_request};
-use crate::wire::ipc_stream;
+use crate::service::{Read, Service};
+use crate::wire::http::{Request, Response, read_request};
 
 pub async fn answer(service: Arc<Service>, request: Request) -> Result<Response> {
     let (head, body) = request.into_parts();
     let mut charge = service.budget.read_scratch();
     let ticket = read_request(body, &mut charge, |_| Ok(None));
     let read =
-        Read::start(&service, "/v1/get", ipc_stream::frame, service.gate.admit(&head.headers), &head.headers, ticket)
+        Read::start(&service, "/v1/get", ipc::stream::frame, service.gate.admit(&head.headers), &head.headers, ticket)
             .await?;
     let mut chunks = Box::pin(read.into_chunks());
     // A first batch that cannot be sent is then still an HTTP error.
@@ -27,7 +28,7 @@ pub async fn answer(service: Arc<Service>, request: Request) -> Result<Response>
         Some(match chunks.next().await {
             Some(Ok(chunk)) => (vec![Ok(chunk)], Some(chunks)),
             Some(Err(error)) => (vec![Ok(broken_end(&error)), Err(error)], None),
-            None => (vec![Ok(ipc_stream::END.to_vec().into())], None),
+            None => (vec![Ok(ipc::stream::END.to_vec().into())], None),
         })
     });
     let frames = stream::iter(first.map(Ok)).chain(rest.flat_map(stream::iter)).then(|chunk| async move {
@@ -49,5 +50,5 @@ pub async fn answer(service: Arc<Service>, request: Request) -> Result<Response>
 fn broken_end(error: &Error) -> Rope {
     let text = error.for_client();
     let claimed = (text.len() as u32 + 8).next_multiple_of(8);
-    [&ipc_stream::END[..4], &claimed.to_le_bytes(), text.as_bytes()].concat().into()
+    [&ipc::stream::END[..4], &claimed.to_le_bytes(), text.as_bytes()].concat().into()
 }

@@ -11,7 +11,8 @@ use http_body_util::{BodyExt, Full};
 
 use crate::error::{Error, Result, Tag};
 use crate::segment::Rope;
-use crate::service::{Request, Response, Service};
+use crate::service::Service;
+use crate::wire::http::{Request, Response};
 
 const ROUTES: &str = "the routes are GET /, /healthz, /readyz, /metrics and /v1/local, and POST /v1/get";
 /// The status page needs nothing from anywhere else, and no script that is not a file of its own.

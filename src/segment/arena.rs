@@ -9,7 +9,7 @@ use arrow_buffer::{ArrowNativeType, Buffer, MutableBuffer, ScalarBuffer, ToByteS
 
 use super::memory_file::MemoryFile;
 use super::pages::{HUGE_PAGE, Pages, make_huge, whole_pages};
-use super::{ALIGNMENT, Budget, Owner, PRIVATE_BYTES, Reservation, SHAREABLE_BYTES, TINY_BYTES};
+use super::{ALIGNMENT, ArenaScope, Budget, PRIVATE_BYTES, Reservation, SHAREABLE_BYTES, TINY_BYTES};
 use crate::error::{Result, Size, Tag};
 use crate::sync::lock;
 
@@ -26,9 +26,9 @@ impl Drop for Segment {
     fn drop(&mut self) {
         if let Self::Pages(pages) = self {
             let (pages, charge) = &mut *lock(pages);
-            // The address of one without pages may be another's by now.
+            // A segment that was cut down to nothing has given its address back, and another may have it by now.
             if pages.len() > 0 {
-                charge.budget().clone().shelf.remove(pages.start().addr().get(), charge);
+                charge.budget().clone().shared.remove(pages.start().addr().get(), charge);
             }
         }
     }
@@ -40,7 +40,7 @@ impl Drop for Segment {
 #[derive(Debug)]
 pub struct Arena {
     budget: Arc<Budget>,
-    owner: Owner,
+    scope: ArenaScope,
     state: Mutex<State>,
 }
 
@@ -52,12 +52,12 @@ struct State {
 
 impl Arena {
     pub fn new(budget: &Arc<Budget>) -> Self {
-        Self { budget: budget.clone(), owner: Owner::default(), state: Mutex::default() }
+        Self { budget: budget.clone(), scope: ArenaScope::default(), state: Mutex::default() }
     }
 
-    /// Seals the last segment.
-    pub fn close(self) -> Owner {
-        self.owner
+    /// Seals the last segment. No client can map any of them until the scope that this returns is set.
+    pub fn close(self) -> ArenaScope {
+        self.scope
     }
 
     pub fn budget(&self) -> &Arc<Budget> {
@@ -110,8 +110,8 @@ impl Arena {
 
     fn new_segment(&self, charged: usize, capacity: usize) -> Result<OpenSegment> {
         let charge = self.budget.reserve(charged)?;
-        let file = self.budget.shelf.new_file(whole_pages(capacity));
-        OpenSegment::new(charge, capacity, file.map(|file| (file, self.owner.clone())))
+        let file = self.budget.shared.new_file(whole_pages(capacity));
+        OpenSegment::new(charge, capacity, file.map(|file| (file, self.scope.clone())))
     }
 }
 
@@ -119,13 +119,13 @@ impl Arena {
 #[derive(Debug)]
 struct OpenSegment {
     segment: Arc<Segment>,
-    file: Option<(MemoryFile, Owner)>,
+    file: Option<(MemoryFile, ArenaScope)>,
     capacity: usize,
     used: usize,
 }
 
 impl OpenSegment {
-    fn new(charge: Reservation, capacity: usize, file: Option<(MemoryFile, Owner)>) -> Result<Self> {
+    fn new(charge: Reservation, capacity: usize, file: Option<(MemoryFile, ArenaScope)>) -> Result<Self> {
         let pages = file.as_ref().map_or_else(|| Pages::map(capacity), |(file, _)| Pages::map_file(file, capacity));
         let pages = pages
             .map_err(|cause| Tag::MemoryLimit.error(format_args!("the system refused {}: {cause}", Size(capacity))))?;
@@ -162,9 +162,9 @@ impl Drop for OpenSegment {
         // SAFETY: every extent taken from this segment ends at or before `used`.
         unsafe { pages.truncate(self.used) };
         charge.shrink_to(pages.len());
-        if let Some((file, owner)) = file.filter(|_| self.used > 0) {
+        if let Some((file, scope)) = file.filter(|_| self.used > 0) {
             let start = pages.start().addr().get();
-            charge.budget().shelf.add(file, start..start + pages.len(), owner);
+            charge.budget().shared.add(file, start..start + pages.len(), scope);
         }
     }
 }
@@ -206,6 +206,12 @@ impl Deref for Extent {
     fn deref(&self) -> &[u8] {
         // SAFETY: the range is initialised, inside the live segment, and in no other extent.
         unsafe { NonNull::slice_from_raw_parts(self.start, self.len).as_ref() }
+    }
+}
+
+impl AsRef<[u8]> for Extent {
+    fn as_ref(&self) -> &[u8] {
+        self
     }
 }
 

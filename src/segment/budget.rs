@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, System};
 
 use super::mapped::Mappings;
-use super::shelf::Shelf;
+use super::sharing::SharedSegments;
 use crate::error::{Result, Size, Tag};
 
 const MAX_READ_HEADROOM: usize = 256 << 20;
@@ -20,13 +20,13 @@ const MAX_UNCOUNTED_EACH: usize = 256 << 10;
 #[derive(Debug)]
 pub struct Budget {
     limit: usize,
-    /// Kept for reads.
+    /// The part of the limit that only reads may use.
     headroom: AtomicUsize,
     used: AtomicUsize,
     /// What is left of [`UNCOUNTED_BYTES`].
     allowance: Arc<AtomicUsize>,
     pub mappings: Mappings,
-    pub shelf: Shelf,
+    pub shared: SharedSegments,
 }
 
 impl Budget {
@@ -38,7 +38,7 @@ impl Budget {
             used: AtomicUsize::new(0),
             allowance: Arc::new(AtomicUsize::new(UNCOUNTED_BYTES)),
             mappings: Mappings::default(),
-            shelf: Shelf::default(),
+            shared: SharedSegments::default(),
         })
     }
 
@@ -94,7 +94,8 @@ impl Budget {
         Ok(Bookkeeping { _counted: self.reserve(bytes - uncounted)?, uncounted, allowance: self.allowance.clone() })
     }
 
-    /// Lends `load` half of the headroom. Data that just fitted must fit again, though it is laid out anew.
+    /// Lets `load` use half of the room that is kept for reads. Stored data that just fitted before a restart must fit
+    /// again, although it is then packed differently.
     pub fn with_more_room<T>(&self, load: impl FnOnce() -> T) -> T {
         let headroom = self.headroom.load(Relaxed);
         self.headroom.store(headroom / 2, Relaxed);
@@ -147,7 +148,7 @@ impl Reservation {
         &self.budget
     }
 
-    /// Moves its bytes to a new one.
+    /// Moves its bytes into a new reservation, and leaves this one empty.
     pub(super) fn take(&mut self) -> Self {
         Self { budget: self.budget.clone(), bytes: std::mem::take(&mut self.bytes), ..*self }
     }
@@ -164,7 +165,7 @@ impl Reservation {
                 0 => String::new(),
                 headroom => format!(", of which {} is kept for reads", Size(headroom)),
             };
-            let held = match self.budget.shelf.held_bytes() {
+            let held = match self.budget.shared.held_bytes() {
                 0 => String::new(),
                 bytes => format!("; {} is dropped data of which clients on this machine keep arrays", Size(bytes)),
             };
@@ -207,7 +208,38 @@ impl Drop for Reservation {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded(256))]
+
+        #[test]
+        fn what_is_used_is_what_is_held_and_never_passes_the_limit(
+            steps in prop::collection::vec((0..6_usize, 0..3, 0..600_000_usize), 0..60),
+        ) {
+            let budget = Budget::new(1 << 20);
+            let fresh = |at: usize| if at < 3 { budget.reserve(0).unwrap() } else { budget.read_scratch() };
+            let mut held: Vec<_> = (0..6).map(fresh).collect();
+            for (at, action, bytes) in steps {
+                let (before, used) = (held[at].bytes(), budget.used());
+                match action {
+                    0 => {
+                        let was_granted = held[at].grow(bytes).is_ok();
+                        prop_assert_eq!(held[at].bytes(), if was_granted { before + bytes } else { before });
+                        prop_assert!(was_granted || used + bytes > budget.room_for_data());
+                    }
+                    1 => held[at].shrink_to(bytes),
+                    _ => held[at] = fresh(at),
+                }
+                prop_assert_eq!(budget.used(), held.iter().map(Reservation::bytes).sum::<usize>());
+                prop_assert!(budget.used() <= budget.limit());
+                prop_assert!(held[..3].iter().map(Reservation::bytes).sum::<usize>() <= budget.room_for_data());
+            }
+        }
+    }
 
     #[test]
     fn writes_leave_headroom_for_reads() {

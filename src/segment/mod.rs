@@ -8,13 +8,13 @@ mod mapped;
 mod memory_file;
 mod pages;
 mod rope;
-mod shelf;
+mod sharing;
 
 pub use arena::{Arena, Extent};
 pub use budget::{Bookkeeping, Budget, Reservation};
 pub use mapped::{map_file, page_in};
 pub use rope::{Lent, Rope};
-pub use shelf::{Audience, Owner, Sealed};
+pub use sharing::{ArenaScope, ShareScope, SharedSegment};
 
 /// Every stored buffer starts at a multiple of this, as Arrow recommends.
 pub const ALIGNMENT: usize = 64;

@@ -1,38 +1,41 @@
-//! What requests do, whichever protocol brought them.
+//! What requests do, whichever protocol brought them. Each use case has a file, and protocols only translate.
 
-mod places;
+mod call;
+mod derive;
+mod describe;
+mod limit;
 mod read;
 mod record;
-mod request;
+mod upload;
 
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use http_body_util::combinators::UnsyncBoxBody;
 use serde_json::{Value, json};
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
-pub use places::{Place, Places};
+pub use call::Call;
+pub use describe::Description;
+pub use limit::{Limit, Permit};
 pub use read::{Protocol, Read};
-pub use request::{MAX_REQUEST_WAIT, admit_request, read_request};
+pub use upload::{Body, Command, Upload};
 
 use crate::access::{Caller, Gate, Passes};
 use crate::catalog::Catalog;
+use crate::cpu::CpuPool;
 use crate::dataset::Id;
-use crate::error::{Error, Result, Tag};
-use crate::segment::{Budget, Rope};
+use crate::error::{Result, Tag};
+use crate::segment::Budget;
 use crate::settings::Settings;
+use crate::slice::{Plan, Ticket};
 use crate::telemetry::{Activity, Metrics};
-
-pub type Request = http::Request<hyper::body::Incoming>;
-pub type Response = http::Response<UnsyncBoxBody<Rope, Error>>;
 
 pub const FLIGHT_SERVICE: &str = "arrow.flight.protocol.FlightService";
 /// Parsing a request of this size takes about a millisecond.
 pub const LONG_REQUEST_BYTES: usize = 64 << 10;
-/// Each has a thread, and half of tokio's 512 are left for reads.
+/// Each write has a thread. tokio allows 512 blocking threads, and this leaves half of them for reads.
 const MAX_WRITES: usize = 256;
 /// What a client may look for in `stats` before it relies on it.
 const FEATURES: &[&str] = &[
@@ -63,14 +66,15 @@ pub enum Phase {
 pub struct Service {
     pub catalog: Catalog,
     pub budget: Arc<Budget>,
+    pub cpu: CpuPool,
     pub gate: Gate,
     pub passes: Passes,
     /// Where processes on this machine may read.
     pub local_sockets: OnceLock<Vec<String>>,
     pub flight_port: u16,
-    pub connections: Places,
-    pub reads: Places,
-    pub writes: Places,
+    pub connections: Limit,
+    pub reads: Limit,
+    pub writes: Limit,
     /// How long an upload may send nothing.
     pub upload_patience: Duration,
     /// The origins of the web pages that may read over HTTP.
@@ -87,13 +91,14 @@ impl Service {
         let service = Self {
             catalog: Catalog::new(&budget),
             budget,
+            cpu: CpuPool::default(),
             gate,
             passes: Passes::default(),
             local_sockets: OnceLock::new(),
             flight_port,
-            connections: Places::new(settings.max_connections, "connections (--max-connections)"),
-            reads: Places::new(settings.max_streams, "reads (--max-streams)"),
-            writes: Places::new(MAX_WRITES, "uploads and derives"),
+            connections: Limit::new(settings.max_connections, "connections (--max-connections)"),
+            reads: Limit::new(settings.max_streams, "reads (--max-streams)"),
+            writes: Limit::new(MAX_WRITES, "uploads and derives"),
             upload_patience: Duration::from_secs(settings.upload_idle_seconds),
             cors_origins: origins.filter(|origin| !origin.is_empty()).collect(),
             metrics: settings.metrics.then(Metrics::default),
@@ -121,6 +126,12 @@ impl Service {
         }
     }
 
+    /// Checks a ticket against the dataset that it names.
+    pub fn plan(&self, caller: &Caller, ticket: Ticket) -> Result<Plan> {
+        ticket.check()?;
+        Plan::new(self.catalog.get(caller, &ticket.dataset, ticket.version.as_deref())?, ticket)
+    }
+
     pub fn active_streams(&self) -> usize {
         self.reads.taken() + self.writes.taken()
     }
@@ -138,7 +149,7 @@ impl Service {
 
     /// The result of the action `stats`.
     pub fn stats(&self, caller: &Caller) -> Value {
-        let optional = [self.catalog.store().map(|_| &"durable"), self.local_sockets.get().map(|_| &"local")];
+        let optional = [self.catalog.data_dir().map(|_| &"durable"), self.local_sockets.get().map(|_| &"local")];
         json!({
             "memory_used": self.budget.used(),
             "memory_mapped": self.budget.mapped(),

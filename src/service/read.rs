@@ -9,12 +9,14 @@ use http::HeaderMap;
 use super::record::ReadRecord;
 use super::{LONG_REQUEST_BYTES, Service};
 use crate::access::Caller;
+use crate::cpu::Effort;
+use crate::cut::Delivery;
 use crate::error::{Error, Result, refuse};
+use crate::ipc::Message;
 use crate::json::parsed_bytes;
-use crate::segment::{Reservation, Rope, page_in};
-use crate::slice::cut::Delivery;
+use crate::segment::{Reservation, Rope};
 use crate::slice::{Plan, Ticket};
-use crate::wire::{Encoder, Message};
+use crate::wire::Encoder;
 
 /// Bounds the work for one chunk when messages hold next to nothing.
 const MAX_CHUNK_MESSAGES: usize = 256;
@@ -39,7 +41,8 @@ impl<F: Fn(Message, &mut Rope) + Send + 'static> Protocol for F {
     }
 }
 
-struct Source<P> {
+/// Makes the bytes of a read.
+struct Producer<P> {
     encoder: Encoder,
     protocol: P,
     /// Covers a long ticket and a wide schema, which are kept until the stream ends.
@@ -48,8 +51,8 @@ struct Source<P> {
 
 pub struct Read<P> {
     record: ReadRecord,
-    /// Away while a chunk is made, and gone if that was cut short.
-    source: Option<Box<Source<P>>>,
+    /// Moved to another thread while that makes a chunk. It stays `None` if the read is cancelled meanwhile.
+    producer: Option<Box<Producer<P>>>,
     /// An error that came after messages which are sent first.
     outcome: Result<()>,
 }
@@ -66,26 +69,26 @@ impl<P: Protocol> Read<P> {
         ticket: impl Future<Output = Result<Bytes>>,
     ) -> Result<Self> {
         let mut record = ReadRecord::begin(service, method, headers);
-        match Self::source(&mut record, protocol, caller, ticket).await {
-            Ok(source) => Ok(Self { record, source: Some(source), outcome: Ok(()) }),
+        match Self::producer(&mut record, protocol, caller, ticket).await {
+            Ok(producer) => Ok(Self { record, producer: Some(producer), outcome: Ok(()) }),
             Err(error) => Err(record.fail(error)),
         }
     }
 
-    async fn source(
+    async fn producer(
         record: &mut ReadRecord,
         mut protocol: P,
         caller: Result<Caller>,
         ticket: impl Future<Output = Result<Bytes>>,
-    ) -> Result<Box<Source<P>>> {
+    ) -> Result<Box<Producer<P>>> {
         let service = record.service().clone();
         let caller = caller?;
         service.check_ready()?;
-        record.take_place()?;
+        record.take_permit()?;
         let bytes = ticket.await?;
-        let (long, mut charge) = (bytes.len() > LONG_REQUEST_BYTES, service.budget.read_scratch());
+        let (effort, mut charge) = (Effort::long_if(bytes.len() > LONG_REQUEST_BYTES), service.budget.read_scratch());
         let (ticket, mut charge) = record
-            .work(long, move || {
+            .work(effort, move || {
                 charge.grow_if_large(parsed_bytes(&bytes))?;
                 Ok((Ticket::parse(&bytes)?, charge))
             })
@@ -94,25 +97,25 @@ impl<P: Protocol> Read<P> {
         if ticket.partitions.is_some() {
             refuse!("`partitions` belongs in GetFlightInfo, whose endpoints hold the tickets to read");
         }
-        let source = record
-            .work(long, move || {
-                let mut plan = service.catalog.plan(&caller, ticket)?;
+        let producer = record
+            .work(effort, move || {
+                let mut plan = service.plan(&caller, ticket)?;
                 charge.shrink_to(0);
                 charge.grow_if_large(plan.bytes() + Encoder::overhead(&plan.schema))?;
                 let delivery = protocol.begin(&caller, &mut plan);
-                Ok(Box::new(Source {
+                Ok(Box::new(Producer {
                     encoder: Encoder::new(plan, delivery, &service.budget)?,
                     protocol,
                     _charge: charge,
                 }))
             })
             .await?;
-        record.reads(&source.encoder.dataset().name, &source.encoder.dataset().version);
-        Ok(source)
+        record.reads(&producer.encoder.dataset().name, &producer.encoder.dataset().version);
+        Ok(producer)
     }
 
     pub fn protocol(&mut self) -> Option<&mut P> {
-        self.source.as_mut().map(|source| &mut source.protocol)
+        self.producer.as_mut().map(|producer| &mut producer.protocol)
     }
 
     /// The stream's bytes. Each chunk is made when the transport asks for it, and an error is the last item.
@@ -135,27 +138,24 @@ impl<P: Protocol> Read<P> {
     async fn make_chunk(&mut self) -> Result<Option<Rope>> {
         self.record.stop_waiting();
         self.outcome.clone()?;
-        let Some(mut source) = self.source.take().filter(|source| !source.encoder.is_done()) else {
+        let Some(mut producer) = self.producer.take().filter(|producer| !producer.encoder.is_done()) else {
             self.record.succeed();
             return Ok(None);
         };
         // The connection sends the chunk before this one meanwhile, and other requests get their turn.
-        if source.encoder.cost().messages > 0 {
+        if producer.encoder.cost().messages > 0 {
             tokio::task::yield_now().await;
         }
-        let (source, chunk, outcome) = self
+        let (producer, chunk, outcome) = self
             .record
-            .work(source.encoder.next_is_long(), move || {
+            .work(producer.encoder.next_effort(), move || {
                 let mut chunk = Rope::default();
-                let outcome = source.fill(&mut chunk);
-                if source.encoder.dataset().is_mapped {
-                    chunk.pieces().for_each(page_in);
-                }
-                Ok((source, chunk, outcome))
+                let outcome = producer.fill(&mut chunk);
+                Ok((producer, chunk, outcome))
             })
             .await?;
-        self.record.cost = source.encoder.cost();
-        (self.source, self.outcome) = (Some(source), outcome);
+        self.record.cost = producer.encoder.cost();
+        (self.producer, self.outcome) = (Some(producer), outcome);
         if chunk.is_empty() {
             self.outcome.clone()?;
         }
@@ -164,7 +164,7 @@ impl<P: Protocol> Read<P> {
     }
 }
 
-impl<P: Protocol> Source<P> {
+impl<P: Protocol> Producer<P> {
     fn fill(&mut self, chunk: &mut Rope) -> Result<()> {
         // Counted before compression, which can shrink any amount of work to next to nothing.
         let (mut bytes, mut messages) = (0, 0);

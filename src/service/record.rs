@@ -7,10 +7,11 @@ use http::HeaderMap;
 use tracing::Span;
 use tracing::field::Empty;
 
-use super::{Place, Service};
+use super::{Permit, Service};
+use crate::cpu::Effort;
 use crate::error::{Error, shortened};
 use crate::slice::{Cost, nanos_since};
-use crate::sync::{lock, off_thread_if};
+use crate::sync::lock;
 use crate::telemetry::{PastRead, continue_trace, log_read};
 
 /// Follows one read from its first byte. Dropping it closes the span, however the read ended.
@@ -18,7 +19,7 @@ pub struct ReadRecord {
     service: Arc<Service>,
     method: &'static str,
     began: Instant,
-    place: Option<Place>,
+    permit: Option<Permit>,
     span: Span,
     dataset: String,
     version: String,
@@ -52,7 +53,7 @@ impl ReadRecord {
         Self {
             method,
             began: Instant::now(),
-            place: None,
+            permit: None,
             service: service.clone(),
             span,
             dataset: String::new(),
@@ -71,8 +72,8 @@ impl ReadRecord {
     }
 
     /// Counts the read among the active ones, unless there are too many.
-    pub fn take_place(&mut self) -> Result<(), Error> {
-        self.place = Some(self.service.reads.take()?);
+    pub fn take_permit(&mut self) -> Result<(), Error> {
+        self.permit = Some(self.service.reads.take()?);
         Ok(())
     }
 
@@ -81,10 +82,10 @@ impl ReadRecord {
         (self.dataset, self.version) = (shortened(dataset, 300), shortened(version, 300));
     }
 
-    /// Does some of the read's own work, within its span and on its clock. `long` work leaves the async workers.
+    /// Does some of the read's own work, within its span and on its clock.
     pub async fn work<T: Send + 'static>(
         &mut self,
-        long: bool,
+        effort: Effort,
         work: impl FnOnce() -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         let span = self.span.clone();
@@ -92,7 +93,7 @@ impl ReadRecord {
             let began = Instant::now();
             Ok((span.in_scope(work), nanos_since(began)))
         };
-        let (outcome, busy_ns) = off_thread_if(long, timed).await?;
+        let (outcome, busy_ns) = self.service.cpu.run(effort, timed).await?;
         self.busy_ns += busy_ns;
         outcome
     }

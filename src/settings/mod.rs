@@ -12,7 +12,7 @@ use config::{Config, Environment, File, FileFormat};
 use serde::{Deserialize, Serialize};
 use tracing::level_filters::LevelFilter;
 
-use crate::error::{Result, invalid};
+use crate::error::{Result, invalid, io_error};
 pub(crate) use source::{Dtype, Layout, Source, SourceOptions};
 pub(crate) use token::{Secret, TokenTable};
 
@@ -188,7 +188,7 @@ impl Settings {
         let mut doing = "bad settings".to_owned();
         if let Some(path) = file {
             let text = std::fs::read_to_string(path)
-                .map_err(|cause| invalid(format_args!("cannot read the settings file {path:?}: {cause}")))?;
+                .map_err(|cause| io_error(cause).context(format_args!("cannot read the settings file {path:?}")))?;
             layers = layers.add_source(File::from_str(text.trim_start_matches('\u{feff}'), FileFormat::Toml));
             doing = format!("bad settings, with the file {path:?}");
         }

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use arrow_schema::Field;
 
-use super::cut::{Cut, Cutter, Overflow, Run};
 use super::ticket::Window;
+use crate::cut::{Cut, Cutter, Overflow, Run};
 use crate::error::{Result, refuse};
 use crate::tensor::{AxisCrop, Crop, RowLayout, windowed};
 

@@ -2,7 +2,10 @@
 
 use std::time::Instant;
 
+use foldhash::HashSet;
 use serde::Serialize;
+
+use super::Batch;
 
 #[derive(Debug, Default, Clone, Copy, Serialize)]
 pub struct Cost {
@@ -21,4 +24,30 @@ pub struct Cost {
 
 pub fn nanos_since(began: Instant) -> u64 {
     began.elapsed().as_nanos() as u64
+}
+
+/// Adds up the cost of a stream, batch by batch.
+#[derive(Default)]
+pub struct Meter {
+    pub cost: Cost,
+    chunks_seen: HashSet<usize>,
+}
+
+impl Meter {
+    /// The cost of the stream if `batch` is added.
+    pub fn with(&self, batch: &Batch) -> Cost {
+        Cost {
+            rows: self.cost.rows + batch.rows,
+            blocks: self.cost.blocks + batch.chunks.iter().filter(|chunk| !self.chunks_seen.contains(chunk)).count(),
+            messages: self.cost.messages + 1,
+            bytes_shared: self.cost.bytes_shared + batch.tally.shared,
+            bytes_copied: self.cost.bytes_copied + batch.tally.copied,
+            ..self.cost
+        }
+    }
+
+    pub fn add(&mut self, batch: &Batch) {
+        self.cost = self.with(batch);
+        self.chunks_seen.extend(&batch.chunks);
+    }
 }

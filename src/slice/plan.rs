@@ -10,7 +10,7 @@ use super::column::Column;
 use super::order::Order;
 use super::ticket::Window;
 use crate::dataset::size::block_overhead;
-use crate::dataset::{BlockRange, Dataset, Table};
+use crate::dataset::{Dataset, Part, PartRange, Table};
 use crate::error::{Result, quoted, refuse};
 use crate::segment::Reservation;
 
@@ -46,29 +46,29 @@ impl Plan {
 
     /// Whether the stream has every row of the dataset's current version, in their order.
     pub fn has_all_rows(&self) -> bool {
-        self.rows() == self.dataset.table.rows() && !self.order.is_scattered()
+        self.rows() == self.dataset.chunks.rows() && !self.order.is_scattered()
     }
 
     /// About the memory that the plan takes, with its ticket. What it shares with its dataset does not count.
     pub fn bytes(&self) -> usize {
         let has_own_fields = self.ticket.columns.is_some() || self.columns.iter().any(Column::is_reshaped);
         let fields = if has_own_fields { 2 * self.schema.fields().size() } else { 0 };
-        let listed_rows = self.ticket.rows.as_ref().map_or(0, Vec::capacity);
+        let listed_rows = self.ticket.rows.as_ref().map_or(0, |rows| rows.capacity());
         size_of::<Self>() + self.columns.len() * size_of::<Column>() + fields + listed_rows * size_of::<usize>()
     }
 
-    /// The rows at `positions` of the stream, with neighbours joined.
-    pub(super) fn runs(&self, positions: Range<usize>) -> Vec<Range<usize>> {
-        self.order.runs(self.ticket.rows.as_deref().unwrap_or_default(), positions)
+    /// Whether each row must be cut by itself, since it is reshaped or may come from anywhere.
+    pub(super) fn goes_row_by_row(&self) -> bool {
+        self.order.is_scattered() || self.columns.iter().any(Column::is_reshaped)
     }
 
     /// The mean size of a row.
     pub fn row_bytes(&self) -> f64 {
-        self.columns.iter().map(|column| self.dataset.table.row_bytes(column.stored) * column.scale()).sum()
+        self.columns.iter().map(|column| self.dataset.chunks.row_bytes(column.stored) * column.scale()).sum()
     }
 
     /// Where the stored rows lie that `column` needs for these runs of served rows.
-    pub(super) fn locate(&self, column: &Column, runs: &[Range<usize>]) -> impl Iterator<Item = BlockRange> {
+    pub(super) fn locate(&self, column: &Column, runs: &[Range<usize>]) -> impl Iterator<Item = PartRange> {
         // Without `window`, each row is a window of one.
         let (stride, kept) = (self.ticket.window.map_or(1, Window::stride), column.of_window.clone().unwrap_or(0..1));
         let stored = runs.iter().flat_map(move |rows| {
@@ -76,7 +76,7 @@ impl Plan {
             let (count, Range { start, end }) = (if kept.len() == stride { rows.len() } else { 1 }, kept.clone());
             rows.clone().step_by(count).map(move |row| row * stride + start..(row + count - 1) * stride + end)
         });
-        stored.flat_map(|rows| self.dataset.table.locate(rows))
+        stored.flat_map(|rows| self.dataset.chunks.locate(rows))
     }
 
     /// The slice as a table that shares the dataset's memory. `charge` grows to cover its list of blocks.
@@ -85,14 +85,14 @@ impl Plan {
             refuse!(r#"a view cannot have `{field}`; derive it with "copy": true"#);
         }
         let stored: Vec<_> = self.columns.iter().map(|column| column.stored).collect();
-        let table = &self.dataset.table;
-        let ranges = self.runs(0..self.rows()).into_iter().flat_map(|rows| table.locate(rows));
+        let table = &self.dataset.chunks;
+        let ranges = self.order.runs(0..self.rows()).into_iter().flat_map(|rows| table.locate(rows));
         let ranges: Vec<_> = ranges.collect();
         charge.grow((ranges.len() + 1).saturating_mul(block_overhead(&self.schema)))?;
         // Columns go first, so that one column of a wide table costs no more than one of a narrow table.
-        let blocks = ranges.into_iter().map(|BlockRange { block, start, len }| match self.ticket.columns {
-            Some(_) => table.blocks()[block].select(&stored).slice(start, len),
-            None => table.blocks()[block].slice(start, len),
+        let blocks = ranges.into_iter().map(|PartRange { part, start, len }| match self.ticket.columns {
+            Some(_) => table.parts()[part].block().select(&stored).slice(start, len),
+            None => table.parts()[part].block().slice(start, len),
         });
         Table::new(self.schema.clone(), blocks)
     }
@@ -134,19 +134,19 @@ impl Plan {
 }
 
 fn columns(dataset: &Dataset, ticket: &Ticket) -> Result<(Vec<Column>, SchemaRef)> {
-    let all = dataset.table.schema();
+    let all = dataset.chunks.schema();
     let selected = match &ticket.columns {
         None if ticket.window.is_none() && ticket.crop.is_none() => {
             return Ok(((0..all.fields().len()).map(Column::whole).collect(), all.clone()));
         }
         None => (0..all.fields().len()).collect(),
-        Some(names) => dataset.table.find_columns(names)?,
+        Some(names) => dataset.chunks.find_columns(names)?,
     };
     let (names, axes): (Vec<_>, Vec<_>) = ticket.crops().map(|(name, axes)| (name.clone(), axes)).unzip();
     let cropped = if names.is_empty() {
         Vec::new()
     } else {
-        dataset.table.find_columns(&names).map_err(|error| error.context("in `crop`"))?
+        dataset.chunks.find_columns(&names).map_err(|error| error.context("in `crop`"))?
     };
     let mut crops: foldhash::HashMap<_, _> = cropped.into_iter().zip(axes).collect();
 
@@ -160,7 +160,7 @@ fn columns(dataset: &Dataset, ticket: &Ticket) -> Result<(Vec<Column>, SchemaRef
         }
         let (column, served) = Column::reshaped(stored, field, ticket.window, axes)
             .map_err(|error| error.context(format_args!("the column {}", quoted(field.name()))))?;
-        if ticket.window.is_some() && dataset.table.has_nulls(stored, dataset.rows) {
+        if ticket.window.is_some() && dataset.chunks.has_nulls(stored, dataset.rows) {
             refuse!(
                 "the column {} has nulls, which a `window` cannot hold; leave it out with `columns`",
                 quoted(field.name())

@@ -1,6 +1,7 @@
 //! The request that a client writes.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -26,7 +27,7 @@ pub struct Ticket {
     pub window: Option<Window>,
     pub start: Option<usize>,
     pub stop: Option<usize>,
-    pub rows: Option<Vec<usize>>,
+    pub rows: Option<Arc<Vec<usize>>>,
     #[serde(default, deserialize_with = "optional_object")]
     pub split: Option<Split>,
     #[serde(default, deserialize_with = "optional_object")]

@@ -3,14 +3,13 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use indicatif::ProgressBar;
-
 use super::assemble::{Assembler, Loaded};
 use super::format::Reading;
 use super::load::column_names;
 use super::storage::{SourceFile, Storage};
 use crate::dataset::Dataset;
 use crate::error::Result;
+use crate::progress::unseen;
 use crate::segment::{Arena, Budget};
 use crate::settings::SourceOptions;
 
@@ -20,11 +19,10 @@ pub const CREDIT: &str = "Optical Recognition of Handwritten Digits, by E. Alpay
 
 pub fn load(budget: &Arc<Budget>) -> Result<Dataset> {
     let file = SourceFile::in_memory(bytes::Bytes::from_static(include_bytes!("../../assets/digits.parquet")));
-    let (arena, options, progress, path) =
-        (Arena::new(budget), SourceOptions::default(), ProgressBar::hidden(), Path::new(NAME));
+    let (arena, options, progress, path) = (Arena::new(budget), SourceOptions::default(), unseen(), Path::new(NAME));
     let storage = Storage::default();
     let assembler = Assembler { reading: Reading::new(&arena, &options, &storage, &progress), is_dry_run: false };
     let Loaded { table, version, .. } = Loaded::only(assembler.read(&file, path, NAME)?, path)?;
     let version = version.finish(&column_names(&table));
-    Ok(Dataset::new(NAME.to_owned(), version, table.with_metadata([("credit", CREDIT)])))
+    Ok(Dataset::new(NAME.to_owned(), version, table.with_metadata([("credit", CREDIT)]).into_chunks(budget)))
 }

@@ -3,8 +3,6 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use indicatif::ProgressBar;
-
 use super::assemble::{Assembler, Estimate, Loaded, reshape};
 use super::format::Reading;
 use super::layout::{self, Files, Part, Skipped, hive};
@@ -12,7 +10,8 @@ use super::spec::Spec;
 use super::storage::{Location, list};
 use crate::dataset::{Dataset, Table, check_name, pair_columns};
 use crate::error::{Error, Result, Tag, quoted, refuse};
-use crate::segment::{Arena, Audience, Budget, Owner};
+use crate::progress::SharedProgress;
+use crate::segment::{Arena, ArenaScope, Budget, ShareScope};
 
 /// Which files of one location make which datasets.
 pub enum Arrangement<'a> {
@@ -30,7 +29,7 @@ pub struct Named {
 }
 
 /// The source's dataset, or one for each of its splits or members.
-pub fn load(spec: &Spec, budget: &Arc<Budget>, progress: &ProgressBar) -> Result<Vec<Dataset>> {
+pub fn load(spec: &Spec, budget: &Arc<Budget>, progress: &SharedProgress) -> Result<Vec<Dataset>> {
     let arena = Arena::new(budget);
     let assembler =
         Assembler { reading: Reading::new(&arena, &spec.options, &spec.storage, progress), is_dry_run: false };
@@ -190,10 +189,10 @@ fn finish(spec: &Spec, loaded: Loaded, files: &[&Path], is_by_member: bool, asse
     let former_version = former.map(|(version, had)| {
         finish(version, &Vec::from_iter(columns.iter().filter(|column| had.contains(column)).cloned()))
     });
-    let is_mapped = table.blocks().iter().any(|block| block.is_mapped(arena.budget()));
+    let chunks = table.into_chunks(arena.budget());
     Ok(Named {
         serves_all: columns.len() == read_columns,
-        dataset: Dataset { is_mapped, former_version, ..Dataset::new(name, finish(version, &columns), table) },
+        dataset: Dataset { former_version, ..Dataset::new(name, finish(version, &columns), chunks) },
         files: files.iter().filter(|_| assembler.is_dry_run).map(PathBuf::from).collect(),
         estimate,
     })
@@ -203,13 +202,13 @@ pub fn column_names(table: &Table) -> Vec<String> {
     table.schema().fields().iter().map(|field| field.name().clone()).collect()
 }
 
-/// The splits or members of a source lie in the same segments, so those are for whoever may read them all.
-fn share_segments(name: &str, datasets: &mut [Dataset], owner: &Owner) {
-    let audience: Audience = match &*datasets {
+/// The splits or members of a source lie in the same segments. So a client may map those only if it may read them all.
+fn share_segments(name: &str, datasets: &mut [Dataset], arena: &ArenaScope) {
+    let share_scope: ShareScope = match &*datasets {
         [only] => only.name.as_str().into(),
         parts if parts.iter().any(|part| part.name == name) => name.into(),
         _ => format!("{name}/").into(),
     };
-    owner.is(&audience);
-    datasets.iter_mut().for_each(|dataset| dataset.audience = audience.clone());
+    arena.set(&share_scope);
+    datasets.iter_mut().for_each(|dataset| dataset.share_scope = share_scope.clone());
 }

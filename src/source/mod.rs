@@ -10,17 +10,14 @@ mod format;
 mod layout;
 
 mod assemble;
+mod spec;
+
+mod load;
 
 pub mod demo;
-#[cfg(fuzzing)]
-pub mod fuzzing;
-mod load;
-mod spec;
 mod survey;
 
 use std::path::Path;
-
-use indicatif::ProgressBar;
 
 pub use layout::Skipped;
 pub use load::load;
@@ -29,6 +26,7 @@ pub use survey::{DatasetSurvey, Survey, explain_shortage, survey};
 
 use crate::dataset::{Table, check_name};
 use crate::error::Result;
+use crate::progress::SharedProgress;
 use crate::segment::Arena;
 use crate::settings::{Source, SourceOptions};
 use assemble::{Assembler, Loaded};
@@ -42,8 +40,21 @@ pub fn resolve(source: &Source, shared: &SourceOptions) -> Result<Spec> {
 }
 
 /// The rows of a file in the data directory.
-pub fn read_stored(path: &Path, arena: &Arena, progress: &ProgressBar) -> Result<Table> {
+pub fn read_stored(path: &Path, arena: &Arena, progress: &SharedProgress) -> Result<Table> {
     let (options, storage) = (SourceOptions::unhashed(), Storage::default());
     let assembler = Assembler { reading: Reading::new(arena, &options, &storage, progress), is_dry_run: false };
     Ok(Loaded::only(assembler.read_path(path, "")?, path)?.table)
+}
+
+/// The tables in `bytes`, read as a file of this name. It is read twice, the first time as in a dry run.
+#[cfg(fuzzing)]
+pub fn read_bytes(name: &str, bytes: &[u8], arena: &Arena) -> Vec<Table> {
+    let (options, storage, file) =
+        (SourceOptions::default(), Storage::default(), storage::SourceFile::in_memory(bytes.to_vec().into()));
+    let [_, loaded] = [true, false].map(|is_dry_run| {
+        let assembler =
+            Assembler { reading: Reading::new(arena, &options, &storage, &crate::progress::unseen()), is_dry_run };
+        assembler.read(&file, Path::new(name), "x").unwrap_or_default()
+    });
+    loaded.into_iter().map(|loaded| loaded.table).collect()
 }

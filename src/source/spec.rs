@@ -3,7 +3,7 @@
 use std::path::{Component, Path};
 
 use super::storage::{Location, Storage, is_url, list};
-use crate::error::{Result, invalid, refuse};
+use crate::error::{Result, Tag, invalid, refuse};
 use crate::settings::{Source, SourceOptions};
 
 #[derive(Debug)]
@@ -40,7 +40,7 @@ impl Location {
             );
         }
         if !pattern.contains(['*', '?', '[']) {
-            refuse!("{text:?}: No such file or directory");
+            return Err(Tag::NotFound.error(format_args!("{text:?}: No such file or directory")));
         }
         Ok(Self::Folder(if folder.as_os_str().is_empty() { ".".into() } else { folder.to_owned() }, Some(pattern)))
     }

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
-use indicatif::ProgressBar;
 use rayon::prelude::*;
 
 use super::assemble::Assembler;
@@ -13,6 +12,7 @@ use super::layout::{Files, Skipped};
 use super::load::{Arrangement, arrange, read};
 use super::spec::Spec;
 use crate::error::{Error, Result, Tag};
+use crate::progress::unseen;
 use crate::segment::{Arena, Budget};
 
 /// So many of a source's files stand for all when only its size is wanted.
@@ -32,7 +32,7 @@ pub struct DatasetSurvey {
 }
 
 fn dry_run<T>(spec: &Spec, budget: &Arc<Budget>, run: impl FnOnce(&Assembler) -> Result<T>) -> Result<T> {
-    let (arena, progress) = (Arena::new(budget), ProgressBar::hidden());
+    let (arena, progress) = (Arena::new(budget), unseen());
     run(&Assembler { reading: Reading::new(&arena, &spec.options, &spec.storage, &progress), is_dry_run: true })
 }
 
@@ -40,7 +40,7 @@ pub fn survey(spec: &Spec, budget: &Arc<Budget>) -> Result<Survey> {
     dry_run(spec, budget, |assembler| {
         let (arrangements, skipped) = arrange(spec, assembler)?;
         let datasets = read(spec, &arrangements, assembler)?.into_iter().map(|named| {
-            let (estimate, schema) = (named.estimate.unwrap_or_default(), named.dataset.table.schema().clone());
+            let (estimate, schema) = (named.estimate.unwrap_or_default(), named.dataset.chunks.schema().clone());
             DatasetSurvey {
                 name: named.dataset.name,
                 files: named.files,

@@ -2,6 +2,7 @@
 
 mod crop;
 mod dtype;
+pub mod lists;
 pub mod nesting;
 
 use std::sync::Arc;

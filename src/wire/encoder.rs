@@ -1,4 +1,4 @@
-//! Turns a plan into its messages, lazily.
+//! Turns a plan into its messages, one batch at a time: cut, transform, encode.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -6,18 +6,20 @@ use std::time::Instant;
 use arrow_schema::Schema;
 use serde::Serialize;
 
-use super::compress::Compressor;
-use super::{Message, grpc};
+use super::grpc;
+use crate::cpu::Effort;
+use crate::cut::{Delivery, Overflow};
 use crate::dataset::Dataset;
 use crate::dataset::size::{block_overhead, schema_bytes};
 use crate::error::Result;
+use crate::ipc::Message;
 use crate::segment::Budget;
-use crate::slice::cut::{Delivery, Overflow};
 use crate::slice::{Batch, Cost, Plan, Slicer, nanos_since};
+use crate::transform::{self, Transform};
 
 pub struct Encoder {
     slicer: Slicer,
-    budget: Arc<Budget>,
+    transforms: Vec<Box<dyn Transform>>,
     schema: Option<Message>,
 }
 
@@ -44,9 +46,10 @@ impl Encoder {
         if let Some(limit) = plan.ticket.max_message_bytes.filter(|&limit| grpc::message_len(&schema) > limit) {
             return Err(Overflow::Bytes(limit).explain("the schema", "raise `max_message_bytes`"));
         }
+        let transforms = transform::of(&plan);
         let mut slicer = Slicer::new(plan, delivery, budget);
-        slicer.cost.encode_ns += nanos_since(began);
-        Ok(Self { slicer, budget: budget.clone(), schema: Some(schema) })
+        slicer.meter.cost.encode_ns += nanos_since(began);
+        Ok(Self { slicer, transforms, schema: Some(schema) })
     }
 
     /// The memory for the schema's message and for the headers of one batch, which grows with the columns.
@@ -59,16 +62,19 @@ impl Encoder {
     }
 
     pub fn cost(&self) -> Cost {
-        self.slicer.cost
+        self.slicer.meter.cost
     }
 
     pub fn is_done(&self) -> bool {
         self.slicer.is_done()
     }
 
-    /// Whether the next call should be made off the async workers.
-    pub fn next_is_long(&self) -> bool {
-        self.dataset().is_mapped || self.slicer.plan().ticket.compression.is_some() || self.slicer.next_is_long()
+    /// What the next call of [`Self::next_messages`] will do to its thread.
+    pub fn next_effort(&self) -> Effort {
+        match self.slicer.next_effort() {
+            Effort::Short if !self.transforms.is_empty() => Effort::Long,
+            effort => effort,
+        }
     }
 
     /// The next record batch, after the schema and dictionaries that it needs.
@@ -100,14 +106,10 @@ impl Encoder {
 
     fn encode(&mut self, batch: &mut Batch) -> Result<Vec<Message>> {
         let began = Instant::now();
-        let compression = self.slicer.plan().ticket.compression;
-        let mut compressor = compression.map(|compression| Compressor::new(compression, &self.budget));
-        let mut messages = Message::of_batch(batch.rows, &batch.columns, compressor.as_mut())?;
-        if let Some(compressor) = compressor {
-            compressor.correct(&mut batch.tally);
-        }
+        self.transforms.iter_mut().try_for_each(|transform| transform.apply(batch))?;
+        let mut messages = Message::of_batch(batch.rows, &batch.columns, batch.compression);
         // The clock stops here, so that the client and the span see the same figures.
-        self.slicer.cost.encode_ns += nanos_since(began);
+        self.slicer.meter.cost.encode_ns += nanos_since(began);
         if let Some(record_batch) = messages.last_mut() {
             record_batch.app_metadata = self.app_metadata(batch);
         }
@@ -116,7 +118,7 @@ impl Encoder {
 
     fn app_metadata(&self, batch: &Batch) -> Vec<u8> {
         let plan = self.slicer.plan();
-        let is_first = self.slicer.cost.messages == 0;
+        let is_first = self.slicer.meter.cost.messages == 0;
         let outline = is_first.then(|| Outline {
             version: &plan.dataset.version,
             rows: plan.rows(),
@@ -126,7 +128,7 @@ impl Encoder {
         if !is_first && !wants_cost {
             return Vec::new();
         }
-        let cost = wants_cost.then(|| self.slicer.cost_with(batch));
+        let cost = wants_cost.then(|| self.slicer.meter.with(batch));
         serde_json::to_vec(&AppMetadata { outline, cost }).expect("metadata is plain data")
     }
 }
@@ -153,7 +155,7 @@ mod tests {
         let table = Table::new(batches[0].schema(), batches.iter().map(Block::from)).unwrap();
         let values = |block: &Block| block.columns()[0].child_data()[0].buffers()[0].as_ptr_range();
         let blocks: Vec<_> = table.blocks().iter().map(values).collect();
-        let dataset = Arc::new(Dataset::new("d".into(), "v".into(), table));
+        let dataset = Arc::new(Dataset::new("d".into(), "v".into(), table.into_chunks(&Budget::new(0))));
         let ticket = Ticket { start: Some(3), batch_rows: Some(16), ..Ticket::whole("d") };
 
         let mut encoder = Encoder::new(Plan::new(dataset, ticket).unwrap(), Delivery::Sent, &Budget::new(0)).unwrap();

@@ -5,7 +5,7 @@
 
 use prost::encoding::{WireType, encode_key, encode_varint, encoded_len_varint, key_len};
 
-use super::Message;
+use crate::ipc::Message;
 use crate::segment::{ALIGNMENT, Rope};
 
 /// The compression flag and the length that precede every gRPC message.

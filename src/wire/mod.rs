@@ -1,10 +1,7 @@
-//! Batches as Arrow IPC messages that share their buffers, and their framing for a transport.
+//! The last steps of a read: its batches become IPC messages, which are framed for a protocol.
 
-mod compress;
 mod encoder;
 pub mod grpc;
-pub mod ipc_stream;
-mod message;
+pub mod http;
 
 pub use encoder::Encoder;
-pub use message::Message;

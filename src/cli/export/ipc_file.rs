@@ -7,9 +7,9 @@ use arrow_array::{Array, RecordBatch};
 use arrow_ipc::writer::FileWriter;
 use arrow_schema::{Schema, SchemaRef};
 
+use crate::blocks::Copier;
 use crate::dataset::Block;
 use crate::error::{Result, invalid};
-use crate::ingest::Copier;
 use crate::segment::{Arena, Budget};
 use crate::tensor::nesting::dictionary_count;
 

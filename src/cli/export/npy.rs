@@ -4,11 +4,12 @@ use std::fs::File;
 use std::io::{BufWriter, Write};
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, RecordBatch};
+use arrow_array::{Array, ArrayRef, RecordBatch, make_array};
 use arrow_schema::{DataType, SchemaRef};
 
 use crate::error::{Result, invalid, listed, quoted, refuse};
-use crate::tensor::{Encoding, RowLayout, dtype_name, element_count};
+use crate::tensor::lists::{items_of, items_of_equal_rows};
+use crate::tensor::{Encoding, RowLayout, dtype_name, element_count, list_item};
 
 pub struct NpyWriter {
     file: BufWriter<File>,
@@ -98,14 +99,12 @@ fn refuse_nulls(array: &ArrayRef) -> Result<()> {
 /// The items of lists that all have the length `len`, which the first list sets if it is unknown.
 fn items(lists: &ArrayRef, len: &mut Option<usize>) -> Result<ArrayRef> {
     refuse_nulls(lists)?;
-    let Some((item, _)) = crate::tensor::list_item(lists.data_type()) else { return Ok(lists.clone()) };
-    if let Some(fixed) = lists.as_fixed_size_list_opt() {
-        return Ok(fixed.values().clone());
+    if list_item(lists.data_type()).is_none() {
+        return Ok(lists.clone());
     }
-    let lists = arrow_cast::cast(lists, &DataType::LargeList(item.clone().into())).map_err(invalid)?;
-    let (offsets, values) = (lists.as_list::<i64>().offsets(), lists.as_list::<i64>().values());
-    if offsets.lengths().any(|found| found != *len.get_or_insert(found)) {
-        refuse!("the column's rows differ in shape; save to .arrow or .parquet");
-    }
-    Ok(values.slice(offsets[0] as usize, (offsets[offsets.len() - 1] - offsets[0]) as usize))
+    let lists = lists.to_data();
+    let len = *len.get_or_insert_with(|| if lists.is_empty() { 0 } else { items_of(&lists, 0).len() });
+    items_of_equal_rows(&lists, len)
+        .map(make_array)
+        .map_err(|_| invalid("the column's rows differ in shape; save to .arrow or .parquet"))
 }

@@ -1,36 +1,32 @@
 //! Reads `FlightData` messages field by field, so that a body can be decoded while it arrives.
 
-use std::io::{self, BufRead, Read, Seek, SeekFrom, Take};
+use std::io::{self, BufRead, Cursor, Read, Seek, SeekFrom, Take};
 use std::sync::Arc;
 
 use arrow_flight::FlightDescriptor;
+use arrow_flight::flight_descriptor::DescriptorType;
 
 use super::incoming::BlockingBody;
-use crate::error::{Result, Size, Tag, refuse};
+use crate::access::Caller;
+use crate::error::{Result, Size, Tag, io_error, refuse};
 use crate::flight::request::{declared_len, decode};
-use crate::ingest::{MAX_HEADER_BYTES, unreadable};
+use crate::ipc::{MAX_HEADER_BYTES, MAX_MESSAGE_BYTES};
 use crate::segment::{Budget, Extent, Reservation};
+use crate::service::{Body, Command, Upload};
 use crate::slice::MAX_TICKET_BYTES;
 use crate::wire::grpc::{APP_METADATA_FIELD, BODY_FIELD, HEADER_FIELD, PREFIX_BYTES};
 
 const DESCRIPTOR_FIELD: u32 = 1;
 const COMMIT: &[u8] = b"commit";
-/// Protobuf's limit.
-const MAX_MESSAGE_BYTES: usize = i32::MAX as usize;
 
-/// A message, but for a body that is still to come.
-pub struct Envelope {
+/// A message's fields, up to a body that is still to come.
+struct Envelope {
     /// With the charge for it.
-    pub descriptor: Option<(FlightDescriptor, Reservation)>,
-    pub header: Extent,
-    pub body_len: usize,
-    /// A body that was not the last field had to be read past.
-    pub spooled_body: Option<Extent>,
-}
-
-pub enum Body<'a> {
-    Arriving(Arriving<'a>),
-    Spooled(Extent),
+    descriptor: Option<(FlightDescriptor, Reservation)>,
+    header: Extent,
+    body_len: usize,
+    /// The body, if other fields followed it, so that it had to be read to get at them.
+    spooled_body: Option<Extent>,
 }
 
 pub struct Messages {
@@ -38,25 +34,63 @@ pub struct Messages {
     rest: Take<BlockingBody>,
     budget: Arc<Budget>,
     last_said_commit: bool,
+    /// The first message, between the command that it holds and its header.
+    unread: Option<Envelope>,
+    /// That of the message whose header was given last.
+    spooled_body: Option<Extent>,
+}
+
+impl Upload for Messages {
+    fn command(&mut self, caller: Caller) -> Result<Command> {
+        let Some(mut first) = self.next()? else { refuse!("the upload has no messages") };
+        let Some((descriptor, _charge)) = first.descriptor.take() else {
+            refuse!("the first message has no descriptor")
+        };
+        self.unread = Some(first);
+        match descriptor.r#type() {
+            DescriptorType::Path => Command::create(caller, descriptor.path.join("/")),
+            DescriptorType::Cmd => Command::parse(caller, &descriptor.cmd),
+            DescriptorType::Unknown => refuse!("the descriptor must be a path, or a command that holds JSON"),
+        }
+    }
+
+    fn next_header(&mut self) -> Result<Option<(Extent, usize)>> {
+        // A message may hold only a descriptor or metadata.
+        while let Some(envelope) = self.unread.take().map_or_else(|| self.next(), |first| Ok(Some(first)))? {
+            if !envelope.header.is_empty() {
+                self.spooled_body = envelope.spooled_body;
+                return Ok(Some((envelope.header, envelope.body_len)));
+            }
+        }
+        Ok(None)
+    }
+
+    fn body(&mut self, in_order: bool) -> Result<Box<dyn Body + '_>> {
+        Ok(match self.spooled_body.take() {
+            Some(bytes) => Box::new(Cursor::new(bytes)),
+            None if in_order => Box::new(Arriving { len: self.rest.limit(), rest: &mut self.rest }),
+            None => Box::new(Cursor::new(self.spool(self.left())?)),
+        })
+    }
+
+    fn said_commit(&self) -> bool {
+        self.last_said_commit
+    }
 }
 
 impl Messages {
     pub fn new(body: BlockingBody, budget: &Arc<Budget>) -> Self {
-        Self { rest: body.take(0), budget: budget.clone(), last_said_commit: false }
-    }
-
-    pub fn last_said_commit(&self) -> bool {
-        self.last_said_commit
+        Self { rest: body.take(0), budget: budget.clone(), last_said_commit: false, unread: None, spooled_body: None }
     }
 
     /// `None` at a clean end of the stream.
-    pub fn next(&mut self) -> Result<Option<Envelope>> {
+    fn next(&mut self) -> Result<Option<Envelope>> {
         self.skip(self.left())?;
-        if self.rest.get_mut().fill_buf().map_err(unreadable)?.is_empty() {
+        if self.rest.get_mut().fill_buf().map_err(io_error)?.is_empty() {
             return Ok(None);
         }
         let mut prefix = [0; PREFIX_BYTES];
-        self.rest.get_mut().read_exact(&mut prefix).map_err(unreadable)?;
+        self.rest.get_mut().read_exact(&mut prefix).map_err(io_error)?;
         self.rest.set_limit(within("a message", declared_len(&prefix)?, MAX_MESSAGE_BYTES)? as u64);
         self.last_said_commit = false;
 
@@ -87,15 +121,6 @@ impl Messages {
         Ok(Some(envelope))
     }
 
-    /// The current message's body. It is held whole only if it cannot be read `in_order`.
-    pub fn body(&mut self, spooled: Option<Extent>, in_order: bool) -> Result<Body<'_>> {
-        Ok(match spooled {
-            Some(bytes) => Body::Spooled(bytes),
-            None if in_order => Body::Arriving(Arriving { len: self.rest.limit(), rest: &mut self.rest }),
-            None => Body::Spooled(self.spool(self.left())?),
-        })
-    }
-
     fn left(&self) -> usize {
         self.rest.limit() as usize
     }
@@ -121,7 +146,7 @@ impl Messages {
         let mut value = 0;
         for shift in (0..64).step_by(7) {
             let mut byte = [0];
-            self.rest.read_exact(&mut byte).map_err(unreadable)?;
+            self.rest.read_exact(&mut byte).map_err(io_error)?;
             value |= u64::from(byte[0] & 0x7f) << shift;
             if byte[0] < 0x80 {
                 return Ok(value);
@@ -132,12 +157,12 @@ impl Messages {
 
     fn spool(&mut self, len: usize) -> Result<Extent> {
         let mut bytes = Extent::alone(&self.budget, len)?;
-        self.rest.read_exact(&mut bytes).map_err(unreadable)?;
+        self.rest.read_exact(&mut bytes).map_err(io_error)?;
         Ok(bytes)
     }
 
     fn skip(&mut self, len: usize) -> Result<()> {
-        skip(&mut self.rest, len as u64).map_err(unreadable)
+        skip(&mut self.rest, len as u64).map_err(io_error)
     }
 }
 
@@ -154,7 +179,7 @@ fn skip(rest: &mut Take<BlockingBody>, len: u64) -> io::Result<()> {
 }
 
 /// A body on its way in, which can seek only forwards.
-pub struct Arriving<'a> {
+struct Arriving<'a> {
     rest: &'a mut Take<BlockingBody>,
     len: u64,
 }

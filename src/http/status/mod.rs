@@ -10,10 +10,11 @@ use serde_json::{Value, json};
 
 use super::whole;
 use crate::access::Caller;
-use crate::catalog::Description;
 use crate::error::Result;
-use crate::service::{Response, Service};
+use crate::service::Description;
+use crate::service::Service;
 use crate::sync::{lock, off_thread};
+use crate::wire::http::Response;
 
 const MAX_DATASETS_SHOWN: usize = 200;
 const MAX_COLUMNS_SHOWN: usize = 40;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Float32Type;
 use arrow_array::{ArrayRef, make_array};
+use arrow_data::ArrayData;
 use arrow_schema::{DataType, Field};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
@@ -12,6 +13,7 @@ use serde_json::{Value, json};
 use crate::dataset::Dataset;
 use crate::error::{Result, invalid};
 use crate::segment::Budget;
+use crate::tensor::lists::all_items;
 use crate::tensor::{RowLayout, element_count};
 
 const ROWS: usize = 10;
@@ -58,7 +60,7 @@ impl Picture {
 }
 
 pub fn of(dataset: &Dataset, budget: &Arc<Budget>) -> Result<Value> {
-    let fields = dataset.table.schema().fields();
+    let fields = dataset.chunks.schema().fields();
     let Some((column, picture)) = fields.iter().enumerate().find_map(|(at, field)| Some((at, Picture::of(field)?)))
     else {
         return Ok(json!([]));
@@ -66,9 +68,9 @@ pub fn of(dataset: &Dataset, budget: &Arc<Budget>) -> Result<Value> {
     let mut scratch = budget.read_scratch();
     scratch.grow(picture.elements * size_of::<f32>())?;
     let mut pictures = Vec::new();
-    for row in (0..dataset.rows.min(ROWS)).flat_map(|row| dataset.table.blocks_of(row..row + 1)) {
-        let row = make_array(row.columns()[column].clone());
-        let elements = elements_of(&row);
+    for row in (0..dataset.rows.min(ROWS)).flat_map(|row| dataset.chunks.blocks_of(row..row + 1)) {
+        let row = &row.columns()[column];
+        let elements = elements_of(row);
         if row.is_valid(0) && elements.len() == picture.elements {
             let values = arrow_cast::cast(&elements, &DataType::Float32).map_err(invalid)?;
             pictures.push(picture.draw(values.as_primitive::<Float32Type>().values()));
@@ -78,15 +80,9 @@ pub fn of(dataset: &Dataset, budget: &Arc<Budget>) -> Result<Value> {
 }
 
 /// What lists hold, through all their levels.
-fn elements_of(lists: &ArrayRef) -> ArrayRef {
-    fn spanned<O: arrow_array::OffsetSizeTrait>(lists: &arrow_array::GenericListArray<O>) -> ArrayRef {
-        let (first, end) = (lists.offsets()[0].as_usize(), lists.offsets()[lists.offsets().len() - 1].as_usize());
-        lists.values().slice(first, end - first)
-    }
+fn elements_of(lists: &ArrayData) -> ArrayRef {
     match lists.data_type() {
-        DataType::FixedSizeList(..) => elements_of(lists.as_fixed_size_list().values()),
-        DataType::List(_) => elements_of(&spanned(lists.as_list::<i32>())),
-        DataType::LargeList(_) => elements_of(&spanned(lists.as_list::<i64>())),
-        _ => lists.clone(),
+        DataType::FixedSizeList(..) | DataType::List(_) | DataType::LargeList(_) => elements_of(&all_items(lists)),
+        _ => make_array(lists.clone()),
     }
 }

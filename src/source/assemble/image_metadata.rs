@@ -9,9 +9,10 @@ use twox_hash::XxHash3_128;
 
 use super::text_tables::{json_lines_schema, read_csv, read_json_lines, type_of_cells, typed_cells};
 use super::{Assembler, Loaded, Version};
+use crate::blocks::{Joiner, Packer};
 use crate::dataset::{Block, Table, side_by_side};
 use crate::error::{Result, contain, invalid, refuse};
-use crate::ingest::{Joiner, Packer};
+use crate::progress::unseen;
 use crate::segment::{Arena, Reservation};
 use crate::settings::SourceOptions;
 use crate::source::format::foreign::refuse_lfs_pointer;
@@ -76,7 +77,7 @@ impl<'a> Drafts<'a> {
     }
 
     fn parquet(&mut self, file: &Entry) -> Result<Table> {
-        let (options, progress) = (SourceOptions::default(), indicatif::ProgressBar::hidden());
+        let (options, progress) = (SourceOptions::default(), unseen());
         let reading = Reading::new(&self.arena, &options, self.reading.storage, &progress);
         let loaded = Loaded::only(Assembler { reading, is_dry_run: false }.read_path(&file.path, "")?, &file.path)?;
         self.version.add_nested(&loaded.version);
@@ -186,7 +187,7 @@ fn in_order(table: &Table, schema: Schema, rows: &[Option<usize>], arena: &Arena
         let _scratch = arena.budget().reserve(2 * rows.len() * table.bytes().div_ceil(table.rows().max(1)))?;
         let place = |row: &Option<usize>| row.and_then(|row| table.locate(row..row + 1).next());
         let places: Vec<_> =
-            rows.iter().map(|row| place(row).map_or((table.blocks().len(), 0), |it| (it.block, it.start))).collect();
+            rows.iter().map(|row| place(row).map_or((table.blocks().len(), 0), |it| (it.part, it.start))).collect();
         let gathered = columns.iter().map(|arrays| {
             let arrays: Vec<_> = arrays.iter().map(AsRef::as_ref).collect();
             contain(|| {

@@ -9,9 +9,9 @@ use rayon::prelude::*;
 use twox_hash::XxHash3_128;
 
 use super::{Assembler, Estimate, Loaded, Version, image_metadata};
+use crate::blocks::Packer;
 use crate::dataset::{Block, Table};
 use crate::error::{Result, Size, refuse};
-use crate::ingest::Packer;
 use crate::source::format::Reading;
 use crate::source::format::foreign::refuse_lfs_pointer;
 use crate::source::layout::Images;

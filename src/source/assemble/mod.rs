@@ -20,9 +20,9 @@ pub use version::Version;
 use super::format::{Input, Member, Outline, Reading};
 use super::layout::{Files, Part};
 use super::storage::SourceFile;
+use crate::blocks::{Packer, ray};
 use crate::dataset::{Table, side_by_side};
 use crate::error::{Result, quoted, refuse};
-use crate::ingest::{Packer, ray};
 
 /// How many files or chunks are read before their tiny blocks are merged.
 const WAVE: usize = 256;

@@ -7,9 +7,9 @@ use arrow_array::{ArrayRef, Int64Array, StringArray, new_null_array};
 use arrow_schema::{DataType, Field, Schema};
 
 use super::{Assembler, Loaded};
+use crate::blocks::Packer;
 use crate::dataset::{Block, Table, side_by_side};
 use crate::error::Result;
-use crate::ingest::Packer;
 use crate::source::layout::hive::{Partition, are_integers};
 
 const ROWS_AT_ONCE: usize = 1 << 14;

@@ -3,9 +3,9 @@
 use rayon::prelude::*;
 
 use super::{Assembler, Estimate, Loaded, Version, WAVE, partitions};
+use crate::blocks::{Joiner, ray};
 use crate::dataset::{Table, pair_columns};
 use crate::error::{Result, invalid, quoted, refuse};
-use crate::ingest::{Joiner, ray};
 use crate::segment::Arena;
 use crate::source::layout::{ColumnFiles, Shards, hive};
 

@@ -7,9 +7,10 @@ use arrow_ipc::Message;
 use arrow_schema::{Schema, SchemaRef};
 
 use super::{Format, Input, Member, Opened, Outline};
+use crate::blocks::{IpcDecoder, plain_body_len};
 use crate::dataset::Table;
-use crate::error::{Result, Size, invalid, refuse};
-use crate::ingest::{IpcDecoder, MAX_HEADER_BYTES, ipc_schema, parse_message, plain_body_len, unreadable};
+use crate::error::{Result, Size, invalid, io_error, refuse};
+use crate::ipc::{self, MAX_HEADER_BYTES, parse_message};
 use crate::source::storage::{Reader, SourceFile};
 
 const MAGIC: &[u8] = b"ARROW1";
@@ -31,7 +32,7 @@ impl Format for IpcFile {
     /// Goes by the footer, since Polars writes no readable schema at the start.
     fn open<'a>(&self, file: &'a Input) -> Result<Opened<'a>> {
         let mut footer = read_footer(file.bytes)?;
-        let (schema, footer) = ipc_schema::from_footer(&mut footer)?;
+        let (schema, footer) = ipc::schema::from_footer(&mut footer)?;
         let blocks = [footer.dictionaries(), footer.recordBatches()].into_iter().flatten().flatten();
         let places = Places::Listed(blocks.map(|block| block.offset() as u64).collect());
         Ok(Opened::one(Batches { file, schema: Arc::new(schema), places }))
@@ -54,7 +55,7 @@ impl Format for IpcStream {
         let Some(mut header) = messages.header()? else {
             refuse!("it is not an Arrow IPC stream: it has no schema");
         };
-        let schema = ipc_schema::from_message(&mut header, &mut file.reading.arena.budget().reserve(0)?)?;
+        let schema = ipc::schema::from_message(&mut header, &mut file.reading.arena.budget().reserve(0)?)?;
         let places = Places::From(file.bytes.len() - messages.left()? as u64);
         Ok(Opened::one(Batches { file, schema: Arc::new(schema), places }))
     }
@@ -83,7 +84,7 @@ impl Batches<'_> {
             Places::From(start) => *start,
             Places::Listed(starts) => {
                 return starts.iter().try_for_each(|&start| {
-                    messages.reader.seek(SeekFrom::Start(start)).map_err(unreadable)?;
+                    messages.reader.seek(SeekFrom::Start(start)).map_err(io_error)?;
                     let header = messages.header()?;
                     messages.visit(
                         &header.ok_or_else(|| invalid("its footer is corrupt: it points at no message"))?,
@@ -92,7 +93,7 @@ impl Batches<'_> {
                 });
             }
         };
-        messages.reader.seek(SeekFrom::Start(start)).map_err(unreadable)?;
+        messages.reader.seek(SeekFrom::Start(start)).map_err(io_error)?;
         while messages.left()? > 0 {
             match (messages.header()?, messages.left()?) {
                 (Some(header), _) => messages.visit(&header, &mut visit)?,
@@ -154,12 +155,12 @@ struct Messages<'a> {
 
 impl Messages<'_> {
     fn left(&mut self) -> Result<usize> {
-        Ok(self.file.len().saturating_sub(self.reader.stream_position().map_err(unreadable)?) as usize)
+        Ok(self.file.len().saturating_sub(self.reader.stream_position().map_err(io_error)?) as usize)
     }
 
     fn word(&mut self) -> Result<u32> {
         let mut word = [0; 4];
-        self.reader.read_exact(&mut word).map_err(unreadable)?;
+        self.reader.read_exact(&mut word).map_err(io_error)?;
         Ok(u32::from_le_bytes(word))
     }
 
@@ -174,7 +175,7 @@ impl Messages<'_> {
             refuse!("it is truncated, corrupt or not Arrow data: a message header claims {}", Size(len));
         }
         let mut header = vec![0; len];
-        self.reader.read_exact(&mut header).map_err(unreadable)?;
+        self.reader.read_exact(&mut header).map_err(io_error)?;
         Ok((len > 0).then_some(header))
     }
 
@@ -186,12 +187,12 @@ impl Messages<'_> {
             refuse!("it is truncated or corrupt: a message claims {}, but {} remain", Size(len), Size(left));
         }
         visit(message, self)?;
-        self.reader.seek(SeekFrom::Start(self.file.len() - (left - len) as u64)).map_err(unreadable)?;
+        self.reader.seek(SeekFrom::Start(self.file.len() - (left - len) as u64)).map_err(io_error)?;
         Ok(())
     }
 
     fn mapped_body(&mut self, message: Message) -> Result<Option<arrow_buffer::Buffer>> {
-        let start = self.reader.stream_position().map_err(unreadable)?;
+        let start = self.reader.stream_position().map_err(io_error)?;
         Ok(self.file.mapped(start, message.bodyLength() as usize))
     }
 }

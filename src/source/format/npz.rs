@@ -9,8 +9,7 @@ use zip::result::ZipError;
 use super::dense::{self, DenseArray};
 use super::{Format, Input, Member, Opened, Outline, has_known_extension, npy};
 use crate::dataset::Table;
-use crate::error::{Error, Result, invalid, quoted, refuse};
-use crate::ingest::unreadable;
+use crate::error::{Error, Result, invalid, io_error, quoted, refuse};
 use crate::segment::Arena;
 use crate::source::storage::Reader;
 use crate::sync::lock;
@@ -71,7 +70,7 @@ impl Member for ZippedArray<'_> {
         self.opened(|array, bytes| {
             let table = dense::read(&self.name, &array, dense::Input::Stream(bytes), self.arena)?;
             // The checksum is compared when the end is reached.
-            match bytes.read(&mut [0]).map_err(unreadable)? {
+            match bytes.read(&mut [0]).map_err(io_error)? {
                 0 => Ok(table),
                 _ => refuse!("it is corrupt: it holds more than the archive says"),
             }

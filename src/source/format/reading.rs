@@ -2,36 +2,40 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::sync::{Arc, LazyLock, Mutex};
-
-use indicatif::ProgressBar;
+use std::sync::{Arc, Mutex};
 
 use crate::error::{Result, listed};
+use crate::progress::{SharedProgress, unseen};
 use crate::segment::Arena;
 use crate::settings::SourceOptions;
 use crate::source::storage::{Downloads, SourceFile, Storage};
 use crate::sync::lock;
 
-static NO_PROGRESS: LazyLock<ProgressBar> = LazyLock::new(ProgressBar::hidden);
-
 pub struct Reading<'a> {
     pub arena: &'a Arena,
     pub options: &'a SourceOptions,
     pub storage: &'a Storage,
-    progress: &'a ProgressBar,
+    progress: SharedProgress,
     downloads: Arc<Downloads>,
     /// The columns that `options` left out.
     unread: Mutex<BTreeSet<String>>,
 }
 
 impl<'a> Reading<'a> {
-    pub fn new(arena: &'a Arena, options: &'a SourceOptions, storage: &'a Storage, progress: &'a ProgressBar) -> Self {
-        Self { arena, options, progress, storage, downloads: Downloads::new(arena.budget()), unread: Mutex::default() }
+    pub fn new(arena: &'a Arena, options: &'a SourceOptions, storage: &'a Storage, progress: &SharedProgress) -> Self {
+        Self {
+            arena,
+            options,
+            progress: progress.clone(),
+            storage,
+            downloads: Downloads::new(arena.budget()),
+            unread: Mutex::default(),
+        }
     }
 
     /// One for the same source with other options, whose reads show no progress.
     pub fn beside(other: &Reading<'a>, options: &'a SourceOptions) -> Self {
-        Self::new(other.arena, options, other.storage, &NO_PROGRESS)
+        Self::new(other.arena, options, other.storage, &unseen())
     }
 
     /// Whether a reader needs to read this column.
@@ -51,8 +55,8 @@ impl<'a> Reading<'a> {
     pub fn expect<'p>(&self, paths: impl IntoIterator<Item = &'p Path>) {
         for path in paths {
             self.storage.objects.get(path).map(|object| self.downloads.expect(object));
-            if !self.progress.is_hidden() {
-                self.progress.inc_length(self.storage.len_of(path).unwrap_or(0));
+            if self.progress.is_shown() {
+                self.progress.expect(self.storage.len_of(path).unwrap_or(0));
             }
         }
     }
@@ -61,8 +65,8 @@ impl<'a> Reading<'a> {
     pub fn open(&self, path: &Path, may_map: bool) -> Result<SourceFile> {
         let is_mapped = may_map && self.options.mmap == Some(true);
         match self.storage.objects.get(path) {
-            Some(object) => Ok(SourceFile::of_object(self.downloads.open(object), object.len(), self.progress)),
-            None => SourceFile::open(path, self.progress, is_mapped.then(|| self.arena.budget())),
+            Some(object) => Ok(SourceFile::of_object(self.downloads.open(object), object.len(), &self.progress)),
+            None => SourceFile::open(path, &self.progress, is_mapped.then(|| self.arena.budget())),
         }
     }
 
@@ -72,7 +76,7 @@ impl<'a> Reading<'a> {
             Some(object) => Ok(SourceFile::glimpse(object)),
             None => {
                 let map_in = (self.options.mmap == Some(true)).then(|| self.arena.budget());
-                SourceFile::open(path, &ProgressBar::hidden(), map_in)
+                SourceFile::open(path, &unseen(), map_in)
             }
         }
     }

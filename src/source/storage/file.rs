@@ -10,13 +10,12 @@ use std::time::SystemTime;
 use arrow_buffer::Buffer;
 use bytes::Bytes;
 use foldhash::HashMap;
-use indicatif::ProgressBar;
 use rayon::prelude::*;
 use twox_hash::XxHash3_128;
 
-use super::objects::{Download, Object};
-use crate::error::{Result, invalid, refuse};
-use crate::ingest::unreadable;
+use super::remote::{Download, Object};
+use crate::error::{Result, Tag, invalid, io_error, refuse};
+use crate::progress::{SharedProgress, unseen};
 use crate::segment::{Budget, map_file};
 use crate::sync::lock;
 
@@ -70,18 +69,18 @@ pub struct SourceFile {
     content: Content,
     len: u64,
     mapping: Option<Buffer>,
-    progress: ProgressBar,
+    progress: SharedProgress,
 }
 
 impl SourceFile {
     /// With a budget to count it in, the file is also mapped.
-    pub fn open(path: &Path, progress: &ProgressBar, map_in: Option<&Arc<Budget>>) -> Result<Self> {
+    pub fn open(path: &Path, progress: &SharedProgress, map_in: Option<&Arc<Budget>>) -> Result<Self> {
         // Opening a pipe would wait for its writer.
-        if !fs::metadata(path).map_err(invalid)?.is_file() {
+        if !fs::metadata(path).map_err(io_error)?.is_file() {
             refuse!("it is not a regular file; save it to one first");
         }
-        let file = File::open(path).map_err(invalid)?;
-        let metadata = file.metadata().map_err(invalid)?;
+        let file = File::open(path).map_err(io_error)?;
+        let metadata = file.metadata().map_err(io_error)?;
         let mapping = map_in.filter(|_| metadata.len() > 0).map(|budget| map_file(&file, budget)).transpose();
         let mapping =
             mapping.map_err(|cause| invalid(format_args!("it cannot be mapped: {cause}; serve it without --mmap")))?;
@@ -90,26 +89,16 @@ impl SourceFile {
         Ok(Self { content, len: metadata.len(), mapping, progress: progress.clone() })
     }
 
-    pub fn of_object(download: Download, len: u64, progress: &ProgressBar) -> Self {
+    pub fn of_object(download: Download, len: u64, progress: &SharedProgress) -> Self {
         Self { content: Content::Object(Arc::new(download)), len, mapping: None, progress: progress.clone() }
     }
 
     pub fn glimpse(object: &Arc<Object>) -> Self {
-        Self {
-            content: Content::Glimpse(object.clone()),
-            len: object.len(),
-            mapping: None,
-            progress: ProgressBar::hidden(),
-        }
+        Self { content: Content::Glimpse(object.clone()), len: object.len(), mapping: None, progress: unseen() }
     }
 
     pub fn in_memory(bytes: Bytes) -> Self {
-        Self {
-            len: bytes.len() as u64,
-            content: Content::InMemory(bytes),
-            mapping: None,
-            progress: ProgressBar::hidden(),
-        }
+        Self { len: bytes.len() as u64, content: Content::InMemory(bytes), mapping: None, progress: unseen() }
     }
 
     /// Part of the file where it lies, if the file is mapped.
@@ -124,15 +113,15 @@ impl SourceFile {
     /// Up to `len` bytes from `start`, for a look at a header.
     pub fn peek(&self, start: u64, len: usize) -> Result<Vec<u8>> {
         let mut bytes = vec![0; self.len.saturating_sub(start).min(len as u64) as usize];
-        self.fill(start, &mut bytes).map_err(unreadable)?;
+        self.fill(start, &mut bytes).map_err(io_error)?;
         Ok(bytes)
     }
 
     /// Fills `bytes` from `start`, on all cores if there is much to read.
     pub fn read_exact_at(&self, start: u64, bytes: &mut [u8]) -> Result<()> {
         bytes.par_chunks_mut(PARALLEL_READ).enumerate().try_for_each(|(at, chunk)| {
-            self.fill(start + (at * PARALLEL_READ) as u64, chunk).map_err(unreadable)?;
-            self.progress.inc(chunk.len() as u64);
+            self.fill(start + (at * PARALLEL_READ) as u64, chunk).map_err(io_error)?;
+            self.progress.advance(chunk.len() as u64);
             Ok(())
         })
     }
@@ -169,9 +158,9 @@ impl SourceFile {
                 Some(file) => file.read_exact_at(bytes, start),
                 None => self.fill(start, bytes),
             }
-            .map_err(unreadable)?;
+            .map_err(io_error)?;
             // For a mapped file, this pass is the wait.
-            self.progress.inc(self.mapping.as_ref().map_or(0, |_| bytes.len() as u64));
+            self.progress.advance(self.mapping.as_ref().map_or(0, |_| bytes.len() as u64));
             Ok(hash_chunk(bytes))
         });
         hashes.collect()
@@ -180,9 +169,11 @@ impl SourceFile {
     /// Rows and hash are read bit by bit, so they agree only if the file stayed as it was.
     fn check_unchanged(&self) -> Result<()> {
         if let Content::Disk(disk) = &self.content {
-            let now = disk.file.metadata().map_err(invalid)?;
+            let now = disk.file.metadata().map_err(io_error)?;
             if now.len() != self.len || now.modified().ok() != disk.modified {
-                refuse!("it changed while it was being read; wait until its writer has finished");
+                return Err(
+                    Tag::StaleVersion.error("it changed while it was being read; wait until its writer has finished")
+                );
             }
         }
         Ok(())
@@ -212,7 +203,7 @@ impl Read for Cursor {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
         let len = self.file.len.saturating_sub(self.position).min(bytes.len().min(PARALLEL_READ) as u64);
         self.file.fill(self.position, &mut bytes[..len as usize])?;
-        self.file.progress.inc(len);
+        self.file.progress.advance(len);
         self.position += len;
         Ok(len as usize)
     }

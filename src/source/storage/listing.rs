@@ -7,7 +7,7 @@ use glob::{MatchOptions, Pattern};
 use walkdir::WalkDir;
 
 use super::Storage;
-use super::objects::is_url;
+use super::remote::is_url;
 use crate::error::{Result, invalid, refuse};
 
 /// The folder in which a Spark streaming job lists the files that it has committed.

@@ -2,16 +2,16 @@
 
 mod file;
 mod listing;
-mod objects;
+mod remote;
 
 use std::path::{Path, PathBuf};
 
 pub use file::{Reader, SourceFile};
 pub use listing::{Entry, Listing, SINK_LOG, digit_runs, is_number, list};
-use objects::Objects;
-pub use objects::{Downloads, is_url};
+use remote::Objects;
+pub use remote::{Downloads, is_url};
 
-use crate::error::{Result, invalid};
+use crate::error::{Result, io_error};
 
 /// What a path that a user typed refers to.
 #[derive(Debug)]
@@ -44,7 +44,7 @@ impl Storage {
     pub fn len_of(&self, path: &Path) -> Result<u64> {
         match self.objects.get(path) {
             Some(object) => Ok(object.len()),
-            None => Ok(path.metadata().map_err(|cause| invalid(cause).context(format_args!("{path:?}")))?.len()),
+            None => Ok(path.metadata().map_err(|cause| io_error(cause).context(format_args!("{path:?}")))?.len()),
         }
     }
 }

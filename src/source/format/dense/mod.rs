@@ -16,9 +16,9 @@ pub use scalar::Scalar;
 pub use time::TimeKind;
 
 use super::Outline;
+use crate::blocks::Packer;
 use crate::dataset::{Block, Table};
-use crate::error::{Result, invalid, refuse};
-use crate::ingest::{Packer, unreadable};
+use crate::error::{Result, invalid, io_error, refuse};
 use crate::segment::{Arena, Extent};
 use crate::source::storage::SourceFile;
 use crate::tensor::{element_count, fixed_shape_field};
@@ -63,7 +63,7 @@ impl Input<'_> {
                 let start = std::mem::replace(position, *position + bytes.len() as u64);
                 file.read_exact_at(start, bytes)
             }
-            Self::Stream(reader) => reader.read_exact(bytes).map_err(unreadable),
+            Self::Stream(reader) => reader.read_exact(bytes).map_err(io_error),
         }
     }
 }

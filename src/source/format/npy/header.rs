@@ -5,8 +5,7 @@ use std::io::Read;
 use py_literal::Value;
 
 use super::{MAGIC, dtype};
-use crate::error::{Error, Result, Size, contain, invalid, refuse, shortened};
-use crate::ingest::unreadable;
+use crate::error::{Error, Result, Size, contain, invalid, io_error, refuse, shortened};
 use crate::source::format::dense::DenseArray;
 
 /// NumPy itself stops at 10,000 bytes unless it is told otherwise.
@@ -22,7 +21,7 @@ pub(super) fn corrupt(cause: impl std::fmt::Display) -> Error {
 pub fn read_header(reader: &mut dyn Read, total_len: u64) -> Result<(DenseArray, u64)> {
     let mut read = |len: usize| {
         let mut bytes = vec![0; len];
-        reader.read_exact(&mut bytes).map_err(unreadable).map(|()| bytes)
+        reader.read_exact(&mut bytes).map_err(io_error).map(|()| bytes)
     };
     let Some(&[version @ 1..=3, 0]) = read(8)?.strip_prefix(MAGIC) else {
         refuse!("its header is corrupt, or of an .npy version after 3.0");

@@ -15,7 +15,7 @@ use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, Type, TypePtr};
 use super::pages::Pages;
 use super::repair;
 use crate::error::Result;
-use crate::ingest::ipc_schema;
+use crate::ipc;
 use crate::segment::Budget;
 use crate::tensor::nesting::{children, map_children};
 
@@ -29,7 +29,7 @@ pub fn read(pages: &Pages, budget: &Arc<Budget>) -> Result<ArrowReaderMetadata> 
         let mut message = BASE64_STANDARD.decode(&*text).map_err(|cause| pages.explain(cause))?;
         let prefix = if message.starts_with(&[0xff; 4]) { message.len().min(8) } else { 0 };
         // It is read as any IPC schema is, which turns Ray's pickles into JSON.
-        let schema = stored.insert(ipc_schema::from_message(&mut message[prefix..], &mut budget.reserve(0)?)?);
+        let schema = stored.insert(ipc::schema::from_message(&mut message[prefix..], &mut budget.reserve(0)?)?);
         schema.fields = schema.fields().iter().map(|field| without_lost_dictionaries(field)).collect();
         *text = encode_arrow_schema(schema);
     } else if leaves(&footer).any(|leaf| leaf.converted_type() == ConvertedType::INTERVAL) {
@@ -39,7 +39,7 @@ pub fn read(pages: &Pages, budget: &Arc<Budget>) -> Result<ArrowReaderMetadata> 
     let footer = Arc::new(footer.into_builder().set_key_value_metadata(Some(pairs)).build());
     let with = |options| ArrowReaderMetadata::try_new(footer.clone(), options).map_err(|cause| pages.explain(cause));
     let inferred = with(ArrowReaderOptions::new())?;
-    ipc_schema::check_types(inferred.schema())?;
+    ipc::schema::check_types(inferred.schema())?;
 
     let (schema, mut leaves) = (inferred.schema(), leaves(&footer));
     let stored = |at: usize| stored.as_ref().and_then(|stored| stored.fields().get(at)).map(AsRef::as_ref);

@@ -13,9 +13,9 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, Parq
 use parquet::file::metadata::ParquetMetaData;
 
 use super::{Format, Input, Member, Opened, Outline};
+use crate::blocks::Packer;
 use crate::dataset::{Block, Table};
 use crate::error::{Result, Tag, contain, invalid, quoted, refuse};
-use crate::ingest::Packer;
 use crate::segment::Arena;
 use crate::source::storage::SourceFile;
 use pages::Pages;

@@ -1,0 +1,276 @@
+//! Decodes Arrow IPC messages straight into segments.
+//!
+//! arrow-rs would read a body onto the heap and decompress it there, outside the budget. Here each
+//! buffer is read or decompressed once, into its final place, and arrow-rs validates it there.
+
+use std::collections::HashMap;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::sync::Arc;
+
+use arrow_array::{Array, ArrayRef, RecordBatch, make_array};
+use arrow_buffer::Buffer;
+use arrow_ipc::reader::RecordBatchDecoder;
+use arrow_ipc::{CompressionType, Message, MetadataVersion};
+use arrow_schema::{DataType, Field, Schema, SchemaRef, UnionMode};
+use flatbuffers::FlatBufferBuilder;
+
+use super::Packer;
+use super::copier::Copier;
+use crate::dataset::{Block, Table};
+use crate::error::{Result, Size, Tag, contain, invalid, io_error, quoted, refuse};
+use crate::ipc::BatchHeader;
+use crate::segment::{ALIGNMENT, Arena, Extent, TINY_BYTES};
+use crate::tensor::nesting::children;
+
+/// A larger batch is not held twice just to be shared.
+const MAX_CLEANED_BYTES: usize = 128 << 20;
+
+/// Takes the messages that follow a schema, and collects their rows.
+pub struct IpcDecoder<'a> {
+    schema: SchemaRef,
+    kept_columns: Vec<usize>,
+    arena: &'a Arena,
+    dictionaries: HashMap<i64, ArrayRef>,
+    /// Whether a dictionary has grown by a delta. Each batch would then hold on to a longer copy of it.
+    has_deltas: bool,
+    /// Whether a writer may have sent a slice with all of its parent's data, which is then not kept.
+    may_carry_parents: bool,
+    has_one_order: bool,
+    packer: Packer<'a>,
+}
+
+impl<'a> IpcDecoder<'a> {
+    pub fn new(schema: SchemaRef, keeps: impl Fn(&str) -> bool, arena: &'a Arena) -> Result<Self> {
+        let kept_columns: Vec<_> = (0..schema.fields().len()).filter(|&at| keeps(schema.field(at).name())).collect();
+        let packer = Packer::new(Arc::new(schema.project(&kept_columns).map_err(invalid)?), arena);
+        let may_carry_parents = schema.fields().iter().any(|field| points_into_shared_data(field.data_type()));
+        Ok(Self {
+            schema,
+            kept_columns,
+            arena,
+            dictionaries: HashMap::new(),
+            has_deltas: false,
+            has_one_order: false,
+            may_carry_parents,
+            packer,
+        })
+    }
+
+    /// Refuses a change to an ordered dictionary, since appends must later be compared with it.
+    pub fn with_one_order(self) -> Self {
+        Self { has_one_order: true, ..self }
+    }
+
+    /// Views a batch where it lies in a mapped file. Returns false, having done nothing, for any
+    /// message that cannot be used so: a dictionary, or a batch that is compressed, unaligned or corrupt.
+    pub fn view_in_place(&mut self, message: Message, body: &Buffer) -> Result<bool> {
+        let header = message.header_as_record_batch().map(BatchHeader::read);
+        let usable = header.filter(|header| header.compression.is_none() && !self.has_deltas);
+        let Some(Ok(batch)) = usable.map(|header| self.view(&header, body, &self.schema, message.version())) else {
+            return Ok(false);
+        };
+        self.packer.keep(Block::from(&batch).select(&self.kept_columns))?;
+        Ok(true)
+    }
+
+    /// Whether [`Self::decode`] would never seek backwards in this message's body.
+    pub fn reads_in_order(message: Message) -> bool {
+        let batch = message.header_as_record_batch().or_else(|| message.header_as_dictionary_batch()?.data());
+        batch.is_none_or(|batch| {
+            let buffers = batch.buffers().into_iter().flatten().filter(|buffer| buffer.length() != 0);
+            let edges = buffers.flat_map(|buffer| [buffer.offset(), buffer.offset().saturating_add(buffer.length())]);
+            batch.compression().is_none() && edges.is_sorted()
+        })
+    }
+
+    /// The first blocks of the table that [`Self::finish`] will give.
+    pub fn settled_blocks(&self) -> &[Block] {
+        self.packer.settled()
+    }
+
+    /// Decodes a message whose body is next in `body`, and leaves `body` somewhere within it.
+    pub fn decode(&mut self, message: Message, body: &mut (impl Read + Seek)) -> Result<()> {
+        let budget = self.arena.budget();
+        if let Some(batch) = message.header_as_record_batch() {
+            let is_trimmed = self.has_deltas || self.kept_columns.len() < self.schema.fields().len();
+            let may_be_dropped = is_trimmed || self.may_carry_parents;
+            let allocate = |len| if may_be_dropped { Extent::alone(budget, len) } else { self.arena.allocate(len) };
+            let (header, bytes) = read_body(batch, message.bodyLength(), body, allocate)?;
+            let block = Block::from(&self.view(&header, &bytes, &self.schema, message.version())?);
+            // A copy is also free of what its writer sent by accident, and so may be shared.
+            let is_worth_copying = || {
+                let is_cheap = (TINY_BYTES..=MAX_CLEANED_BYTES).contains(&bytes.len());
+                block.bytes() < bytes.len() / 4 * 3 || (is_cheap && budget.reserve(4 * bytes.len()).is_ok())
+            };
+            if is_trimmed || (self.may_carry_parents && is_worth_copying()) {
+                return self.packer.copy(&block.select(&self.kept_columns));
+            }
+            return self.packer.adopt(block);
+        }
+        let Some((dictionary, Some(batch))) = message.header_as_dictionary_batch().map(|found| (found, found.data()))
+        else {
+            refuse!("an IPC {:?} message stands where a batch or a dictionary should", message.header_type());
+        };
+        let all = self.schema.clone();
+        let fields = all.fields().iter().map(AsRef::as_ref);
+        let Some((field, value_type)) = find_dictionary(fields, dictionary.id()) else {
+            refuse!("an IPC dictionary has the id {}, which no column uses", dictionary.id());
+        };
+        let schema = Arc::new(Schema::new(vec![Field::new("", value_type.clone(), true)]));
+        let (header, bytes) = read_body(batch, message.bodyLength(), body, |len| Extent::alone(budget, len))?;
+        let mut values = self.view(&header, &bytes, &schema, message.version())?.column(0).clone();
+        match self.dictionaries.get(&dictionary.id()) {
+            Some(earlier) if dictionary.isDelta() => {
+                values = self.extend(&schema, earlier, &values)?;
+                // A file has all its deltas before its first batch, which then all share the result.
+                if self.packer.has_rows() {
+                    self.has_deltas = true;
+                    self.packer.prune_dictionaries();
+                }
+            }
+            // Many writers repeat a dictionary with every batch.
+            Some(earlier) if contain(|| Ok(earlier.to_data() == values.to_data()))? => return Ok(()),
+            _ => {}
+        }
+        if self.has_one_order && field.dict_is_ordered() == Some(true) && self.packer.has_rows() {
+            let message = format_args!(
+                "the ordered dictionary of {} changes between batches; unify it first",
+                quoted(field.name())
+            );
+            return Err(Tag::SchemaMismatch.error(message));
+        }
+        self.dictionaries.insert(dictionary.id(), values);
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<Table> {
+        self.packer.finish()
+    }
+
+    fn extend(&self, schema: &Schema, earlier: &ArrayRef, delta: &ArrayRef) -> Result<ArrayRef> {
+        let parts = [earlier, delta].map(|values| Block::new(values.len(), [values.to_data()]));
+        let joined = Copier::for_merging(&Arena::new(self.arena.budget())).join(schema, &parts);
+        let joined =
+            joined.map_err(|overflow| overflow.explain("a dictionary with its deltas", "replace it instead"))?;
+        Ok(make_array(joined.columns()[0].clone()))
+    }
+
+    /// Validates the buffers in `body`, and views them as arrays.
+    fn view(
+        &self,
+        header: &BatchHeader,
+        body: &Buffer,
+        schema: &SchemaRef,
+        version: MetadataVersion,
+    ) -> Result<RecordBatch> {
+        let mut builder = FlatBufferBuilder::new();
+        let root = header.build(&mut builder);
+        builder.finish_minimal(root);
+        let batch = flatbuffers::root::<arrow_ipc::RecordBatch>(builder.finished_data()).map_err(invalid)?;
+        if header.rows < 0 || header.nodes.iter().any(|node| node.length() < 0 || node.null_count() < 0) {
+            refuse!("an IPC batch is corrupt: it has a negative length");
+        }
+        contain(|| {
+            RecordBatchDecoder::try_new(body, batch, schema.clone(), &self.dictionaries, &version)
+                .and_then(|decoder| decoder.with_require_alignment(true).read_record_batch())
+                .map_err(|cause| invalid(format_args!("an IPC batch is corrupt: {cause}")))
+        })
+    }
+}
+
+fn points_into_shared_data(data_type: &DataType) -> bool {
+    use DataType::{BinaryView, LargeListView, ListView, Union, Utf8View};
+    matches!(data_type, Utf8View | BinaryView | ListView(_) | LargeListView(_) | Union(_, UnionMode::Dense))
+        || children(data_type).iter().any(|child| points_into_shared_data(child.data_type()))
+}
+
+/// A field that uses the dictionary with this id, and the type of its values.
+fn find_dictionary<'f>(fields: impl IntoIterator<Item = &'f Field>, id: i64) -> Option<(&'f Field, &'f DataType)> {
+    fields.into_iter().find_map(|field| match field.data_type() {
+        #[expect(deprecated, reason = "arrow-rs's own decoder finds dictionaries by this id")]
+        DataType::Dictionary(_, values) if field.dict_id() == Some(id) => Some((field, &**values)),
+        other => find_dictionary(children(other).into_iter().map(AsRef::as_ref).collect::<Vec<_>>(), id),
+    })
+}
+
+/// Where one buffer's bytes are in a body, and how many they make.
+struct Stored {
+    start: u64,
+    len: u64,
+    plain_len: usize,
+    codec: Option<CompressionType>,
+}
+
+/// Reads a batch's buffers, each to an aligned place, and returns the header for that layout.
+fn read_body(
+    batch: arrow_ipc::RecordBatch,
+    body_len: i64,
+    body: &mut (impl Read + Seek),
+    allocate: impl FnOnce(usize) -> Result<Extent>,
+) -> Result<(BatchHeader, Buffer)> {
+    let mut header = BatchHeader::read(batch);
+    let base = body.stream_position().map_err(io_error)?;
+    let codec = header.compression.take();
+    let mut stored = Vec::with_capacity(header.buffers.len());
+    let mut total = 0_usize;
+    for buffer in &mut header.buffers {
+        let (offset, len) = (buffer.offset(), buffer.length());
+        if len != 0 && (offset < 0 || len < 0 || offset.saturating_add(len) > body_len) {
+            refuse!("an IPC batch is corrupt: a buffer of {len} bytes at {offset} is outside its body of {body_len}");
+        }
+        let found = locate(body, base.saturating_add(offset as u64), len as u64, codec)?;
+        *buffer = arrow_ipc::Buffer::new(total as i64, found.plain_len as i64);
+        total = total.saturating_add(found.plain_len.next_multiple_of(ALIGNMENT));
+        stored.push(found);
+    }
+    let mut extent = allocate(total).map_err(|error| error.context(format_args!("a batch holds {}", Size(total))))?;
+    for (found, place) in stored.iter().zip(&header.buffers).filter(|(found, _)| found.plain_len > 0) {
+        body.seek(SeekFrom::Start(found.start)).map_err(io_error)?;
+        fill(&mut extent[place.offset() as usize..][..found.plain_len], body.take(found.len), found.codec)?;
+    }
+    Ok((header, extent.seal()))
+}
+
+/// The bytes that a message's buffers have once they are decompressed. Its body is next in `body`.
+pub fn plain_body_len(message: Message, body: &mut (impl Read + Seek)) -> Result<usize> {
+    let batch = message.header_as_record_batch().or_else(|| message.header_as_dictionary_batch()?.data());
+    let (header, base) = (batch.map(BatchHeader::read).unwrap_or_default(), body.stream_position().map_err(io_error)?);
+    header.buffers.iter().try_fold(0_usize, |total, buffer| {
+        let found =
+            locate(body, base.saturating_add(buffer.offset() as u64), buffer.length() as u64, header.compression)?;
+        Ok(total.saturating_add(found.plain_len))
+    })
+}
+
+fn locate(body: &mut (impl Read + Seek), start: u64, len: u64, codec: Option<CompressionType>) -> Result<Stored> {
+    if codec.is_none() || len == 0 {
+        return Ok(Stored { start, len, plain_len: len as usize, codec: None });
+    }
+    let Some(len) = len.checked_sub(8) else {
+        refuse!("an IPC batch is corrupt: a compressed buffer has only {len} bytes");
+    };
+    let mut declared = [0; 8];
+    body.seek(SeekFrom::Start(start)).and_then(|_| body.read_exact(&mut declared)).map_err(io_error)?;
+    match i64::from_le_bytes(declared) {
+        -1 => Ok(Stored { start: start + 8, len, plain_len: len as usize, codec: None }),
+        plain_len @ 0.. => Ok(Stored { start: start + 8, len, plain_len: plain_len as usize, codec }),
+        negative => refuse!("an IPC batch is corrupt: a compressed buffer claims {negative} bytes"),
+    }
+}
+
+fn fill(place: &mut [u8], mut stored: impl Read, codec: Option<CompressionType>) -> Result<()> {
+    let mut decompress = |decoder: &mut dyn Read| {
+        decoder.read_exact(place)?;
+        match decoder.read(&mut [0])? {
+            0 => Ok(()),
+            _ => Err(io::Error::other("it holds more than it declares")),
+        }
+    };
+    let outcome = match codec {
+        None => return stored.read_exact(place).map_err(io_error),
+        Some(CompressionType::LZ4_FRAME) => decompress(&mut lz4_flex::frame::FrameDecoder::new(stored)),
+        Some(CompressionType::ZSTD) => zstd::Decoder::new(stored).and_then(|mut decoder| decompress(&mut decoder)),
+        Some(other) => refuse!("the IPC compression {other:?} is unknown"),
+    };
+    outcome.map_err(|cause| invalid(format_args!("a compressed IPC buffer is corrupt: {cause}")))
+}

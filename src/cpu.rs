@@ -1,0 +1,145 @@
+//! The one pool for long CPU work: large cuts, transforms, long tickets and derives.
+//!
+//! No more of it runs at once than there are cores, so a crowd of heavy requests waits in line and cannot
+//! starve the async workers. Work whose client has left gives up its place.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::error::{Result, Tag};
+use crate::sync::off_thread;
+
+/// How long a [`Job`] keeps a core before it lets others have their turn.
+const TURN: Duration = Duration::from_millis(2);
+
+/// What a piece of work does to the thread that runs it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Effort {
+    /// It takes less than about a millisecond, which is less than changing threads is worth.
+    Short,
+    Long,
+    /// It may wait for a disk. It gets a thread, but no place in the pool.
+    Waits,
+}
+
+impl Effort {
+    pub fn long_if(is_long: bool) -> Self {
+        if is_long { Self::Long } else { Self::Short }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct CpuPool {
+    cores: Arc<Semaphore>,
+}
+
+impl Default for CpuPool {
+    fn default() -> Self {
+        Self::new(std::thread::available_parallelism().map_or(1, usize::from))
+    }
+}
+
+impl CpuPool {
+    pub fn new(cores: usize) -> Self {
+        Self { cores: Arc::new(Semaphore::new(cores)) }
+    }
+
+    /// If the future is dropped while it waits for a core, `work` never runs.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        effort: Effort,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        match effort {
+            Effort::Short => work(),
+            Effort::Waits => off_thread(work).await,
+            Effort::Long => {
+                let core = self.core().await;
+                off_thread(move || (work(), drop(core)).0).await
+            }
+        }
+    }
+
+    /// For work of many steps that has a thread of its own. Dropping the guard cancels it.
+    pub fn job(&self) -> (Job, DropGuard) {
+        let cancelled = CancellationToken::new();
+        (Job { pool: self.clone(), core: None, cancelled: cancelled.clone() }, cancelled.drop_guard())
+    }
+
+    async fn core(&self) -> OwnedSemaphorePermit {
+        self.cores.clone().acquire_owned().await.expect("the semaphore is never closed")
+    }
+}
+
+#[derive(Debug)]
+pub struct Job {
+    pool: CpuPool,
+    /// With the time at which it was taken.
+    core: Option<(OwnedSemaphorePermit, Instant)>,
+    cancelled: CancellationToken,
+}
+
+impl Job {
+    /// Call this before each step of computing. It blocks until the job has a core, and fails if the job is cancelled.
+    pub fn step(&mut self) -> Result<()> {
+        if self.core.as_ref().is_none_or(|(_, since)| since.elapsed() > TURN) {
+            self.rest();
+            let core = futures::executor::block_on(self.cancelled.run_until_cancelled(self.pool.core()));
+            self.core = core.map(|core| (core, Instant::now()));
+        }
+        self.check()
+    }
+
+    /// Gives the core back, before the job waits for something else.
+    pub fn rest(&mut self) {
+        self.core = None;
+    }
+
+    /// Fails if the job is cancelled.
+    pub fn check(&self) -> Result<()> {
+        match self.cancelled.is_cancelled() {
+            true => Err(Tag::Unavailable.error("the request was cancelled")),
+            false => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn no_more_long_work_runs_at_once_than_there_are_cores() {
+        let (pool, running) = (CpuPool::new(2), Arc::new(AtomicUsize::new(0)));
+        let work = (0..12).map(|_| {
+            let running = running.clone();
+            pool.run(Effort::Long, move || {
+                running.fetch_add(1, SeqCst);
+                std::thread::sleep(Duration::from_millis(2));
+                Ok(running.fetch_sub(1, SeqCst))
+            })
+        });
+        assert!(futures::future::try_join_all(work).await.unwrap().into_iter().all(|at_once| at_once <= 2));
+    }
+
+    #[tokio::test]
+    async fn a_long_job_takes_turns_with_other_work_and_stops_when_it_is_cancelled() {
+        let pool = CpuPool::new(1);
+        let (mut job, wanted) = pool.job();
+        let job = off_thread(move || job.step().map(|()| job)).await.unwrap();
+        assert!(pool.run(Effort::Long, || -> Result<()> { panic!("it was given up") }).now_or_never().is_none());
+
+        let endless =
+            std::thread::spawn(move || std::iter::repeat(()).try_fold(job, |mut job, ()| job.step().map(|()| job)));
+        assert_eq!(pool.run(Effort::Long, || Ok(7)).await.unwrap(), 7);
+        drop(wanted);
+        assert!(endless.join().unwrap().is_err());
+    }
+}

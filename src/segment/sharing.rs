@@ -1,0 +1,123 @@
+//! The segments that other processes may map, and who may.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::time::Duration;
+
+use super::Reservation;
+use super::memory_file::MemoryFile;
+use crate::sync::lock;
+
+/// Well below the 65,530 mappings that Linux allows a process.
+const MAX_FILES: usize = 32_768;
+const SWEEP_PAUSE: Duration = Duration::from_millis(20);
+
+/// A dataset's name, or a prefix of several. A client may map the segments in this scope if it may read that name.
+/// The dataset holds its scope through appends, and the segments only refer to it.
+pub type ShareScope = Arc<str>;
+
+/// The dataset that an arena's segments belong to. A segment is shared with a client only while that dataset
+/// exists and the client may read it.
+#[derive(Debug, Clone, Default)]
+pub struct ArenaScope(Arc<OnceLock<Weak<str>>>);
+
+impl ArenaScope {
+    /// Everyone in `scope` must be allowed to read every byte of the arena.
+    pub fn set(&self, scope: &ShareScope) {
+        self.0.get_or_init(|| Arc::downgrade(scope));
+    }
+}
+
+/// A segment that can no longer be changed through its file.
+#[derive(Debug)]
+pub struct SharedSegment {
+    /// Random, so that a client can tell a segment that it has mapped already.
+    pub key: [u8; 16],
+    pub addresses: Range<usize>,
+    pub file: MemoryFile,
+    scope: ArenaScope,
+}
+
+impl SharedSegment {
+    pub fn share_scope(&self) -> Option<ShareScope> {
+        self.scope.0.get()?.upgrade()
+    }
+}
+
+/// Segments that the server no longer uses, with their charges.
+type Held = Mutex<Vec<(Arc<SharedSegment>, Reservation)>>;
+
+#[derive(Debug, Default)]
+pub struct SharedSegments {
+    max_files: AtomicUsize,
+    /// Counts the open files, each of which holds a clone of it.
+    files: Arc<()>,
+    by_address: Mutex<BTreeMap<usize, Arc<SharedSegment>>>,
+    /// Segments that only clients still map. They count against the limit until the last client unmaps them.
+    held: Arc<Held>,
+}
+
+impl SharedSegments {
+    /// From now on, segments may be files. They leave three quarters of the descriptors for connections.
+    pub fn open(&self) {
+        let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX);
+        self.max_files.store((limit / 4).min(MAX_FILES as u64) as usize, Relaxed);
+    }
+
+    /// `None` if no more files may be opened. The segment is then private memory, whose bytes are sent through sockets.
+    pub(super) fn new_file(&self, len: usize) -> Option<MemoryFile> {
+        let count = self.files.clone();
+        if Arc::strong_count(&count) - 1 > self.max_files.load(Relaxed) {
+            return None;
+        }
+        MemoryFile::create(len, count).ok()
+    }
+
+    /// Seals the file that is mapped at `addresses`. One that cannot be sealed is never lent.
+    pub(super) fn add(&self, file: MemoryFile, addresses: Range<usize>, scope: ArenaScope) {
+        let mut key = [0; 16];
+        if file.seal(addresses.len()).is_ok() && getrandom::fill(&mut key).is_ok() {
+            lock(&self.by_address).insert(addresses.start, Arc::new(SharedSegment { key, addresses, file, scope }));
+        }
+    }
+
+    pub fn find(&self, address: usize) -> Option<Arc<SharedSegment>> {
+        let all = lock(&self.by_address);
+        all.range(..=address).next_back().map(|(_, found)| found).filter(|it| it.addresses.contains(&address)).cloned()
+    }
+
+    /// The size of the segments that only clients still map.
+    pub(super) fn held_bytes(&self) -> usize {
+        lock(&self.held).iter().map(|(_, charge)| charge.bytes()).sum()
+    }
+
+    /// Forgets the segment at `address`, which is about to be unmapped. If a client still has it, this takes over `charge`.
+    pub(super) fn remove(&self, address: usize, charge: &mut Reservation) {
+        let Some(segment) = lock(&self.by_address).remove(&address) else { return };
+        if !segment.file.is_lent() {
+            return;
+        }
+        let mut held = lock(&self.held);
+        held.push((segment, charge.take()));
+        if held.len() == 1 {
+            let list = self.held.clone();
+            // The kernel does not say when a client unmaps a file, so a thread polls. If none can start, the charge ends now.
+            if std::thread::Builder::new().name("held segments".into()).spawn(move || sweep(&list)).is_err() {
+                held.clear();
+            }
+        }
+    }
+}
+
+fn sweep(held: &Held) {
+    let mut left = 1;
+    while left > 0 {
+        std::thread::sleep(SWEEP_PAUSE + Duration::from_micros(100) * left as u32);
+        let mut held = lock(held);
+        let freed: Vec<_> = held.extract_if(.., |(segment, _)| !segment.file.is_lent()).collect();
+        left = held.len();
+        drop((held, freed));
+    }
+}

@@ -1,0 +1,65 @@
+//! A request that is held whole and answered on a thread of its own, such as an action.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::{LONG_REQUEST_BYTES, Service};
+use crate::access::Caller;
+use crate::cpu::Job;
+use crate::error::Result;
+use crate::json::{parse_request, parsed_bytes};
+use crate::segment::Reservation;
+use crate::sync::off_thread;
+
+pub struct Call {
+    pub service: Arc<Service>,
+    pub caller: Caller,
+    /// Covers the request, and all that is made for its next answer.
+    pub charge: Reservation,
+    /// It is cancelled when the client leaves.
+    pub job: Job,
+}
+
+impl Call {
+    /// Runs `handler` off the async workers. `charge` covers the request so far.
+    pub async fn run<T: Send + 'static>(
+        service: Arc<Service>,
+        caller: Caller,
+        charge: Reservation,
+        handler: impl FnOnce(&mut Self) -> Result<T> + Send + 'static,
+    ) -> Result<(Self, T)> {
+        let (job, _cancels_when_dropped) = service.cpu.job();
+        let mut call = Self { service, caller, charge, job };
+        off_thread(move || {
+            let handled = handler(&mut call)?;
+            call.job.rest();
+            Ok((call, handled))
+        })
+        .await
+    }
+
+    /// Reads `json` as the request that errors call `what`.
+    pub fn parse<T: DeserializeOwned>(&mut self, what: &str, json: &[u8]) -> Result<T> {
+        if json.len() > LONG_REQUEST_BYTES {
+            self.job.step()?;
+        }
+        self.charge.grow_if_large(parsed_bytes(json))?;
+        parse_request(what, json)
+    }
+
+    /// The action `drop`. It gives the dataset's name.
+    pub fn drop_dataset(&mut self, body: &[u8]) -> Result<String> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct DropDataset {
+            dataset: String,
+            if_version: Option<String>,
+        }
+        self.caller.check_writer()?;
+        let DropDataset { dataset, if_version } = self.parse("drop action", body)?;
+        self.job.rest();
+        self.service.catalog.drop_dataset(&self.caller, dataset.clone(), if_version).map(|()| dataset)
+    }
+}

@@ -1,0 +1,192 @@
+//! New datasets from slices of others.
+
+use std::collections::HashMap;
+
+use arrow_schema::Schema;
+use serde::Deserialize;
+
+use super::Call;
+use crate::blocks::{Copier, Joiner, without_unused_entries};
+use crate::catalog::{Mode, NewRows, Origin, Receipt, Write};
+use crate::cpu::Job;
+use crate::cut::Dictionaries;
+use crate::dataset::size::block_overhead;
+use crate::dataset::{Block, Dataset, Table, common_schema, side_by_side};
+use crate::error::{Result, Tag, refuse};
+use crate::segment::{Arena, Reservation, ShareScope};
+use crate::slice::{Plan, Slicer, Ticket};
+use crate::tensor::nesting::dictionary_count;
+
+const MAX_TICKETS: usize = 100_000;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Derive {
+    dataset: String,
+    from: Vec<Ticket>,
+    join: Option<Join>,
+    copy: Option<bool>,
+    mode: Option<Mode>,
+    if_version: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Join {
+    Rows,
+    Columns,
+}
+
+impl Call {
+    /// Commits nothing once its client has left.
+    pub fn derive(&mut self, body: &[u8]) -> Result<Receipt> {
+        self.caller.check_writer()?;
+        let service = self.service.clone();
+        let (catalog, budget, _permit) = (&service.catalog, &service.budget, service.writes.take()?);
+        let Derive { dataset, from, join, copy, mode, if_version } = self.parse("derive action", body)?;
+        let write = Write { caller: self.caller.clone(), dataset, mode: mode.unwrap_or_default(), if_version };
+        let (copies, by_rows) = (copy == Some(true), join != Some(Join::Columns));
+        let mut bookkeeping = budget.read_scratch();
+        let plans = self.plan_all(from, &mut bookkeeping)?;
+        let job = &mut self.job;
+        catalog.check_write(&write)?;
+        if by_rows {
+            check_schemas(&plans)?;
+        }
+
+        let is_view = !copies && !plans.iter().all(|plan| plan.has_all_rows() && !plan.dataset.is_view);
+        let inherited_scopes = plans.iter().filter(|_| !copies).flat_map(scopes_of_whole);
+        // A view may be joined to itself again and again.
+        let inherited_scopes: HashMap<_, _> =
+            inherited_scopes.map(|share_scope| (share_scope.as_ptr(), share_scope)).collect();
+        let inherited_scopes = inherited_scopes.into_values().collect();
+
+        // Clients may map `arena`. So dictionaries stay out of it until they hold only the entries in use.
+        let (arena, drafts) = (Arena::new(budget), Arena::new(budget));
+        let prunes = plans.iter().any(has_foreign_entries);
+        let for_dictionaries = if prunes { &drafts } else { &arena };
+        let parts = plans.into_iter().enumerate().map(|(at, plan)| {
+            job.step()?;
+            let part = match copies {
+                true => copy_of(plan, &arena, prunes.then_some(&drafts), &mut bookkeeping, job),
+                false => plan.view(&mut bookkeeping),
+            };
+            Ok((ticket_name(at), part.map_err(|error| error.context(ticket_name(at)))?))
+        });
+        let parts = parts.collect::<Result<Vec<_>>>()?;
+        let mut table = if by_rows { join_rows(parts, for_dictionaries, job)? } else { side_by_side(&parts, budget)? };
+        if prunes {
+            table = without_unused_entries(table, &arena)?;
+        }
+        if copies {
+            table = Joiner::new(table, &arena, true)?.finish()?;
+        }
+        drop(bookkeeping);
+        let origin = if copies { Origin::Upload } else { Origin::View };
+        catalog.stage_and_commit(&write, NewRows { table, origin, arena, inherited_scopes, is_view }, job)
+    }
+
+    fn plan_all(&mut self, tickets: Vec<Ticket>, charge: &mut Reservation) -> Result<Vec<Plan>> {
+        if tickets.is_empty() {
+            refuse!("`from` is empty; give at least one ticket");
+        }
+        if tickets.len() > MAX_TICKETS {
+            return Err(
+                Tag::TooLarge.error(format_args!("`from` has {} tickets; the limit is {MAX_TICKETS}", tickets.len()))
+            );
+        }
+        // Tickets for one dataset see one state of it, whatever is committed meanwhile.
+        let mut states = HashMap::new();
+        let plan = |ticket: Ticket| {
+            if ticket.partitions.is_some() {
+                refuse!("`partitions` belongs in GetFlightInfo");
+            }
+            ticket.check()?;
+            let key = (ticket.dataset.clone(), ticket.version.clone());
+            let dataset = states
+                .entry(key)
+                .or_insert_with(|| self.service.catalog.get(&self.caller, &ticket.dataset, ticket.version.as_deref()));
+            let plan = Plan::new(dataset.clone()?, ticket)?;
+            self.job.step()?;
+            charge.grow(plan.bytes()).map(|()| plan)
+        };
+        let plans = tickets.into_iter().map(plan).enumerate();
+        plans.map(|(at, plan)| plan.map_err(|error| error.context(ticket_name(at)))).collect()
+    }
+}
+
+/// The scopes that a view of this plan keeps alive. It keeps none if it leaves out any row or column, since
+/// clients must not map those once their dataset is gone.
+fn scopes_of_whole(plan: &Plan) -> impl Iterator<Item = ShareScope> {
+    let Dataset { chunks, share_scope, inherited_scopes, .. } = &*plan.dataset;
+    let is_whole = plan.rows() == chunks.rows() && plan.schema.fields().len() == chunks.schema().fields().len();
+    inherited_scopes.iter().chain([share_scope]).filter(move |_| is_whole).cloned()
+}
+
+fn ticket_name(at: usize) -> String {
+    format!("ticket {at} of `from`")
+}
+
+/// Finds a mismatch before anything is copied.
+fn check_schemas(plans: &[Plan]) -> Result<()> {
+    let mut common = Schema::clone(&plans[0].schema);
+    for (at, [before, plan]) in plans.array_windows().enumerate() {
+        if !std::sync::Arc::ptr_eq(&before.schema, &plan.schema) {
+            common =
+                common_schema(&common, &plan.schema, |_| false).map_err(|error| error.context(ticket_name(at + 1)))?;
+        }
+    }
+    Ok(())
+}
+
+/// Whether the slice's dictionaries may hold values of rows, or of parts of rows, that it leaves out.
+fn has_foreign_entries(plan: &Plan) -> bool {
+    let is_whole = plan.has_all_rows() && plan.ticket.rearranging_field().is_none();
+    !is_whole && plan.schema.fields().iter().any(|field| dictionary_count(field.data_type()) > 0)
+}
+
+fn join_rows(parts: Vec<(String, Table)>, arena: &Arena, job: &mut Job) -> Result<Table> {
+    let mut parts = parts.into_iter();
+    let (_, first) = parts.next().expect("`from` is not empty");
+    let push = |joiner, (name, part): (String, Table)| {
+        job.step()?;
+        Joiner::push(joiner, part).map_err(|error| error.context(name))
+    };
+    parts.try_fold(Joiner::new(first, arena, false)?, push)?.finish()
+}
+
+/// The plan's rows in `arena`. With `drafts`, the columns that have dictionaries go there instead, and
+/// share the dictionaries of their source.
+fn copy_of(
+    plan: Plan,
+    arena: &Arena,
+    drafts: Option<&Arena>,
+    charge: &mut Reservation,
+    job: &mut Job,
+) -> Result<Table> {
+    let (schema, overhead) = (plan.schema.clone(), block_overhead(&plan.schema));
+    let is_draft = |at: usize| drafts.is_some() && dictionary_count(schema.field(at).data_type()) > 0;
+    let schema_of = |draft: bool| {
+        let fields = schema.fields().iter().enumerate().filter(|(at, _)| is_draft(*at) == draft);
+        Schema::new(fields.map(|(_, field)| field.clone()).collect::<Vec<_>>())
+    };
+    let (final_schema, draft_schema) = (schema_of(false), schema_of(true));
+    let mut slicer = Slicer::for_copying(plan, arena.budget());
+    let mut copier = Copier::new(arena, Dictionaries::always_whole());
+    let mut drafter = Copier::for_merging(drafts.unwrap_or(arena));
+    let mut table = Table::new(schema.clone(), [])?;
+    while !slicer.is_done() {
+        job.step()?;
+        charge.grow(overhead)?;
+        let batch = slicer.propose()?;
+        slicer.accept(&batch, batch.tally.of_rows());
+        let mut cuts = [Vec::new(), Vec::new()];
+        batch.columns.into_iter().enumerate().for_each(|(at, cut)| cuts[usize::from(is_draft(at))].push(cut));
+        let stored =
+            [copier.store(&final_schema, batch.rows, &cuts[0])?, drafter.store(&draft_schema, batch.rows, &cuts[1])?];
+        let mut stored = stored.each_ref().map(|block| block.columns().iter());
+        let columns = (0..schema.fields().len()).filter_map(|at| stored[usize::from(is_draft(at))].next().cloned());
+        table.push(Block::new(batch.rows, columns.collect::<Vec<_>>()))?;
+    }
+    Ok(table)
+}

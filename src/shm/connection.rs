@@ -1,0 +1,117 @@
+//! One connection: a greeting, and then reads, one after another.
+
+use std::fs::File;
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use http::{HeaderMap, HeaderValue};
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader, Interest};
+use tokio::net::UnixStream;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use super::frames::{self, Frames};
+use crate::access::Caller;
+use crate::error::{Error, Tag};
+use crate::segment::Rope;
+use crate::service::{Read, Service};
+use crate::wire::http::{MAX_REQUEST_WAIT, admit_request};
+
+/// The protocol and its version.
+const GREETING: [u8; 8] = *b"slicew\x00\x01";
+const MAX_GREETING_WAIT: Duration = Duration::from_secs(5);
+const MAX_TRACEPARENT_BYTES: usize = 512;
+/// What the server may be ahead of its client, if the system allows so much.
+const SOCKET_BUFFER_BYTES: usize = 1 << 20;
+
+/// Whatever is not the protocol just ends the connection. A client then reads over the network, and hears why there.
+pub async fn serve(socket: UnixStream, service: Arc<Service>, draining: CancellationToken) -> io::Result<()> {
+    socket2::SockRef::from(&socket).set_send_buffer_size(SOCKET_BUFFER_BYTES)?;
+    let mut socket = BufReader::with_capacity(1 << 10, socket);
+    let Some(caller) = draining.run_until_cancelled(timeout(MAX_GREETING_WAIT, greet(&mut socket, &service))).await
+    else {
+        return Ok(());
+    };
+    let caller = caller??;
+    while let Some(Ok(ticket_len)) = draining.run_until_cancelled(socket.read_u32_le()).await {
+        let mut charge = service.budget.read_scratch();
+        admit_request(ticket_len as usize, &mut charge).map_err(io::Error::other)?;
+        let (headers, ticket) = timeout(MAX_REQUEST_WAIT, request(&mut socket, ticket_len as usize)).await??;
+        let (frames, ticket) = (Frames::new(&service.budget), async { Ok(ticket) });
+        let read = Read::start(&service, "local", frames, Ok(caller.clone()), &headers, ticket).await;
+        drop(charge);
+        let failure = match read {
+            Ok(read) => send_rows(socket.get_mut(), read).await?,
+            Err(error) => Some(error),
+        };
+        socket.write_all(&failure.as_ref().map_or_else(frames::end, frames::error)).await?;
+    }
+    Ok(())
+}
+
+async fn greet(socket: &mut BufReader<UnixStream>, service: &Service) -> io::Result<Caller> {
+    let (greeting, key) = (socket.read_u64().await?, socket.read_u128().await?);
+    let Some(pass) = service.passes.redeem(key).filter(|_| greeting.to_be_bytes() == GREETING) else {
+        service.count_request("local", "unauthenticated");
+        return Err(io::ErrorKind::PermissionDenied.into());
+    };
+    socket.write_u128(pass.proof).await?;
+    Ok(pass.caller)
+}
+
+async fn request(socket: &mut BufReader<UnixStream>, ticket_len: usize) -> io::Result<(HeaderMap, Bytes)> {
+    let traceparent_len = socket.read_u32_le().await? as usize;
+    if traceparent_len > MAX_TRACEPARENT_BYTES {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    let mut bytes = vec![0; ticket_len + traceparent_len];
+    socket.read_exact(&mut bytes).await?;
+    let traceparent = HeaderValue::from_bytes(&bytes.split_off(ticket_len)).ok().filter(|value| !value.is_empty());
+    let mut headers = HeaderMap::new();
+    traceparent.map(|value| headers.insert("traceparent", value));
+    Ok((headers, bytes.into()))
+}
+
+/// Gives the error that ended the read, if one did.
+async fn send_rows(socket: &mut UnixStream, mut read: Read<Frames>) -> io::Result<Option<Error>> {
+    loop {
+        let chunk = match read.next_chunk().await {
+            Ok(Some(chunk)) => chunk,
+            end => return Ok(end.err()),
+        };
+        for segment in read.protocol().map(|frames| std::mem::take(&mut frames.unsent)).unwrap_or_default() {
+            match segment.file.lend() {
+                Ok(file) => send_with_descriptor(socket, &frames::segment(&segment), file).await?,
+                Err(cause) => {
+                    let error = Tag::Unavailable.error(format_args!("cannot open a segment: {cause}; retry"));
+                    return Ok(Some(read.fail(error)));
+                }
+            }
+        }
+        send(socket, chunk).await?;
+    }
+}
+
+async fn send(socket: &mut UnixStream, mut chunk: Rope) -> io::Result<()> {
+    while !chunk.is_empty() {
+        let written = socket.write_vectored(&chunk.io_slices()).await?;
+        chunk.advance(written);
+    }
+    Ok(())
+}
+
+async fn send_with_descriptor(socket: &mut UnixStream, frame: &[u8], file: File) -> io::Result<()> {
+    let attempt = || {
+        let (mut space, descriptors) = ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [file.as_fd()]);
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        control.push(SendAncillaryMessage::ScmRights(&descriptors));
+        Ok(sendmsg(&*socket, &[IoSlice::new(frame)], &mut control, SendFlags::empty())?)
+    };
+    let written = socket.async_io(Interest::WRITABLE, attempt).await?;
+    socket.write_all(&frame[written..]).await
+}

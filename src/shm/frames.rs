@@ -1,0 +1,170 @@
+//! Frames messages as lists of the places where their bytes lie.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_buffer::Buffer;
+
+use crate::access::Caller;
+use crate::cut::Delivery;
+use crate::error::{Error, Result};
+use crate::ipc::{self, BatchHeader, Message, parse_message};
+use crate::segment::{Budget, Rope, SharedSegment};
+use crate::service::Protocol;
+use crate::slice::Plan;
+
+/// Less is cheaper to send than to map, and then holds no segment either.
+const MIN_MAPPED_BYTES: f64 = (256 << 10) as f64;
+/// Scattered rows are mapped if they are this share of their dataset, and so take much of each segment.
+const MIN_MAPPED_SHARE: f64 = 1.0 / 512.0;
+const ALIGNMENT: usize = 16;
+/// The segment number of the bytes that come in the frame.
+const IN_FRAME: usize = 0;
+
+#[derive(Clone, Copy)]
+enum Kind {
+    End = 0,
+    Error = 1,
+    Schema = 2,
+    Segment = 3,
+    Dictionary = 4,
+    Batch = 5,
+}
+
+fn frame(kind: Kind, parts: &[&[u8]], more_len: usize) -> Vec<u8> {
+    let len = parts.iter().map(|part| part.len()).sum::<usize>();
+    let mut bytes = Vec::with_capacity(16 + len);
+    bytes.extend([kind as u64, (len + more_len) as u64].into_iter().flat_map(u64::to_le_bytes));
+    parts.iter().for_each(|part| bytes.extend_from_slice(part));
+    bytes
+}
+
+pub fn end() -> Vec<u8> {
+    frame(Kind::End, &[], 0)
+}
+
+pub fn error(error: &Error) -> Vec<u8> {
+    frame(Kind::Error, &[error.for_client().as_bytes()], 0)
+}
+
+/// It goes with the segment's descriptor.
+pub fn segment(segment: &SharedSegment) -> Vec<u8> {
+    frame(Kind::Segment, &[&segment.key, &(segment.addresses.len() as u64).to_le_bytes()], 0)
+}
+
+/// The frames of one read.
+pub struct Frames {
+    budget: Arc<Budget>,
+    /// Without one, nothing is mapped.
+    mapping_for: Option<Caller>,
+    /// The segments that have come up, in order of address, with their numbers. The read keeps them alive.
+    seen: Vec<(Range<usize>, usize)>,
+    numbered: usize,
+    /// They must reach the client, in this order, before the frames that were made since.
+    pub unsent: Vec<Arc<SharedSegment>>,
+}
+
+impl Protocol for Frames {
+    const MIN_CHUNK_BYTES: usize = 2 << 20;
+
+    fn begin(&mut self, caller: &Caller, plan: &mut Plan) -> Delivery {
+        plan.ticket.compression = None;
+        let (bytes, table) = (plan.rows() as f64 * plan.row_bytes(), &plan.dataset.chunks);
+        let is_sparse = plan.order.is_scattered() && bytes < table.bytes() as f64 * MIN_MAPPED_SHARE;
+        if bytes < MIN_MAPPED_BYTES || is_sparse {
+            return Delivery::Sent;
+        }
+        self.mapping_for = Some(caller.clone());
+        Delivery::Mapped
+    }
+
+    fn frame(&mut self, message: Message, chunk: &mut Rope) -> Result<()> {
+        let parsed = parse_message(&message.header)?;
+        let (kind, id, batch) = match parsed.header_as_dictionary_batch() {
+            Some(dictionary) => (Kind::Dictionary, dictionary.id(), dictionary.data()),
+            None => (Kind::Batch, 0, parsed.header_as_record_batch()),
+        };
+        let Some(header) = batch.map(BatchHeader::read) else {
+            let mut schema = Rope::default();
+            ipc::stream::frame(message, &mut schema);
+            chunk.append(frame(Kind::Schema, &[], schema.len()).into());
+            chunk.append(schema);
+            return Ok(());
+        };
+        let (pieces, charges) = message.body.into_parts();
+        let Places { counts, pieces, mut carried } = self.places(&header.buffers, pieces);
+        carried.append(charges);
+
+        let lengths = [header.nodes.len(), header.data_buffer_counts.len(), counts.len(), pieces.len()];
+        let mut words = Vec::with_capacity(8 + 2 * lengths[0] + lengths[1] + lengths[2] + 3 * lengths[3]);
+        words.extend([id, header.rows, message.app_metadata.len() as i64, carried.len() as i64]);
+        words.extend(lengths.map(|len| len as i64));
+        words.extend(header.nodes.iter().flat_map(|node| [node.length(), node.null_count()]));
+        words.extend(header.data_buffer_counts.iter().chain(&counts).chain(pieces.as_flattened()));
+        let words: Vec<_> = words.into_iter().map(i64::to_le_bytes).collect();
+        let len = size_of_val(&words[..]) + message.app_metadata.len();
+        let padding = &[0; ALIGNMENT][..len.next_multiple_of(ALIGNMENT) - len];
+        chunk.append(frame(kind, &[words.as_flattened(), &message.app_metadata, padding], carried.len()).into());
+        chunk.append(carried);
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+struct Places {
+    /// How many pieces each buffer has.
+    counts: Vec<i64>,
+    /// Segment, offset and length.
+    pieces: Vec<[i64; 3]>,
+    carried: Rope,
+}
+
+impl Frames {
+    pub fn new(budget: &Arc<Budget>) -> Self {
+        Self { budget: budget.clone(), mapping_for: None, seen: Vec::new(), numbered: 0, unsent: Vec::new() }
+    }
+
+    /// Each piece of a body is padding, or lies within one of its `buffers`.
+    fn places(&mut self, buffers: &[arrow_ipc::Buffer], mut body: impl Iterator<Item = Buffer>) -> Places {
+        let (mut places, mut position) = (Places::default(), 0);
+        for buffer in buffers {
+            let first = places.pieces.len();
+            places.carried.pad_to(ALIGNMENT);
+            while position < buffer.offset() + buffer.length()
+                && let Some(piece) = body.next()
+            {
+                let len = piece.len() as i64;
+                if position >= buffer.offset() {
+                    let (segment, offset) = self.locate(&piece).unwrap_or((IN_FRAME, places.carried.len()));
+                    places.pieces.push([segment as i64, offset as i64, len]);
+                    if segment == IN_FRAME {
+                        places.carried.push(piece);
+                    }
+                }
+                position += len;
+            }
+            if places.pieces.len() > first && places.pieces[first..].iter().all(|piece| piece[0] == IN_FRAME as i64) {
+                places.pieces.truncate(first + 1);
+                places.pieces[first][2] = buffer.length();
+            }
+            places.counts.push((places.pieces.len() - first) as i64);
+        }
+        places
+    }
+
+    /// The segment and offset of `bytes`, if the client may map them.
+    fn locate(&mut self, bytes: &[u8]) -> Option<(usize, usize)> {
+        let (caller, address) = (self.mapping_for.as_ref()?, bytes.as_ptr().addr());
+        let at = self.seen.partition_point(|(addresses, _)| addresses.end <= address);
+        if !self.seen.get(at).is_some_and(|(addresses, _)| addresses.contains(&address)) {
+            let segment = self.budget.shared.find(address)?;
+            // A descriptor shows all of its segment, and not just these rows.
+            let is_allowed = segment.share_scope().is_some_and(|name| caller.may_read(&name));
+            self.numbered += usize::from(is_allowed);
+            self.seen.insert(at, (segment.addresses.clone(), if is_allowed { self.numbered } else { IN_FRAME }));
+            self.unsent.extend(is_allowed.then_some(segment));
+        }
+        let (addresses, number) = &self.seen[at];
+        (*number != IN_FRAME).then(|| (*number, address - addresses.start))
+    }
+}
