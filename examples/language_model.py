@@ -24,8 +24,8 @@ def main() -> None:
 
     dataset = slicewire.connect()[options.dataset]
     # Windows overlap by one token, so that every token is a target once.
-    window = {"size": options.context + 1, "stride": options.context}
-    loader = Loader(dataset, 8, window=window, shuffle=True, limit=8 * options.steps)
+    windows = dataset.select(window={"size": options.context + 1, "stride": options.context})
+    loader = Loader(windows, 8, shuffle=True, limit=8 * options.steps)
     model = nn.Sequential(nn.Embedding(options.vocabulary, 32), nn.Linear(32, options.vocabulary))
     optimizer = torch.optim.Adam(model.parameters(), lr=0.02)
     for step, batch in enumerate(loader):

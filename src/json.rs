@@ -13,7 +13,8 @@ use crate::error::{Result, invalid, quoted, refuse, shortened};
 /// double, since they grow by doubling.
 pub fn parsed_bytes(json: &[u8]) -> usize {
     let cost = |(at, byte): (usize, &u8)| match byte {
-        // A row number, half a string, an axis of a crop, and a ticket's share of a derive.
+        // Estimates for each `,` (a row number), `"` (half a string), `[` (an axis of a crop) and `{` (a ticket in a
+        // derive).
         b',' => 16,
         b'"' => 48,
         b'[' => 96,

@@ -1,9 +1,14 @@
+import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
 pytest.register_assert_rewrite("harness")
-from harness import Server, images, write_ipc  # noqa: E402
+from harness import BINARY, Server, images, write_ipc  # noqa: E402
+
+# For `slicewire.serve`.
+os.environ["PATH"] = f"{Path(BINARY).parent}{os.pathsep}{os.environ['PATH']}"
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""The Python client of slicewire. `connect` gives a client, and `client[name]` a dataset.
+"""The Python client of slicewire. `connect` or `serve` gives a client, and `client[name]` a dataset.
 
 `slicewire.torch` feeds PyTorch, and `slicewire.ray` Ray Data. Both are imported only on request.
 """
@@ -23,6 +23,8 @@ from ._errors import (
     Unavailable,
     Unimplemented,
 )
+from ._fields import Ticket
+from ._serve import OwnServer, serve
 
 __all__ = [
     "AlreadyExists",
@@ -36,12 +38,15 @@ __all__ = [
     "MemoryLimit",
     "NotFound",
     "OutOfRange",
+    "OwnServer",
     "ReadOnly",
     "SchemaMismatch",
     "StaleVersion",
+    "Ticket",
     "TooLarge",
     "Unauthenticated",
     "Unavailable",
     "Unimplemented",
     "connect",
+    "serve",
 ]

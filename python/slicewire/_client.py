@@ -8,10 +8,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import pyarrow as pa
 from pyarrow import flight
+from typing_extensions import Self
 
 from ._credentials import Credentials, File
 from ._dataset import Dataset
@@ -73,6 +74,11 @@ class Client:
 
     def __repr__(self) -> str:
         return f"<slicewire.Client {self._transport.url}>"
+
+    @property
+    def url(self) -> str:
+        """What another process gives to `connect`."""
+        return self._transport.url
 
     def __enter__(self) -> Self:
         return self

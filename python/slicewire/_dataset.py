@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from typing_extensions import Unpack
 
 from ._errors import InvalidRequest, OutOfRange
+from ._fields import StreamFields, Ticket, ViewFields
 from ._join import join_batches
 from ._server import Rows, as_arrow
 from ._tickets import Fields, count_steps, unsharded
@@ -18,7 +20,7 @@ from ._transport import Transport
 
 # So many row numbers fit a ticket, however large they are.
 _MAX_LISTED_ROWS = 500_000
-_VIEW_FIELDS = {"version", "window", "columns", "crop"}
+_VIEW_FIELDS = ViewFields.__optional_keys__
 
 
 class Dataset:
@@ -50,7 +52,7 @@ class Dataset:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_convert"}
 
-    def select(self, **fields: Any) -> "Dataset":
+    def select(self, **fields: Unpack[ViewFields]) -> "Dataset":
         """This dataset with other `columns`, a `crop` or a `window`, or at another `version`."""
         if others := fields.keys() - _VIEW_FIELDS:
             raise InvalidRequest(
@@ -58,24 +60,25 @@ class Dataset:
             )
         return Dataset(self._transport, self.ticket(**fields))
 
-    def ticket(self, **fields: Any) -> dict[str, Any]:
+    def ticket(self, **fields: Unpack[Ticket]) -> dict[str, Any]:
         """The ticket for these fields, for any Flight client. `shuffle=7` is short for `{"seed": 7}`."""
-        if isinstance(fields.get("shuffle"), int | np.integer) and not isinstance(fields["shuffle"], bool):
-            fields["shuffle"] = {"seed": fields["shuffle"]}
+        given: dict[str, Any] = {name: value for name, value in fields.items() if value is not None}
+        if isinstance(given.get("shuffle"), int | np.integer) and not isinstance(given["shuffle"], bool):
+            given["shuffle"] = {"seed": given["shuffle"]}
         inherited = dict(self._ticket)
-        if fields.get("columns") is not None and "crop" in inherited:
-            inherited["crop"] = {name: axes for name, axes in inherited["crop"].items() if name in fields["columns"]}
-        return inherited | {name: value for name, value in fields.items() if value is not None}
+        if "columns" in given and "crop" in inherited:
+            inherited["crop"] = {name: axes for name, axes in inherited["crop"].items() if name in given["columns"]}
+        return inherited | given
 
-    def partitions(self, count: int, **fields: Any) -> list[dict[str, Any]]:
+    def partitions(self, count: int, **fields: Unpack[Ticket]) -> list[dict[str, Any]]:
         """Up to `count` tickets of near-equal rows, which joined in order are the rows of this one."""
         return self._transport.ask(lambda server: server.partitions(self.ticket(**fields), count))
 
-    def table(self, **fields: Any) -> pa.Table:
+    def table(self, **fields: Unpack[Ticket]) -> pa.Table:
         """The rows of a ticket, as Arrow."""
         return pa.Table.from_batches([as_arrow(batch) for batch, _ in self._transport.chunks(self.ticket(**fields))])
 
-    def batches(self, batch_rows: int | None = None, **fields: Any) -> Iterator[Batch]:
+    def batches(self, batch_rows: int | None = None, **fields: Unpack[StreamFields]) -> Iterator[Batch]:
         """Dicts of read-only NumPy arrays. The keywords are ticket fields, such as `shuffle` and `columns`."""
         ticket, convert = self.ticket(batch_rows=batch_rows, **fields), None
         with closing(self._transport.chunks(ticket)) as chunks:

@@ -47,7 +47,7 @@ impl Gate {
                 );
             }
         }
-        // Without either, only loopback is served.
+        // Without tokens or `--anonymous` the server listens only on loopback, and there anyone may write.
         let anonymous = settings.anonymous.or(tokens.is_empty().then_some(Access::Write)).map(all);
         Ok(Self { tokens, anonymous })
     }

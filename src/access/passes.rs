@@ -19,7 +19,8 @@ pub struct Pass {
     pub caller: Caller,
 }
 
-/// One for each set of rights that has asked, and so at most one more than there are tokens.
+/// One pass for each set of rights that has asked for one. So there are at most as many as tokens, plus the anonymous
+/// one.
 #[derive(Default)]
 pub struct Passes(Mutex<Vec<Pass>>);
 

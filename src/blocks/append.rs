@@ -10,7 +10,8 @@ use crate::segment::{Arena, PRIVATE_BYTES, SHAREABLE_BYTES};
 
 /// Loose blocks are merged into a shareable one at this size. Each of those takes a descriptor.
 const MERGED_BYTES: usize = 10 << 20;
-/// Before that, so many blocks under `SMALL_BYTES` are merged. The result is too small to share, and so still loose.
+/// Meanwhile, this many blocks under `SMALL_BYTES` are merged into one. That is too small to share, so it is still
+/// loose.
 const MAX_SMALL_BLOCKS: usize = 32;
 const SMALL_BYTES: usize = SHAREABLE_BYTES / 40;
 
@@ -49,7 +50,8 @@ impl Growing {
         Ok(())
     }
 
-    /// Without the room, or keys enough for one block, it returns false. The rows are just as right where they are.
+    /// Returns false, and leaves the blocks as they are, if memory is short or one block's dictionary keys would
+    /// overflow.
     fn merge_last(&mut self, blocks: usize, arena: &Arena) -> Result<bool> {
         let kept = self.chunks.parts().len() - blocks;
         let last: Vec<_> = self.chunks.parts()[kept..].iter().map(|chunk| chunk.block().clone()).collect();

@@ -22,7 +22,7 @@ use crate::ipc::BatchHeader;
 use crate::segment::{ALIGNMENT, Arena, Extent, TINY_BYTES};
 use crate::tensor::nesting::children;
 
-/// A larger batch is not held twice just to be shared.
+/// The largest batch that is copied so that clients can map it. A larger one is not worth holding twice.
 const MAX_CLEANED_BYTES: usize = 128 << 20;
 
 /// Takes the messages that follow a schema, and collects their rows.
@@ -97,7 +97,7 @@ impl<'a> IpcDecoder<'a> {
             let allocate = |len| if may_be_dropped { Extent::alone(budget, len) } else { self.arena.allocate(len) };
             let (header, bytes) = read_body(batch, message.bodyLength(), body, allocate)?;
             let block = Block::from(&self.view(&header, &bytes, &self.schema, message.version())?);
-            // A copy is also free of what its writer sent by accident, and so may be shared.
+            // Copying also drops bytes that the writer sent but no row uses, which clients must not be able to map.
             let is_worth_copying = || {
                 let is_cheap = (TINY_BYTES..=MAX_CLEANED_BYTES).contains(&bytes.len());
                 block.bytes() < bytes.len() / 4 * 3 || (is_cheap && budget.reserve(4 * bytes.len()).is_ok())

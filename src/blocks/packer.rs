@@ -57,7 +57,8 @@ impl<'a> Packer<'a> {
             return self.keep(block);
         }
         if block.rows() > 0 {
-            // The first one's dictionaries may be shared by all, and then merging does not shrink them.
+            // The first block's dictionaries do not count: all the blocks may share them, and merging would not shrink
+            // them.
             self.waiting_bytes +=
                 bytes + self.waiting.last().map_or(0, |last| new_dictionary_bytes(&block, Some(last)));
             self.waiting.push(block);
@@ -104,7 +105,7 @@ impl<'a> Packer<'a> {
         }
         match self.merger.join(&self.schema, blocks) {
             Ok(merged) => self.blocks.push(merged),
-            // Near the memory limit, they are just as right where they are.
+            // Merging only saves bookkeeping, so without the memory for it the blocks stay as they are.
             Err(Overflow::Failed(_)) => self.blocks.extend_from_slice(blocks),
             // Together they have more rows or categories than their type can number.
             Err(_) => {

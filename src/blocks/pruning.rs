@@ -15,7 +15,7 @@ use crate::error::{Result, Tag, invalid};
 use crate::segment::{Arena, Reservation};
 use crate::tensor::nesting::{children, dictionary_count};
 
-/// The lists that are kept for each row of a block, and the maps for each entry in use.
+/// Estimated bytes needed for each row of a block, and for each entry in use, reserved beforehand.
 const ROW_BYTES: usize = 48;
 const ENTRY_BYTES: usize = 96;
 
@@ -46,7 +46,7 @@ fn explain(overflow: Overflow) -> crate::error::Error {
 }
 
 struct Pruner<'a> {
-    /// For what is copied once more at the end. No client ever maps it.
+    /// Holds intermediate results, which are copied again at the end. No client ever maps it.
     drafts: &'a Arena,
     scratch: Reservation,
 }

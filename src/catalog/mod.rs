@@ -33,7 +33,8 @@ pub struct Catalog {
 #[derive(Debug, Default)]
 struct Entries {
     by_name: BTreeMap<String, Entry>,
-    /// Stored datasets that are too damaged to tell their names, by their folders. A name gives its folder.
+    /// Stored datasets too damaged to tell their names. They are kept by folder, which can be computed from a name that
+    /// is asked for.
     nameless: HashMap<String, Entry>,
 }
 
@@ -115,7 +116,7 @@ impl Catalog {
         let version = versions.last().map(|(version, _)| version.to_string()).unwrap_or_default();
         tracing::info!(dataset = name, version, rows = table.rows(), bytes = table.bytes(), "recovered");
         let chunks = table.into_chunks(&self.budget);
-        // Rows that fitted once are served, even if their bookkeeping no longer does.
+        // A stored dataset whose rows fit is served, even if there is no room to reserve its bookkeeping.
         let bookkeeping = self.reserve_bookkeeping(&chunks, versions.len()).ok().map(Arc::new);
         let dataset = Dataset { _bookkeeping: bookkeeping, ..Dataset::new(name, version, chunks) };
         scope.set(&dataset.share_scope);

@@ -10,6 +10,7 @@ mod preview;
 mod put;
 mod ready;
 mod serve;
+mod stop;
 mod terminal;
 
 use std::io::{self, Write};

@@ -8,10 +8,11 @@ use bytesize::ByteSize;
 use clap::Args;
 use clap::builder::BoolishValueParser;
 use serde::{Serialize, Serializer};
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::signal::unix::{SignalKind, signal};
 
+use super::stop::StopRequests;
 use super::terminal::{print, progress};
-use crate::error::{Result, Tag, invalid};
+use crate::error::{Result, invalid};
 use crate::settings::{Access, Dtype, Layout, LogFormat, LogLevel, Settings};
 use crate::source::demo;
 use crate::sync::off_thread;
@@ -36,6 +37,9 @@ pub struct Serve {
     /// Print each dataset's files, columns, classes and memory, and what is skipped, without loading anything
     #[arg(long)]
     dry_run: bool,
+    /// For Python's `slicewire.serve`: read the options as JSON from standard input, and end with this process
+    #[arg(long, value_name = "PID", hide = true, value_parser = clap::value_parser!(i32).range(1..))]
+    child_of: Option<i32>,
     #[command(flatten)]
     flags: Flags,
 }
@@ -127,13 +131,13 @@ fn exact_bytes<S: Serializer>(size: &Option<ByteSize>, serializer: S) -> Result<
 
 impl Serve {
     pub async fn run(self) -> Result<()> {
-        let (is_dry_run, settings) = (self.dry_run, self.settings()?);
+        let (is_dry_run, parent, settings) = (self.dry_run, self.child_of, self.settings()?);
         if is_dry_run {
             return off_thread(move || super::dry_run::run(&settings)).await;
         }
         let _telemetry = telemetry::start(&settings)?;
         crate::transport::raise_descriptor_limit();
-        let mut stop = StopSignals::listen()?;
+        let mut stop = StopRequests::listen(parent)?;
         // A limit on file size then fails the write that passes it, and does not end the process.
         let _file_too_large = signal(SignalKind::from_raw(libc::SIGXFSZ));
         let has_tls = settings.tls_cert.is_some();
@@ -163,28 +167,14 @@ impl Serve {
     }
 
     fn settings(self) -> Result<Settings> {
-        let mut given = serde_json::json!(self.flags);
+        let mut given = match self.child_of {
+            Some(_) => serde_json::from_reader(std::io::stdin()).map_err(invalid)?,
+            None => serde_json::json!(self.flags),
+        };
         given.as_object_mut().into_iter().for_each(|given| given.retain(|_, value| !value.is_null()));
         let flags = config::Config::try_from(&given).map_err(invalid)?;
         let settings = Settings::layered(self.config.as_deref(), flags)?;
         Ok(self.sources.into_iter().fold(settings, Settings::with_source))
-    }
-}
-
-struct StopSignals([Signal; 2]);
-
-impl StopSignals {
-    fn listen() -> Result<Self> {
-        let listen = |kind| signal(kind).map_err(|cause| Tag::Internal.error(cause));
-        Ok(Self([listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?]))
-    }
-
-    async fn next(&mut self) {
-        let [terminate, interrupt] = &mut self.0;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
     }
 }
 

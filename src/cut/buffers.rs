@@ -8,14 +8,14 @@ use arrow_schema::Field;
 use super::{Cut, Cutter, Cutting, Overflow, Run, Span, Spans};
 use crate::segment::Rope;
 
-/// So few pieces are shared whatever their size, which covers a range across block edges.
+/// Up to this many pieces are always shared, however small. That covers a range that crosses a few block edges.
 const FEW_PIECES: usize = 4;
 
 /// How shared bytes reach their reader.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Delivery {
     Sent,
-    /// The reader is told where they lie.
+    /// The reader maps the server's memory, and is only told where the bytes lie.
     Mapped,
 }
 

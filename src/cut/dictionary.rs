@@ -11,7 +11,7 @@ use crate::tensor::nesting::dictionary_count;
 
 /// A dictionary this small costs about as much as the header of its message.
 const ALWAYS_WHOLE_BYTES: usize = 1 << 10;
-/// The maps and lists that pruning keeps for each entry in use.
+/// Estimated bytes that pruning needs for each dictionary entry in use, reserved before it starts.
 const PRUNING_BYTES_PER_ENTRY: usize = 128;
 
 #[derive(Debug)]
@@ -90,7 +90,8 @@ impl<'a> Sources<'a> {
         let mut seen = HashMap::default();
         let mut number = |values: &'a ArrayData| {
             *seen.entry(std::ptr::from_ref(values)).or_insert_with(|| {
-                // Only the first and the last are tried, to stay linear. Pruning merges the others by value.
+                // A run's dictionary is compared only with the first and the last one seen, to keep this linear.
+                // Pruning merges any other repeats.
                 let same = |&at: &usize| distinct.get(at).is_some_and(|known| is_same(known, values, ordered));
                 [0, distinct.len().saturating_sub(1)].into_iter().find(same).unwrap_or_else(|| {
                     distinct.push(values);

@@ -1,7 +1,7 @@
 //! Cuts runs of rows out of arrays of any type, keeping just what those rows hold.
 //!
 //! One walk serves ranges, block edges, gathers and copies. Large pieces are shared with their
-//! blocks; offsets, unaligned bitmaps and scattered crumbs are written anew.
+//! blocks; offsets, unaligned bitmaps and small scattered pieces are written anew.
 
 mod buffers;
 mod crop;

@@ -1,6 +1,6 @@
 //! The data directory: durable commits, and recovery from them.
 //!
-//! A caller makes one change to a name at a time.
+//! Callers must not change one name from two threads at once.
 
 mod disk;
 mod records;
@@ -48,7 +48,7 @@ enum Folder {
 #[derive(Debug)]
 pub struct Stored {
     pub folder: String,
-    /// `None` if the damage hides even that.
+    /// `None` if the folder is too damaged to tell the name.
     pub name: Option<String>,
     pub outcome: Result<Recovered>,
 }
@@ -206,7 +206,7 @@ impl DataDir {
         tampering::check_directory(&self.root, &self.lock_file)
     }
 
-    /// Every change begins with one, so this is where a directory that is now another server's is left alone.
+    /// Every change begins here, so this is where we check that the directory has not been replaced.
     fn unfinished_path(&self) -> Result<PathBuf> {
         self.check_directory()?;
         Ok(self.root.join(UNFINISHED).join(Id::random()?.to_string()))

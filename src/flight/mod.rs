@@ -26,7 +26,7 @@ use crate::wire::http::{Request, Response};
 
 const HEALTH_PATH: &str = "/grpc.health.v1.Health/";
 const REFLECTION_PATH: &str = "/grpc.reflection.";
-/// Anyone may send one, so it is kept small.
+/// A health check needs no token, so its size limit is small.
 const MAX_HEALTH_REQUEST_BYTES: usize = 1 << 10;
 
 /// Only HTTP/2 counts. A web page can send the content type, but browsers speak no HTTP/2 without TLS,
@@ -50,7 +50,7 @@ pub async fn answer(service: Arc<Service>, request: Request) -> Response {
         request.uri().path().strip_prefix('/').and_then(|path| path.strip_prefix(FLIGHT_SERVICE)?.strip_prefix('/'));
     let method = reflection::method_names().find(|&known| Some(known) == name).unwrap_or("other");
     let outcome = match method {
-        // A read counts itself, when its stream ends.
+        // A read is counted in the metrics when its stream ends, and not here.
         "DoGet" => return do_get::answer(service, request).await.unwrap_or_else(|error| refusal(&error)),
         _ => route(service.clone(), method, request).await,
     };

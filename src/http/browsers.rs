@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderValue, header};
 use crate::error::{Result, Tag, quoted};
 use crate::wire::http::Request;
 
-/// Any page can point a name of its own at 127.0.0.1, and would then be of the server's origin.
+/// Guards against DNS rebinding: a web page can point its own host name at 127.0.0.1, and then counts as same-origin.
 pub fn check_host(request: &Request) -> Result<()> {
     let from_header =
         || request.headers().get(header::HOST).map(|host| String::from_utf8_lossy(host.as_bytes()).into_owned());

@@ -41,7 +41,7 @@ async fn route(service: Arc<Service>, request: Request, on_loopback: bool, is_in
     }
     match (request.uri().path(), request.method()) {
         ("/v1/get", &Method::POST) => return get::answer(service, request).await,
-        // A browser asks first, and never with a token.
+        // A browser's CORS preflight never carries a token.
         ("/v1/get", &Method::OPTIONS) if is_invited => return Ok(text(StatusCode::OK, "POST a ticket")),
         _ => {}
     }

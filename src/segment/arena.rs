@@ -75,7 +75,8 @@ impl Arena {
 
     /// Reserves and then allocates `len` zeroed bytes, for data that lives as long as its neighbours.
     pub fn allocate(&self, len: usize) -> Result<Extent> {
-        // Near the limit, the unused part of a huge page may be just what is lacking.
+        // Near the memory limit, closing the open segment frees the unused part of its last huge page, which may be
+        // enough.
         self.allocate_for_speed(len).or_else(|_| {
             lock(&self.state).open = None;
             Extent::alone(&self.budget, len)

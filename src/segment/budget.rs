@@ -12,7 +12,8 @@ use crate::error::{Result, Size, Tag};
 const MAX_READ_HEADROOM: usize = 256 << 20;
 const SMALL_READ_BYTES: usize = 64 << 10;
 const ALWAYS_GRANTED_BYTES: usize = 32 << 10;
-/// So much bookkeeping, over all datasets, counts as part of the program. An ordinary view then costs nothing.
+/// This much bookkeeping, over all datasets, is not counted against the limit. So an ordinary view costs no counted
+/// memory.
 const UNCOUNTED_BYTES: usize = 2 << 20;
 const MAX_UNCOUNTED_EACH: usize = 256 << 10;
 

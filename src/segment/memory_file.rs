@@ -15,7 +15,7 @@ pub struct MemoryFile {
 
 impl MemoryFile {
     pub(super) fn create(len: usize, count: Arc<()>) -> io::Result<Self> {
-        // Passing this limit raises a signal.
+        // Growing a file past the process's file size limit would raise SIGXFSZ.
         if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < len as u64) {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
@@ -34,7 +34,7 @@ impl MemoryFile {
     /// Opens it anew, for reading, with a lock that lasts as long as any copy or mapping of that descriptor.
     pub fn lend(&self) -> io::Result<File> {
         let lent = File::open(format!("/proc/self/fd/{}", self.file.as_raw_fd()))?;
-        // Only a segment that is no longer counted has another lock.
+        // This fails only for a segment that has been freed already, since nothing else takes an exclusive lock.
         let _ = lent.try_lock_shared();
         Ok(lent)
     }

@@ -37,7 +37,8 @@ impl Lent {
             let start = slice.as_ptr().addr().checked_sub(owner.as_ptr().addr())?;
             (start + slice.len() <= owner.len()).then_some((at, start))
         })?;
-        // A gather lends one buffer for each row, so a count of references saved here shows.
+        // A shuffled batch has a buffer for each row, so it is measurably faster to move the buffer here than to clone
+        // it.
         match slice.len() == self.0[at].len() {
             true => self.0.swap_remove_front(at),
             false => Some(self.0[at].slice_with_length(start, slice.len())),
@@ -51,7 +52,7 @@ impl Lent {
 pub struct Rope {
     pieces: VecDeque<Buffer>,
     len: usize,
-    /// Covers the pieces that were written for this rope, until it has been sent.
+    /// The reservations for the pieces that were written for this rope. They are held until it has been sent.
     charges: Vec<Reservation>,
 }
 

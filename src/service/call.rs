@@ -16,7 +16,7 @@ use crate::sync::off_thread;
 pub struct Call {
     pub service: Arc<Service>,
     pub caller: Caller,
-    /// Covers the request, and all that is made for its next answer.
+    /// The reservation for the request, and for all that is made for its next answer.
     pub charge: Reservation,
     /// It is cancelled when the client leaves.
     pub job: Job,

@@ -56,7 +56,7 @@ impl Call {
 
         let is_view = !copies && !plans.iter().all(|plan| plan.has_all_rows() && !plan.dataset.is_view);
         let inherited_scopes = plans.iter().filter(|_| !copies).flat_map(scopes_of_whole);
-        // A view may be joined to itself again and again.
+        // Each scope is kept once. Otherwise the list would double each time that a view is joined to itself.
         let inherited_scopes: HashMap<_, _> =
             inherited_scopes.map(|share_scope| (share_scope.as_ptr(), share_scope)).collect();
         let inherited_scopes = inherited_scopes.into_values().collect();

@@ -6,7 +6,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::error::{Result, Tag};
 
-/// Counts as one of them until it is dropped.
+/// Takes up one place under a [`Limit`] until it is dropped.
 pub type Permit = OwnedSemaphorePermit;
 
 #[derive(Debug)]

@@ -45,7 +45,7 @@ impl<F: Fn(Message, &mut Rope) + Send + 'static> Protocol for F {
 struct Producer<P> {
     encoder: Encoder,
     protocol: P,
-    /// Covers a long ticket and a wide schema, which are kept until the stream ends.
+    /// The reservation for a long ticket and a wide schema, which are kept until the stream ends.
     _charge: Reservation,
 }
 

@@ -77,7 +77,7 @@ impl ReadRecord {
         Ok(())
     }
 
-    /// Both may be any text that a client sent.
+    /// Records which dataset is read. The name and the version come from the client, so they are untrusted text.
     pub fn reads(&mut self, dataset: &str, version: &str) {
         (self.dataset, self.version) = (shortened(dataset, 300), shortened(version, 300));
     }

@@ -26,7 +26,7 @@ use crate::wire::http::{MAX_REQUEST_WAIT, admit_request};
 const GREETING: [u8; 8] = *b"slicew\x00\x01";
 const MAX_GREETING_WAIT: Duration = Duration::from_secs(5);
 const MAX_TRACEPARENT_BYTES: usize = 512;
-/// What the server may be ahead of its client, if the system allows so much.
+/// The socket's send buffer: how far the server may get ahead of its client. The system may grant less.
 const SOCKET_BUFFER_BYTES: usize = 1 << 20;
 
 /// Whatever is not the protocol just ends the connection. A client then reads over the network, and hears why there.

@@ -13,9 +13,10 @@ use crate::segment::{Budget, Rope, SharedSegment};
 use crate::service::Protocol;
 use crate::slice::Plan;
 
-/// Less is cheaper to send than to map, and then holds no segment either.
+/// A smaller read is sent as a copy. That is cheaper than mapping, and its arrays keep no segment alive.
 const MIN_MAPPED_BYTES: f64 = (256 << 10) as f64;
-/// Scattered rows are mapped if they are this share of their dataset, and so take much of each segment.
+/// Scattered rows are mapped only if they are at least this share of their dataset, since mapping has a cost for each
+/// segment.
 const MIN_MAPPED_SHARE: f64 = 1.0 / 512.0;
 const ALIGNMENT: usize = 16;
 /// The segment number of the bytes that come in the frame.
@@ -47,7 +48,7 @@ pub fn error(error: &Error) -> Vec<u8> {
     frame(Kind::Error, &[error.for_client().as_bytes()], 0)
 }
 
-/// It goes with the segment's descriptor.
+/// A Segment frame, which must be sent together with the segment's descriptor.
 pub fn segment(segment: &SharedSegment) -> Vec<u8> {
     frame(Kind::Segment, &[&segment.key, &(segment.addresses.len() as u64).to_le_bytes()], 0)
 }
@@ -55,12 +56,13 @@ pub fn segment(segment: &SharedSegment) -> Vec<u8> {
 /// The frames of one read.
 pub struct Frames {
     budget: Arc<Budget>,
-    /// Without one, nothing is mapped.
+    /// `None` if this read maps nothing.
     mapping_for: Option<Caller>,
-    /// The segments that have come up, in order of address, with their numbers. The read keeps them alive.
+    /// The segments that this read has used so far, in order of address, with their numbers. The read keeps them alive.
     seen: Vec<(Range<usize>, usize)>,
     numbered: usize,
-    /// They must reach the client, in this order, before the frames that were made since.
+    /// Segments that the client has not been sent yet. They must reach it, in this order, before any frame that uses
+    /// them.
     pub unsent: Vec<Arc<SharedSegment>>,
 }
 

@@ -15,7 +15,7 @@ pub struct LocalSocket {
     pub listener: UnixListener,
     /// A path, or `@` and a name in Linux's abstract namespace.
     pub name: String,
-    /// With its inode, since a successor may have taken the path.
+    /// The file to remove at the end, with its inode, since a newer server may have taken the path by then.
     file: Option<(PathBuf, u64)>,
 }
 
@@ -25,7 +25,7 @@ pub fn listen(setting: &str) -> Result<Vec<LocalSocket>> {
     if is_off {
         return Ok(Vec::new());
     }
-    // So that `false` or `no` does not become a file, and leave the memory shared.
+    // A path must have a slash. Otherwise `false` or `no` would be taken for a file name, and sharing would stay on.
     if !is_auto && !setting.contains('/') {
         refuse!("--local-socket is {setting:?}; give auto, off, or a path with a slash in it");
     }

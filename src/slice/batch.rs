@@ -27,7 +27,7 @@ pub struct Batch {
     /// The size of the largest message that may carry it.
     pub max_message_bytes: usize,
     pub tally: Tally,
-    /// Covers the bytes that were written for it.
+    /// The reservation for the bytes that were written for this batch.
     pub scratch: Reservation,
     /// The numbers of the chunks that its rows came from.
     pub(super) chunks: Vec<usize>,

@@ -14,7 +14,7 @@ pub struct PastRead {
     pub dataset: String,
     pub version: String,
     pub status: &'static str,
-    /// It may list datasets that another reader of the status page may not know of.
+    /// The error's message, which may name datasets that some viewers of the status page must not see.
     #[serde(skip)]
     pub error: Option<String>,
     pub rows: usize,

@@ -29,12 +29,12 @@ pub fn layer(settings: &Settings) -> Box<dyn Layer<Registry> + Send + Sync> {
     }
 }
 
-/// Whether the [`layer`] is to see this span or event.
+/// Whether this span or event goes to the log's [`layer`].
 pub fn takes(metadata: &Metadata) -> bool {
     !(metadata.is_span() && WRITES_READS.load(Relaxed))
 }
 
-/// Writes the line that a subscriber would for the end of a read's span, unless one does.
+/// Logs the end of a read directly, in the subscriber's format. It does nothing if the subscriber logs spans itself.
 pub fn log_read(read: &Arc<PastRead>) {
     if WRITES_READS.load(Relaxed) {
         let (read, ended) = (read.clone(), SystemTime::now());

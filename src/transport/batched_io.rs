@@ -24,7 +24,7 @@ struct Batch<S> {
     socket: S,
     budget: Arc<Budget>,
     gathered: Rope,
-    /// Frame headers and other crumbs, which follow `gathered`.
+    /// Frame headers and other small writes, copied together. They come after `gathered`.
     crumbs: Vec<u8>,
 }
 

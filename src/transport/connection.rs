@@ -34,7 +34,7 @@ const MAX_UNSEEN_RESETS: usize = 20_000;
 const MAX_PROVOKED_RESETS: usize = 20_000;
 /// How long a connection may stay open without a request that is let in.
 const PROBATION: Duration = Duration::from_secs(60);
-/// How long one that is refused stays, to hear why.
+/// How long a refused connection stays open, so that its client can be told why.
 const LAST_WORDS: Duration = Duration::from_secs(2);
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 
@@ -53,7 +53,7 @@ impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Executo
 #[derive(Clone)]
 struct Connection {
     port: Arc<Port>,
-    /// What every request but a health check is told.
+    /// If set, every request but a health check is refused with this error.
     refusal: Option<Error>,
     has_proved_itself: CancellationToken,
 }

@@ -21,14 +21,14 @@ use crate::shm::{self, LocalSocket};
 
 /// A failed `accept` is mostly a lack of descriptors, which takes a moment to pass.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-/// A thousand trainers may start at once.
+/// The queue of connections that wait to be accepted. It is long, since a thousand trainers may start at once.
 const BACKLOG: i32 = 4_096;
-/// Connections past the limit that are being told so. Any more are just closed.
+/// How many connections past the limit may stay open to get an error message. Any more are just closed.
 const MAX_TURNED_AWAY: usize = 256;
 /// Loopback has no delay to cover. With more under way, gRPC takes it for a long link and reads far ahead
 /// into fresh memory, which slows its process by a third.
 const LOOPBACK_BUFFER_BYTES: usize = 512 << 10;
-/// Linux takes no longer keepalive.
+/// The longest keepalive time that Linux accepts.
 const MAX_KEEPALIVE_SECONDS: u64 = 32_767;
 
 /// The tasks of some listeners, and the two signals that end them.

@@ -106,3 +106,4 @@ def test_the_deployment_files_are_valid():
     subprocess.run([shutil.which("docker-compose"), "-f", docker / "compose.yaml", "config", "--quiet"], check=True)
     subprocess.run(["promtool", "check", "config", docker / "prometheus.yaml"], check=True)
     subprocess.run([validator, "--strict", docker / "kubernetes.yaml"], check=True)
+    subprocess.run(["actionlint", *(ROOT / ".github/workflows").iterdir()], check=True)

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import slicewire
+from clients import is_shared
 from harness import FIXTURES, ROOT, free_address, images, numbers, ticket, wait_for
 from pyarrow import flight
-from test_same_host import is_shared
 
 pytestmark = pytest.mark.timeout(3_600)
 IMAGE = "localhost/slicewire-test"
@@ -30,16 +30,8 @@ def image():
     subprocess.run([ROOT / "tests/slow/stand_in_images"], check=True)
     bases = ["BUILD_IMAGE=localhost/slicewire-build-base", "RUN_IMAGE=localhost/slicewire-run-base"]
     options = ["--format=docker", "--network=host", "--ulimit=nofile=4096:4096", "--ulimit=nproc=4096:4096"]
-    podman(
-        "build",
-        *options,
-        *(f"--build-arg={base}" for base in bases),
-        "-f",
-        ROOT / "docker/Dockerfile",
-        "-t",
-        IMAGE,
-        ROOT,
-    )
+    build = [ROOT / "scripts/package", "image", *options, *(f"--build-arg={base}" for base in bases), "--tag", IMAGE]
+    subprocess.run(build, env=os.environ | {"ENGINE": "podman --runtime runc"}, check=True)
 
 
 @contextmanager

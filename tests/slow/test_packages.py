@@ -1,46 +1,96 @@
-"""The crate and the wheel, built and installed outside the checkout, run the docs' examples."""
+"""The wheels and the crate, built and installed outside the checkout, run the docs' examples."""
 
 import os
 import subprocess
 import sys
 import tarfile
+import time
 
 import harness
 import pytest
 from harness import ROOT, Server
-from test_docs import blocks
+from pages import blocks
 
 pytestmark = pytest.mark.timeout(3_600)
 TARGET = ROOT / "target/packages"
 OLDEST = ["numpy==1.26.*", "pyarrow==19.*"]
+WITHOUT_RUST = {"PATH": "/usr/bin:/bin"}
 
 
-def run(*command, cwd):
+def run(*command, cwd, env=None):
     own = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    subprocess.run(command, check=True, cwd=cwd, env=own | {"CARGO_TARGET_DIR": str(TARGET)})
+    subprocess.run(command, check=True, cwd=cwd, env=own | (env or {}))
 
 
-def built(folder):
-    run("cargo", "package", "--locked", "--allow-dirty", "--no-verify", cwd=ROOT)
+def run_examples(folder, binary, monkeypatch):
+    monkeypatch.setattr(harness, "BINARY", str(binary))
+    with Server("--demo", cwd=folder) as server:
+        for page in ["protocol", "python", "same-host", "scaling"]:
+            program = "".join(blocks(ROOT / f"docs/{page}.md", "python"))
+            program = program.replace("127.0.0.1:8815", server.url.removeprefix("grpc://"))
+            run("venv/bin/python", "-c", program, cwd=folder, env={"PATH": str(binary.parent)})
+
+
+@pytest.fixture(scope="module")
+def wheels():
+    run("scripts/package", "wheels", cwd=ROOT)
+    return ROOT / "dist"
+
+
+def test_the_wheels_give_a_first_tensor_within_a_minute_without_rust(wheels, tmp_path):
+    assert "manylinux" in next(wheels.glob("slicewire_server-*.whl")).name
+    began = time.monotonic()
+    run(sys.executable, "-m", "venv", "venv", cwd=tmp_path)
+    client = next(wheels.glob("slicewire-*.whl"))
+    run(
+        "venv/bin/pip",
+        "install",
+        "--quiet",
+        "--find-links",
+        wheels,
+        f"{client}[server]",
+        cwd=tmp_path,
+        env=WITHOUT_RUST,
+    )
+    run("venv/bin/python", "-c", blocks(ROOT / "README.md", "python")[0], cwd=tmp_path, env=WITHOUT_RUST)
+    print(f"from nothing to the first tensor: {(seconds := time.monotonic() - began):.0f} s")
+    assert seconds < 60
+
+
+@pytest.mark.parametrize(("python", "libraries"), [("3.10", OLDEST), ("3.13", [])])
+def test_the_wheels_work_on_the_oldest_and_a_new_python(wheels, tmp_path, monkeypatch, python, libraries):
+    run(
+        "micromamba",
+        "create",
+        "-yq",
+        "--prefix",
+        tmp_path / "venv",
+        "-c",
+        "conda-forge",
+        f"python={python}",
+        "pip",
+        cwd=tmp_path,
+    )
+    run("venv/bin/python", "-m", "pip", "install", "--quiet", *wheels.glob("*.whl"), *libraries, cwd=tmp_path)
+    run("venv/bin/python", "-m", "compileall", "-q", ROOT / "python/slicewire", cwd=tmp_path)
+    run_examples(tmp_path, tmp_path / "venv/bin/slicewire", monkeypatch)
+
+
+def packaged(folder):
+    run("cargo", "package", "--locked", "--allow-dirty", "--no-verify", "--target-dir", TARGET, cwd=ROOT)
     with tarfile.open(max(TARGET.glob("package/*.crate"), key=os.path.getmtime)) as crate:
         crate.extractall(folder / "crate", filter="data")
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT / "python", cwd=folder)
-    return ["--path", *folder.glob("crate/*")], [*folder.glob("*.whl"), *OLDEST]
+    return ["--path", *folder.glob("crate/*")], ROOT / "python"
 
 
 def committed(_):
-    return ["--git", ROOT.as_uri(), "slicewire"], [f"git+{ROOT.as_uri()}#subdirectory=python"]
+    return ["--git", ROOT.as_uri(), "slicewire"], f"git+{ROOT.as_uri()}#subdirectory=python"
 
 
-@pytest.mark.parametrize("packages", [built, committed])
-def test_installed_packages_run_the_examples(tmp_path, monkeypatch, packages):
-    crate, wheel = packages(tmp_path)
-    run("cargo", "install", "--locked", "--debug", "--root", tmp_path, *crate, cwd=tmp_path)
+@pytest.mark.parametrize("packages", [packaged, committed])
+def test_the_crate_and_the_client_install_from_source(tmp_path, monkeypatch, packages):
+    crate, client = packages(tmp_path)
+    run("cargo", "install", "--locked", "--debug", "--target-dir", TARGET, "--root", tmp_path, *crate, cwd=tmp_path)
     run(sys.executable, "-m", "venv", "venv", cwd=tmp_path)
-    run("venv/bin/pip", "install", "--quiet", *wheel, cwd=tmp_path)
-
-    monkeypatch.setattr(harness, "BINARY", str(tmp_path / "bin/slicewire"))
-    with Server("--demo", cwd=tmp_path) as server:
-        for page in ["README.md", "docs/training.md", "docs/same-host.md", "docs/scaling.md"]:
-            program = blocks(ROOT / page, "python")[0].replace("grpc://127.0.0.1:8815", server.url)
-            run("venv/bin/python", "-c", program, cwd=tmp_path)
+    run("venv/bin/pip", "install", "--quiet", client, cwd=tmp_path, env=WITHOUT_RUST)
+    run_examples(tmp_path, tmp_path / "bin/slicewire", monkeypatch)

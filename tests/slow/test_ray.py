@@ -10,7 +10,7 @@ import pytest
 import slicewire
 from engines import local_ray
 from harness import FIXTURES, ROOT, Server, images, numbers, wait_for
-from test_docs import blocks as examples
+from pages import blocks as examples
 
 ROWS = 5_000
 

@@ -55,4 +55,6 @@ with Server("--keepalive-seconds=1") as server:
 
 def test_keepalive_finds_a_dead_peer():
     """In a network of its own, whose loopback is then switched off."""
-    subprocess.run(["unshare", "--net", sys.executable, "-c", DEAD_PEER], cwd=ROOT / "tests", check=True, timeout=60)
+    subprocess.run(
+        ["unshare", "--net", sys.executable, "-c", DEAD_PEER], cwd=ROOT / "tests/support", check=True, timeout=60
+    )

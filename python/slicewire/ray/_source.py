@@ -7,9 +7,11 @@ from typing import Any
 import pyarrow as pa
 import ray.data
 from ray.data.block import BlockMetadata
+from typing_extensions import Unpack
 
 from .._dataset import Dataset
 from .._errors import NotFound
+from .._fields import Ticket
 from .._server import as_arrow
 from .._tickets import Fields
 
@@ -17,7 +19,11 @@ _SAMPLE_ROWS = 16
 
 
 def read(
-    dataset: Dataset, *, override_num_blocks: int | None = None, concurrency: int | None = None, **fields: Any
+    dataset: Dataset,
+    *,
+    override_num_blocks: int | None = None,
+    concurrency: int | None = None,
+    **fields: Unpack[Ticket],
 ) -> ray.data.Dataset:
     """The rows of a ticket. The two named options are Ray's, and the others are ticket fields."""
     source = Datasource(dataset, **fields)
@@ -30,7 +36,7 @@ def read(
 class Datasource(ray.data.Datasource):
     """For `ray.data.read_datasource`. Every task reads the version that `dataset` is on."""
 
-    def __init__(self, dataset: Dataset, **fields: Any) -> None:
+    def __init__(self, dataset: Dataset, **fields: Unpack[Ticket]) -> None:
         super().__init__()
         self._dataset, self._ticket = dataset, dataset.ticket(**fields)
         self._projection_map: dict[str, str] | None = None

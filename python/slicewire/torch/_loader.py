@@ -9,8 +9,10 @@ from typing import Any, Literal
 
 import torch
 import torch.utils.data
+from typing_extensions import Unpack
 
 from .._dataset import Dataset
+from .._fields import LoaderFields
 from .._tickets import count_steps, to_json
 from . import _ranks
 from ._prefetch import prefetched
@@ -55,7 +57,7 @@ class Loader:
         prefetch: int = 4,
         pin_memory: bool = False,
         retry_seconds: float = 60,
-        **fields: Any,
+        **fields: Unpack[LoaderFields],
     ) -> None:
         if (rank is None) != (world is None):
             raise ValueError("give both `rank` and `world`, or neither")

@@ -10,7 +10,7 @@ use super::{Caster, Casting, Misfit, by_arrow, rebuilt};
 use crate::cut::identity;
 use crate::dataset::size::{bytes_of_range, least_row_bytes};
 
-/// The maps and lists that are kept for each row or entry while keys are found.
+/// Estimated bytes needed for each row or entry while keys are found, reserved beforehand.
 const LOOKUP_BYTES: usize = 96;
 const MAX_REMEMBERED_DICTIONARIES: usize = 64;
 

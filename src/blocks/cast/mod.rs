@@ -38,7 +38,7 @@ const FORBIDDEN_NULLS: Misfit = Misfit::Values("has nulls where the dataset's ty
 
 /// Casts the blocks of one table. The results are on the heap, apart from what they share with their input.
 pub struct Caster {
-    /// Covers what has been written. Whoever takes the result shrinks it again.
+    /// The reservation for what has been written. Whoever takes the result shrinks it again.
     pub scratch: Reservation,
     /// Whether the rows at hand could be halved to make a step smaller.
     can_halve: bool,

@@ -34,9 +34,9 @@ pub struct Messages {
     rest: Take<BlockingBody>,
     budget: Arc<Budget>,
     last_said_commit: bool,
-    /// The first message, between the command that it holds and its header.
+    /// The first message, kept after its command has been read and until its header is asked for.
     unread: Option<Envelope>,
-    /// That of the message whose header was given last.
+    /// The body of the message whose header was returned last.
     spooled_body: Option<Extent>,
 }
 
@@ -128,7 +128,7 @@ impl Messages {
     /// A field's number, and the length of what is left of it.
     fn field_start(&mut self) -> Result<(u32, usize)> {
         let key = self.varint()?;
-        // Only fields with a length are known, so the others get the number of none.
+        // All the fields that we read have a length. Any other gets a number that no field has, and so is skipped.
         let (field, len) = match key & 7 {
             0 => (0, self.varint().map(|_| 0)?),
             1 => (0, 8),

@@ -7,12 +7,9 @@ import sys
 
 import pytest
 from harness import ROOT, Server
+from pages import blocks
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text())
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,9 @@ import threading
 import grpc
 import pytest
 import slicewire
+from clients import in_a_fork, post
 from harness import FIXTURES, ROOT, Server, failed_start, length_delimited, numbers, run
 from pyarrow import flight
-from test_client import in_a_fork
-from test_http_get import post
 
 ADMIN, READER, WRITER = "admin-4f1c", "reader-9a7e", "writer-c3d5"
 FLIGHT = "/arrow.flight.protocol.FlightService/"

@@ -5,6 +5,7 @@ import decimal
 
 import numpy as np
 import pyarrow as pa
+from harness import tensors
 
 NUMBERS = [pa.int8(), pa.uint8(), pa.uint16(), pa.int32(), pa.uint64(), pa.float16(), pa.float32(), pa.float64()]
 TIMES = [pa.date32(), pa.time32("s"), pa.timestamp("us", "UTC"), pa.duration("ms")]
@@ -152,3 +153,26 @@ def every_pairing(rng):
         for inner in NESTINGS
     ]
     return [*LEAVES, *pairs, *(random_type(rng, 4) for _ in range(20))]
+
+
+def traps(rows):
+    """Columns whose slices Arrow's own writer sends with their whole parent, and others beside them."""
+    numbers = pa.array(np.arange(rows), pa.int32())
+    texts = pa.array([f"{row:0100}" for row in range(rows)])
+    views, ones = texts.cast(pa.string_view()), pa.array(np.ones(rows, np.int32))
+    offsets = pa.array(np.arange(rows + 1), pa.int32())
+    columns = {
+        "tensor": tensors(np.zeros((rows, 10, 10), np.uint8)),
+        "string": texts,
+        "string_view": views,
+        "binary_view": texts.cast(pa.binary_view()),
+        "list_view": pa.ListViewArray.from_arrays(numbers[::-1], ones, texts),
+        "large_list_view": pa.LargeListViewArray.from_arrays(numbers.cast("int64"), ones.cast("int64"), views),
+        "dense_union": pa.UnionArray.from_dense(pa.array(np.arange(rows) % 2, pa.int8()), numbers, [texts, views]),
+        "dictionary": pa.DictionaryArray.from_arrays(numbers, texts),
+        "dictionary_of_views": pa.DictionaryArray.from_arrays(numbers[::-1], views),
+        "run_end": pa.RunEndEncodedArray.from_arrays(offsets[1:], views),
+    }
+    in_lists = {f"list_of_{name}": pa.ListArray.from_arrays(offsets, column) for name, column in columns.items()}
+    in_struct = pa.StructArray.from_arrays([columns["dictionary"], columns["list_view"]], ["a", "b"])
+    return pa.table({**columns, **in_lists, "dictionary_of_all": pa.DictionaryArray.from_arrays(numbers, in_struct)})

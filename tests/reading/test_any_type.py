@@ -2,11 +2,10 @@
 
 import random
 
-import numpy as np
 import pyarrow as pa
 import pytest
-from arbitrary import every_pairing, random_table
-from harness import Server, assert_same_rows, refused, tensors, write_ipc
+from arbitrary import every_pairing, random_table, traps
+from harness import Server, assert_same_rows, refused, write_ipc
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -26,29 +25,6 @@ def test_any_slice_equals_the_same_slice_of_the_source(tmp_path, seed):
             assert got.schema.equals(table.select(columns).schema, check_metadata=True)
             for name in columns:
                 assert got[name].to_pylist() == rows[name][start:stop], (got[name].type, start, stop, options)
-
-
-def traps(rows):
-    """Columns whose slices Arrow's own writer sends with their whole parent, and others beside them."""
-    numbers = pa.array(np.arange(rows), pa.int32())
-    texts = pa.array([f"{row:0100}" for row in range(rows)])
-    views, ones = texts.cast(pa.string_view()), pa.array(np.ones(rows, np.int32))
-    offsets = pa.array(np.arange(rows + 1), pa.int32())
-    columns = {
-        "tensor": tensors(np.zeros((rows, 10, 10), np.uint8)),
-        "string": texts,
-        "string_view": views,
-        "binary_view": texts.cast(pa.binary_view()),
-        "list_view": pa.ListViewArray.from_arrays(numbers[::-1], ones, texts),
-        "large_list_view": pa.LargeListViewArray.from_arrays(numbers.cast("int64"), ones.cast("int64"), views),
-        "dense_union": pa.UnionArray.from_dense(pa.array(np.arange(rows) % 2, pa.int8()), numbers, [texts, views]),
-        "dictionary": pa.DictionaryArray.from_arrays(numbers, texts),
-        "dictionary_of_views": pa.DictionaryArray.from_arrays(numbers[::-1], views),
-        "run_end": pa.RunEndEncodedArray.from_arrays(offsets[1:], views),
-    }
-    in_lists = {f"list_of_{name}": pa.ListArray.from_arrays(offsets, column) for name, column in columns.items()}
-    in_struct = pa.StructArray.from_arrays([columns["dictionary"], columns["list_view"]], ["a", "b"])
-    return pa.table({**columns, **in_lists, "dictionary_of_all": pa.DictionaryArray.from_arrays(numbers, in_struct)})
 
 
 def test_a_slice_costs_what_it_holds_whatever_the_block_holds(tmp_path):

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from harness import FIXTURES, Server, failed_start, tensors, write_ipc
+from loading import contents, settings
 
 
 def write(root, files):
@@ -25,11 +26,6 @@ def write(root, files):
         else:
             pq.write_table(table, path)
     return root
-
-
-def contents(*arguments, **options):
-    with Server(*arguments, **options) as server:
-        return {name: server.get(name).to_pydict() for name in server.names()}
 
 
 def ids(*arguments, **options):
@@ -266,11 +262,6 @@ def test_many_tiny_shards_and_batches_are_merged_within_few_descriptors(tmp_path
         assert server.get("d")["data"].to_pylist() == list(range(1_500))
         assert server.get("rows")["id"].to_pylist() == list(range(5_000))
         assert server.describe("d")["blocks"] == server.describe("rows")["blocks"] == 1
-
-
-def settings(tmp_path, path, options):
-    (file := tmp_path / "s.toml").write_text(f'[[sources]]\nname = "d"\npath = "{FIXTURES / path}"\n{options}')
-    return "--config", file
 
 
 @pytest.mark.parametrize("path", ["arrow/fixed.arrow", "arrow/fixed_zstd.parquet", "npz/stored.npz", "folders/hive"])

@@ -11,7 +11,7 @@ import pyarrow.parquet.encryption as encryption
 import pytest
 from harness import FIXTURES, MB, Server, failed_start, run, write_ipc
 from input_cases import CASES, images, llmc, megatron, npy, npy_with_header, parquet, write
-from test_folders import contents, settings
+from loading import contents, settings
 
 
 @pytest.mark.parametrize("name", CASES)

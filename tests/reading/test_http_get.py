@@ -2,18 +2,12 @@
 
 import http.client
 import json
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import pyarrow as pa
 import pytest
+from clients import post
 from harness import FIXTURES, MB, Server, assert_same_rows, length_delimited, write_ipc
-
-
-@contextmanager
-def post(url, ticket, method="POST", **headers):
-    with closing(http.client.HTTPConnection(url.split("://")[1], timeout=30)) as connection:
-        connection.request(method, "/v1/get", ticket if isinstance(ticket, bytes) else json.dumps(ticket), headers)
-        yield connection.getresponse()
 
 
 @pytest.mark.parametrize("port", ["url", "http"])

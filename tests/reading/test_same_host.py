@@ -14,7 +14,6 @@ import subprocess
 import sys
 import threading
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 import numpy as np
 import psutil
@@ -22,8 +21,8 @@ import pyarrow as pa
 import pytest
 import slicewire
 from arbitrary import every_pairing, random_table
+from clients import in_a_fork, is_shared, shared_ranges
 from harness import MB, Server, assert_same_rows, failed_start, free_address, images, tensors, wait_for, write_ipc
-from test_client import in_a_fork
 
 END, ERROR, SCHEMA, SEGMENT, DICTIONARY, BATCH = range(6)
 ADMIN, READER = "admin-4f1c", "reader-9a7e"
@@ -32,15 +31,6 @@ ADMIN, READER = "admin-4f1c", "reader-9a7e"
 @pytest.fixture(scope="module")
 def pixels(pictures):
     return pictures["image"].chunk(0).to_numpy_ndarray()
-
-
-def shared_ranges():
-    lines = [line for line in Path("/proc/self/maps").read_text().splitlines() if "memfd:slicewire" in line]
-    return [range(*(int(edge, 16) for edge in line.split()[0].split("-"))) for line in lines]
-
-
-def is_shared(array):
-    return any(array.ctypes.data in addresses for addresses in shared_ranges())
 
 
 def invitation(server, token=None):

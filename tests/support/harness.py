@@ -19,7 +19,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import flight
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "tests/fixtures"
 BINARY = os.environ.get("SLICEWIRE_BINARY") or str(
     Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "debug/slicewire"

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import slicewire
+from clients import is_shared
 from harness import (
     MB,
     Server,
@@ -26,7 +27,6 @@ from harness import (
     wait_for,
     write_ipc,
 )
-from test_same_host import is_shared
 
 FLIGHT = "/arrow.flight.protocol.FlightService/"
 

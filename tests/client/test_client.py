@@ -1,6 +1,5 @@
 """The Python client, on each of its paths."""
 
-import multiprocessing
 import pickle
 import subprocess
 import sys
@@ -10,6 +9,7 @@ import polars
 import pyarrow as pa
 import pytest
 import slicewire
+from clients import in_a_fork
 from harness import FIXTURES, Server, numbers, wait_for, write_ipc
 from pyarrow import flight
 from slicewire._to_arrow import record_batches
@@ -242,23 +242,6 @@ def test_tags_become_exception_classes(client):
         pass
     with pytest.raises(slicewire.Unavailable, match=gone.url):
         slicewire.connect(gone.url)["digits"]
-
-
-def in_a_fork(work):
-    fork = multiprocessing.get_context("fork")
-    results = fork.SimpleQueue()
-
-    def run():
-        try:
-            results.put(work())
-        except Exception as error:
-            results.put(error)
-
-    (child := fork.Process(target=run)).start()
-    child.join(30)
-    child.kill()
-    assert not results.empty(), "the child hung"
-    return results.get()
 
 
 def test_a_forked_process_reads(client, tmp_path):

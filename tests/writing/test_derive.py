@@ -2,8 +2,8 @@
 
 import pyarrow as pa
 import pytest
+from arbitrary import traps
 from harness import MB, Server, assert_same_rows, images, numbers, refused, wait_for
-from test_any_type import traps
 
 
 def test_a_view_costs_nothing_and_outlives_its_source(blank, pictures):

@@ -7,9 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import reference
-from arbitrary import every_pairing, random_table
+from arbitrary import every_pairing, random_table, traps
 from harness import ROOT, Server, assert_same_rows, command, numbers, refused, write_ipc
-from test_any_type import traps
 
 VECTORS = re.findall(
     r"(?m)^\| (shuffle|split)" + r" \| (\d+)" * 4 + r" \| (.*) \|$", (ROOT / "docs/shuffle.md").read_text()

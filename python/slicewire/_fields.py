@@ -1,0 +1,65 @@
+"""The fields of a ticket as types, so that an editor can complete and check them. `docs/protocol.md` has the rules."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy.typing as npt
+from typing_extensions import NotRequired, TypedDict
+
+
+class Window(TypedDict):
+    size: int
+    stride: NotRequired[int | None]
+
+
+class Split(TypedDict):
+    seed: int
+    start: NotRequired[int | None]
+    stop: NotRequired[int | None]
+
+
+class Shuffle(TypedDict):
+    seed: int
+    epoch: NotRequired[int | None]
+
+
+class Shard(TypedDict):
+    rank: int
+    world: int
+    tail: NotRequired[Literal["pad", "drop", "exact"] | None]
+    worker: NotRequired[int | None]
+    workers: NotRequired[int | None]
+
+
+class ViewFields(TypedDict, total=False):
+    """What says which rows a dataset has, and what they look like. `Dataset.select` takes these."""
+
+    version: str | None
+    window: Window | None
+    columns: Sequence[str] | None
+    crop: Mapping[str, Sequence[Sequence[int | None] | None] | None] | None
+
+
+class LoaderFields(ViewFields, total=False):
+    """Those that a `Loader` does not set itself."""
+
+    start: int | None
+    stop: int | None
+    rows: Sequence[int] | npt.NDArray[Any] | None
+    split: Split | None
+    skip: int | None
+    limit: int | None
+    max_message_bytes: int | None
+    compression: Literal["lz4", "zstd"] | None
+    cost: bool | None
+
+
+class StreamFields(LoaderFields, total=False):
+    shuffle: int | Shuffle | None
+    shard: Shard | None
+
+
+class Ticket(StreamFields, total=False):
+    """All the keywords of `Dataset.ticket` and `Dataset.table`."""
+
+    batch_rows: int | None

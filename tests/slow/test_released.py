@@ -1,0 +1,32 @@
+"""The released Python client and its tests pass against today's binary."""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+from harness import BINARY, ROOT
+
+RELEASED = "ea441bb"
+# Tests whose expected result has since been corrected, or that test the release's own files and not a server.
+LEFT_OUT = {
+    "test_folders.py::test_schemas_agree_when_they_mean_the_same": "more schemas agree",
+    "test_same_host.py::test_another_word_for_off": "`OFF` is taken in any letter case",
+    "test_settings.py::test_the_example_file_works": "its example file lacks the newer flags",
+}
+
+
+@pytest.mark.timeout(3_600)
+def test_the_released_tests_pass(tmp_path):
+    archive = subprocess.check_output(["git", "archive", RELEASED], cwd=ROOT)
+    subprocess.run(["tar", "-x", "-C", tmp_path], input=archive, check=True)
+    env = os.environ | {"SLICEWIRE_BINARY": BINARY, "PYTHONPATH": str(tmp_path / "python")}
+
+    def python(*arguments):
+        return subprocess.run([sys.executable, *arguments], cwd=tmp_path, env=env, capture_output=True, text=True)
+
+    assert python("-c", "import slicewire; print(slicewire.__file__)").stdout.startswith(str(tmp_path))
+    done = python("-m", "pytest", "--tb=short", *(f"--deselect=tests/{test}" for test in LEFT_OUT))
+    assert done.returncode == 0, done.stdout
+    assert int(re.search(r"(\d+) passed", done.stdout)[1]) > 850

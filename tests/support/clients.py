@@ -1,0 +1,40 @@
+"""Clients in unusual places, and what their memory shows."""
+
+import http.client
+import json
+import multiprocessing
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+
+def in_a_fork(work):
+    fork = multiprocessing.get_context("fork")
+    results = fork.SimpleQueue()
+
+    def run():
+        try:
+            results.put(work())
+        except Exception as error:
+            results.put(error)
+
+    (child := fork.Process(target=run)).start()
+    child.join(30)
+    child.kill()
+    assert not results.empty(), "the child hung"
+    return results.get()
+
+
+@contextmanager
+def post(url, ticket, method="POST", **headers):
+    with closing(http.client.HTTPConnection(url.split("://")[1], timeout=30)) as connection:
+        connection.request(method, "/v1/get", ticket if isinstance(ticket, bytes) else json.dumps(ticket), headers)
+        yield connection.getresponse()
+
+
+def shared_ranges():
+    lines = [line for line in Path("/proc/self/maps").read_text().splitlines() if "memfd:slicewire" in line]
+    return [range(*(int(edge, 16) for edge in line.split()[0].split("-"))) for line in lines]
+
+
+def is_shared(array):
+    return any(array.ctypes.data in addresses for addresses in shared_ranges())
