@@ -1,16 +1,16 @@
-//! The one pool for long CPU work: large cuts, transforms, long tickets and derives.
+//! The one pool for long CPU work: large cuts, transforms, indexes, long tickets and derives.
 //!
 //! No more of it runs at once than there are cores, so a crowd of heavy requests waits in line and cannot
 //! starve the async workers. Work whose client has left gives up its place.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::error::{Result, Tag};
-use crate::sync::off_thread;
+use crate::error::{Error, Result, Tag};
+use crate::sync::{lock, off_thread};
 
 /// How long a [`Job`] keeps a core before it lets others have their turn.
 const TURN: Duration = Duration::from_millis(2);
@@ -34,6 +34,7 @@ impl Effort {
 #[derive(Debug, Clone)]
 pub struct CpuPool {
     cores: Arc<Semaphore>,
+    size: usize,
 }
 
 impl Default for CpuPool {
@@ -44,7 +45,7 @@ impl Default for CpuPool {
 
 impl CpuPool {
     pub fn new(cores: usize) -> Self {
-        Self { cores: Arc::new(Semaphore::new(cores)) }
+        Self { cores: Arc::new(Semaphore::new(cores)), size: cores }
     }
 
     /// If the future is dropped while it waits for a core, `work` never runs.
@@ -93,6 +94,44 @@ impl Job {
         self.check()
     }
 
+    /// The most threads that [`Self::share_out`] uses.
+    pub fn cores(&self) -> usize {
+        self.pool.size
+    }
+
+    /// Works off `tasks` on as many threads as the pool has cores. The first error ends the work.
+    pub fn share_out<T: Send>(
+        &mut self,
+        tasks: impl ExactSizeIterator<Item = T> + Send,
+        work: impl Fn(T, &mut Self) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let (helpers, queue) = (self.pool.size.min(tasks.len()).saturating_sub(1), Mutex::new(Ok(tasks)));
+        let next = || lock(&queue).as_mut().ok()?.next();
+        let work_off = |job: &mut Self| {
+            while let Some(task) = next() {
+                if let Err(error) = job.step().and_then(|()| work(task, job)) {
+                    *lock(&queue) = Err(error);
+                }
+            }
+            job.rest();
+        };
+        std::thread::scope(|scope| {
+            for _ in 0..helpers {
+                let mut job = Self { pool: self.pool.clone(), core: None, cancelled: self.cancelled.clone() };
+                // If a thread cannot start, the others do its share.
+                _ = std::thread::Builder::new().spawn_scoped(scope, move || work_off(&mut job));
+            }
+            work_off(self);
+        });
+        lock(&queue).as_ref().map(drop).map_err(Clone::clone)
+    }
+
+    /// Blocks the job's thread until `future` is done, or the job is cancelled.
+    pub fn wait_for<T>(&mut self, future: impl Future<Output = Result<T>>) -> Result<T> {
+        self.rest();
+        futures::executor::block_on(self.cancelled.run_until_cancelled(future)).unwrap_or_else(|| Err(cancelled()))
+    }
+
     /// Gives the core back, before the job waits for something else.
     pub fn rest(&mut self) {
         self.core = None;
@@ -100,11 +139,12 @@ impl Job {
 
     /// Fails if the job is cancelled.
     pub fn check(&self) -> Result<()> {
-        match self.cancelled.is_cancelled() {
-            true => Err(Tag::Unavailable.error("the request was cancelled")),
-            false => Ok(()),
-        }
+        if self.cancelled.is_cancelled() { Err(cancelled()) } else { Ok(()) }
     }
+}
+
+fn cancelled() -> Error {
+    Tag::Unavailable.error("the request was cancelled")
 }
 
 #[cfg(test)]

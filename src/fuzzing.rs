@@ -2,10 +2,11 @@
 
 use std::sync::{Arc, Once};
 
+use crate::cpu::CpuPool;
 use crate::cut::Delivery;
 use crate::dataset::Dataset;
 use crate::segment::{Arena, Budget};
-use crate::slice::{Plan, Ticket};
+use crate::slice::{Draft, Indexer, Ticket};
 use crate::source;
 use crate::wire::Encoder;
 
@@ -13,7 +14,12 @@ const MEMORY_LIMIT: usize = 32 << 20;
 const MAX_BATCHES: usize = 8;
 
 fn read_some(dataset: Arc<Dataset>, ticket: Ticket, budget: &Arc<Budget>) {
-    let plan = ticket.check().and_then(|()| Plan::new(dataset, ticket));
+    static RUNTIME: std::sync::LazyLock<tokio::runtime::Runtime> =
+        std::sync::LazyLock::new(|| tokio::runtime::Builder::new_current_thread().build().expect("a runtime starts"));
+    let plan = Draft::new(ticket, |_, _| Ok(dataset.clone())).and_then(|mut draft| {
+        RUNTIME.block_on(draft.index(&Indexer::new(budget, &CpuPool::new(1))))?;
+        draft.into_plan()
+    });
     let Ok(mut encoder) = plan.and_then(|plan| Encoder::new(plan, Delivery::Sent, budget)) else { return };
     (0..MAX_BATCHES).take_while(|_| !encoder.is_done() && encoder.next_messages().is_ok()).for_each(drop);
 }

@@ -24,7 +24,11 @@ mod dataset;
 
 mod cut;
 
+mod cast;
 mod ipc;
+mod scalars;
+
+mod expression;
 
 // The way in, and the way out. Neither knows the other.
 mod blocks;

@@ -7,7 +7,7 @@ use arrow_data::ArrayData;
 use arrow_schema::{Field, SchemaRef};
 use foldhash::{HashMap, HashSet};
 
-use super::cast::{Caster, Misfit};
+use crate::cast::{Caster, Misfit};
 use crate::dataset::{Block, Table, common_schema, mismatch, pair_columns};
 use crate::error::{Result, contain, invalid};
 use crate::segment::Arena;

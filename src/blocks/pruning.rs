@@ -8,7 +8,7 @@ use arrow_schema::{DataType, Field, Schema};
 use foldhash::{HashMap, HashSet};
 
 use super::Copier;
-use super::cast::{keys_of, with_keys};
+use crate::cast::{keys_of, with_keys};
 use crate::cut::{Dictionaries, Overflow, Run};
 use crate::dataset::{Block, Table};
 use crate::error::{Result, Tag, invalid};

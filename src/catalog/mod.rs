@@ -143,6 +143,16 @@ impl Catalog {
         lock(&self.entries).ready().filter(is_shown).cloned().collect()
     }
 
+    /// Like [`Self::get`], but it gives one state of each dataset however often it is asked, whatever is committed
+    /// meanwhile.
+    pub fn snapshot(&self, caller: &Caller) -> impl FnMut(&str, Option<&str>) -> Result<Arc<Dataset>> {
+        let mut states = HashMap::new();
+        move |name, version| {
+            let key = (name.to_owned(), version.map(str::to_owned));
+            states.entry(key).or_insert_with(|| self.get(caller, name, version)).clone()
+        }
+    }
+
     /// The given version of a dataset, or its current one.
     pub fn get(&self, caller: &Caller, name: &str, version: Option<&str>) -> Result<Arc<Dataset>> {
         check_name(name)?;

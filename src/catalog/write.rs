@@ -164,6 +164,7 @@ impl Catalog {
             _bookkeeping: Some(Arc::new(bookkeeping)),
             share_scope,
             inherited_scopes,
+            indexes: base.map(|base| base.indexes.clone()).unwrap_or_default(),
             ..Dataset::new(name.to_owned(), version.to_string(), chunks)
         });
         let mut entries = lock(&self.entries);

@@ -3,11 +3,14 @@
 //! One walk serves ranges, block edges, gathers and copies. Large pieces are shared with their
 //! blocks; offsets, unaligned bitmaps and small scattered pieces are written anew.
 
+mod array;
 mod buffers;
 mod crop;
 mod dictionary;
 mod indirect;
 mod span;
+
+use std::sync::Arc;
 
 use arrow_data::ArrayData;
 use arrow_schema::{DataType, Field, Schema, UnionMode};
@@ -19,7 +22,7 @@ use span::{Span, Spans};
 
 use crate::dataset::Block;
 use crate::error::{Error, Size, Tag};
-use crate::segment::{Reservation, Rope};
+use crate::segment::{Budget, Reservation, Rope};
 
 /// The buffers of one array, starting at its first row, in the order of Arrow's IPC format.
 #[derive(Debug, Default)]
@@ -47,6 +50,11 @@ impl Cut {
             values.each_buffer(visit);
         }
         self.children.iter().for_each(|child| child.each_buffer(visit));
+    }
+
+    /// `rows` fixed-size lists without nulls, which hold `elements`.
+    pub fn of_tensors(rows: usize, elements: Self) -> Self {
+        Self { len: rows, validity: Some(Rope::default()), children: vec![elements], ..Self::default() }
     }
 
     /// Numbers without nulls.
@@ -128,6 +136,14 @@ impl<'a> Cutter<'a> {
         Self { is_exact: true, ..self }
     }
 
+    pub fn budget(&self) -> &Arc<Budget> {
+        self.scratch.budget()
+    }
+
+    pub fn max_bytes(&self) -> usize {
+        self.max_bytes
+    }
+
     pub fn tally(&self) -> Tally {
         self.tally
     }
@@ -141,6 +157,20 @@ impl<'a> Cutter<'a> {
     /// Joins `runs`, of which there is at least one, into an array of `field`'s type.
     pub fn column(&mut self, field: &Field, runs: &[Run]) -> Cutting<Cut> {
         self.array(field.data_type(), field.dict_is_ordered() == Some(true), runs)
+    }
+
+    /// Makes room for an array of `bytes` that is written for this batch, to be cut within [`Self::written`].
+    pub fn will_write(&mut self, bytes: usize) -> Cutting<()> {
+        self.admit(bytes)?;
+        self.reserve(bytes)
+    }
+
+    /// Counts all that `cut` takes as copied, since what it shares was written for this batch.
+    pub fn written(&mut self, cut: impl FnOnce(&mut Self) -> Cutting<Cut>) -> Cutting<Cut> {
+        let before = self.tally.shared;
+        let cut = cut(self)?;
+        self.tally.copied += std::mem::replace(&mut self.tally.shared, before) - before;
+        Ok(cut)
     }
 
     fn array(&mut self, data_type: &DataType, ordered: bool, runs: &[Run]) -> Cutting<Cut> {

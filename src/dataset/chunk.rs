@@ -4,7 +4,7 @@ use arrow_data::ArrayData;
 
 use super::Block;
 use super::table::{Part, Table};
-use crate::segment::{Budget, Rope, page_in};
+use crate::segment::Budget;
 
 /// A run of a dataset's rows, and where they are kept.
 #[derive(Debug, Clone)]
@@ -59,12 +59,6 @@ pub struct Pinned<'a> {
 impl<'a> Pinned<'a> {
     pub fn column(&self, chunk: usize, column: usize) -> &'a ArrayData {
         &self.chunks[chunk].block().columns()[column]
-    }
-
-    /// Reads the pages of a buffer that was cut from mapped chunks, so that whoever sends it need not wait.
-    /// Only the cut says which pages those are, since a crop may want few of a row's bytes.
-    pub fn make_present(&self, buffer: &Rope) {
-        buffer.pieces().for_each(page_in);
     }
 
     pub fn has_mapped(&self) -> bool {

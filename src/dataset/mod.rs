@@ -19,7 +19,7 @@ pub use side_by_side::side_by_side;
 pub use table::{MAX_ROWS, Part, PartRange, Table};
 
 use crate::error::{Result, quoted, refuse};
-use crate::segment::{Bookkeeping, ShareScope};
+use crate::segment::{Bookkeeping, Cache, ShareScope};
 
 const MAX_NAME_BYTES: usize = 255;
 
@@ -41,6 +41,8 @@ pub struct Dataset {
     pub _bookkeeping: Option<Arc<Bookkeeping>>,
     /// The version that an earlier release gave to these rows, before it served all their columns.
     pub former_version: Option<String>,
+    /// The indexes that tickets have needed. An append keeps them, since they are still right for its earlier versions.
+    pub indexes: Arc<Cache>,
 }
 
 impl Dataset {
@@ -55,6 +57,7 @@ impl Dataset {
             is_view: false,
             _bookkeeping: None,
             former_version: None,
+            indexes: Arc::default(),
         }
     }
 }

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use arrow_flight::FlightDescriptor;
 use futures::stream;
 
-use super::{reply, request};
+use super::{discovery, reply, request};
 use crate::access::Caller;
 use crate::error::Result;
 use crate::segment::Rope;
 use crate::service::{Call, Service};
+use crate::slice::Plan;
 use crate::sync::off_thread;
 use crate::wire::grpc::frame_protobuf;
 use crate::wire::http::{Request, Response};
@@ -48,6 +50,22 @@ pub async fn answer<Asked: prost::Message + Default + 'static, Answer: prost::Me
 ) -> Result<Response> {
     let framed = move |call: &mut Call, asked| handler(call, asked).and_then(|answer| frame(call, answer));
     let (_, framed) = handle(service, caller, request, framed).await?;
+    Ok(reply::stream(stream::iter([Ok(framed)])))
+}
+
+/// Answers with what `handler` makes of a descriptor's plan. No thread is held while that waits for an index.
+pub async fn answer_for_plan<Answer: prost::Message + 'static>(
+    service: Arc<Service>,
+    caller: Caller,
+    request: Request,
+    handler: fn(&mut Call, Plan, FlightDescriptor) -> Result<Answer>,
+) -> Result<Response> {
+    let draft = |call: &mut Call, descriptor| Ok((discovery::draft(call, &descriptor)?, descriptor));
+    let (Call { service, caller, charge, .. }, (mut draft, descriptor)) =
+        handle(service, caller, request, draft).await?;
+    draft.index(&service.indexer).await?;
+    let framed = move |call: &mut Call| handler(call, draft.into_plan()?, descriptor).and_then(|it| frame(call, it));
+    let (_, framed) = Call::run(service, caller, charge, framed).await?;
     Ok(reply::stream(stream::iter([Ok(framed)])))
 }
 

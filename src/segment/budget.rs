@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, System};
 
+use super::cache::Caches;
 use super::mapped::Mappings;
 use super::sharing::SharedSegments;
 use crate::error::{Result, Size, Tag};
@@ -26,6 +27,7 @@ pub struct Budget {
     used: AtomicUsize,
     /// What is left of [`UNCOUNTED_BYTES`].
     allowance: Arc<AtomicUsize>,
+    pub caches: Caches,
     pub mappings: Mappings,
     pub shared: SharedSegments,
 }
@@ -38,6 +40,7 @@ impl Budget {
             headroom,
             used: AtomicUsize::new(0),
             allowance: Arc::new(AtomicUsize::new(UNCOUNTED_BYTES)),
+            caches: Caches::default(),
             mappings: Mappings::default(),
             shared: SharedSegments::default(),
         })
@@ -78,6 +81,17 @@ impl Budget {
 
     pub fn mapped(&self) -> usize {
         self.mappings.bytes()
+    }
+
+    /// Counts `bytes` as used, if need be in place of cached values. If they would pass `ceiling`, it gives what is used.
+    fn take(&self, bytes: usize, ceiling: usize) -> Result<(), usize> {
+        let fitting = |used: usize| used.checked_add(bytes).filter(|&sum| sum <= ceiling);
+        while let Err(used) = self.used.fetch_update(Relaxed, Relaxed, fitting) {
+            if !self.caches.make_room(used.saturating_add(bytes) - ceiling) {
+                return Err(used);
+            }
+        }
+        Ok(())
     }
 
     /// Reserves memory for loading or writing, which may not take the headroom kept for reads.
@@ -145,7 +159,7 @@ impl Reservation {
         self.bytes
     }
 
-    pub(super) fn budget(&self) -> &Arc<Budget> {
+    pub fn budget(&self) -> &Arc<Budget> {
         &self.budget
     }
 
@@ -160,8 +174,7 @@ impl Reservation {
         }
         let is_small_read = self.is_read && self.bytes.saturating_add(bytes) <= SMALL_READ_BYTES;
         let ceiling = if is_small_read { self.budget.limit } else { self.ceiling };
-        let fitting = |used: usize| used.checked_add(bytes).filter(|&sum| sum <= ceiling);
-        self.budget.used.fetch_update(Relaxed, Relaxed, fitting).map_err(|used| {
+        self.budget.take(bytes, ceiling).map_err(|used| {
             let kept = match self.budget.limit - ceiling {
                 0 => String::new(),
                 headroom => format!(", of which {} is kept for reads", Size(headroom)),

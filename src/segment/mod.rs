@@ -4,6 +4,7 @@
 
 mod arena;
 mod budget;
+mod cache;
 mod mapped;
 mod memory_file;
 mod pages;
@@ -12,6 +13,7 @@ mod sharing;
 
 pub use arena::{Arena, Extent};
 pub use budget::{Bookkeeping, Budget, Reservation};
+pub use cache::{Cache, Cached};
 pub use mapped::{map_file, page_in};
 pub use rope::{Lent, Rope};
 pub use sharing::{ArenaScope, ShareScope, SharedSegment};

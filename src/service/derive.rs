@@ -1,12 +1,12 @@
 //! New datasets from slices of others.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use arrow_schema::Schema;
 use serde::Deserialize;
 
 use super::Call;
-use crate::blocks::{Copier, Joiner, without_unused_entries};
+use crate::blocks::{Copier, Joiner, placed, without_unused_entries};
 use crate::catalog::{Mode, NewRows, Origin, Receipt, Write};
 use crate::cpu::Job;
 use crate::cut::Dictionaries;
@@ -14,7 +14,7 @@ use crate::dataset::size::block_overhead;
 use crate::dataset::{Block, Dataset, Table, common_schema, side_by_side};
 use crate::error::{Result, Tag, refuse};
 use crate::segment::{Arena, Reservation, ShareScope};
-use crate::slice::{Plan, Slicer, Ticket};
+use crate::slice::{Draft, Plan, Slicer, Ticket};
 use crate::tensor::nesting::dictionary_count;
 
 const MAX_TICKETS: usize = 100_000;
@@ -25,6 +25,8 @@ struct Derive {
     dataset: String,
     from: Vec<Ticket>,
     join: Option<Join>,
+    /// The column of the later tickets that says to which row of the first each of their rows belongs.
+    on: Option<String>,
     copy: Option<bool>,
     mode: Option<Mode>,
     if_version: Option<String>,
@@ -43,18 +45,23 @@ impl Call {
         self.caller.check_writer()?;
         let service = self.service.clone();
         let (catalog, budget, _permit) = (&service.catalog, &service.budget, service.writes.take()?);
-        let Derive { dataset, from, join, copy, mode, if_version } = self.parse("derive action", body)?;
+        let Derive { dataset, from, join, on, copy, mode, if_version } = self.parse("derive action", body)?;
         let write = Write { caller: self.caller.clone(), dataset, mode: mode.unwrap_or_default(), if_version };
         let (copies, by_rows) = (copy == Some(true), join != Some(Join::Columns));
         let mut bookkeeping = budget.read_scratch();
-        let plans = self.plan_all(from, &mut bookkeeping)?;
+        if on.is_some() && by_rows {
+            refuse!(r#"`on` places columns beside the first ticket's, so it needs "join": "columns""#);
+        }
+        let mut plans = self.plan_all(from, &mut bookkeeping)?;
         let job = &mut self.job;
         catalog.check_write(&write)?;
         if by_rows {
             check_schemas(&plans)?;
         }
 
-        let is_view = !copies && !plans.iter().all(|plan| plan.has_all_rows() && !plan.dataset.is_view);
+        let prunes = plans.iter().any(has_foreign_entries);
+        let to_place = if on.is_some() { plans.split_off(1) } else { Vec::new() };
+        let is_view = !copies && !plans.iter().all(|plan| plan.has_all_rows() && plan.datasets().all(|it| !it.is_view));
         let inherited_scopes = plans.iter().filter(|_| !copies).flat_map(scopes_of_whole);
         // Each scope is kept once. Otherwise the list would double each time that a view is joined to itself.
         let inherited_scopes: HashMap<_, _> =
@@ -63,7 +70,6 @@ impl Call {
 
         // Clients may map `arena`. So dictionaries stay out of it until they hold only the entries in use.
         let (arena, drafts) = (Arena::new(budget), Arena::new(budget));
-        let prunes = plans.iter().any(has_foreign_entries);
         let for_dictionaries = if prunes { &drafts } else { &arena };
         let parts = plans.into_iter().enumerate().map(|(at, plan)| {
             job.step()?;
@@ -73,7 +79,15 @@ impl Call {
             };
             Ok((ticket_name(at), part.map_err(|error| error.context(ticket_name(at)))?))
         });
-        let parts = parts.collect::<Result<Vec<_>>>()?;
+        let mut parts = parts.collect::<Result<Vec<_>>>()?;
+        if let Some(on) = &on {
+            // What is only read from must not share a segment with what is kept.
+            let (scraps, rows) = (Arena::new(budget), parts[0].1.rows());
+            for (name, results) in results_of(to_place, copies, &scraps, &mut bookkeeping, job)? {
+                let placed = placed(&results, on, rows, for_dictionaries, job).map_err(|error| error.context(&name))?;
+                parts.push((name, placed));
+            }
+        }
         let mut table = if by_rows { join_rows(parts, for_dictionaries, job)? } else { side_by_side(&parts, budget)? };
         if prunes {
             table = without_unused_entries(table, &arena)?;
@@ -95,20 +109,20 @@ impl Call {
                 Tag::TooLarge.error(format_args!("`from` has {} tickets; the limit is {MAX_TICKETS}", tickets.len()))
             );
         }
-        // Tickets for one dataset see one state of it, whatever is committed meanwhile.
-        let mut states = HashMap::new();
+        let mut find = self.service.catalog.snapshot(&self.caller);
         let plan = |ticket: Ticket| {
             if ticket.partitions.is_some() {
                 refuse!("`partitions` belongs in GetFlightInfo");
             }
-            ticket.check()?;
-            let key = (ticket.dataset.clone(), ticket.version.clone());
-            let dataset = states
-                .entry(key)
-                .or_insert_with(|| self.service.catalog.get(&self.caller, &ticket.dataset, ticket.version.as_deref()));
-            let plan = Plan::new(dataset.clone()?, ticket)?;
+            let mut draft = Draft::new(ticket, &mut find)?;
+            if !draft.is_indexed() {
+                self.job.wait_for(draft.index(&self.service.indexer))?;
+            }
             self.job.step()?;
-            charge.grow(plan.bytes()).map(|()| plan)
+            let before = charge.bytes();
+            charge.grow(draft.bytes())?;
+            let plan = draft.into_plan()?;
+            charge.resize(before + plan.bytes()).map(|()| plan)
         };
         let plans = tickets.into_iter().map(plan).enumerate();
         plans.map(|(at, plan)| plan.map_err(|error| error.context(ticket_name(at)))).collect()
@@ -118,9 +132,10 @@ impl Call {
 /// The scopes that a view of this plan keeps alive. It keeps none if it leaves out any row or column, since
 /// clients must not map those once their dataset is gone.
 fn scopes_of_whole(plan: &Plan) -> impl Iterator<Item = ShareScope> {
-    let Dataset { chunks, share_scope, inherited_scopes, .. } = &*plan.dataset;
-    let is_whole = plan.rows() == chunks.rows() && plan.schema.fields().len() == chunks.schema().fields().len();
-    inherited_scopes.iter().chain([share_scope]).filter(move |_| is_whole).cloned()
+    let is_whole = |Dataset { chunks, .. }: &&Dataset| {
+        plan.rows() == chunks.rows() && plan.schema.fields().len() == chunks.schema().fields().len()
+    };
+    plan.datasets().filter(is_whole).flat_map(|it| it.inherited_scopes.iter().chain([&it.share_scope])).cloned()
 }
 
 fn ticket_name(at: usize) -> String {
@@ -143,6 +158,34 @@ fn check_schemas(plans: &[Plan]) -> Result<()> {
 fn has_foreign_entries(plan: &Plan) -> bool {
     let is_whole = plan.has_all_rows() && plan.ticket.rearranging_field().is_none();
     !is_whole && plan.schema.fields().iter().any(|field| dictionary_count(field.data_type()) > 0)
+}
+
+/// The rows of the tickets after the first, for `on`. Tickets with the same columns, such as those of several
+/// ranks, become one table.
+fn results_of(
+    plans: Vec<Plan>,
+    copies: bool,
+    arena: &Arena,
+    charge: &mut Reservation,
+    job: &mut Job,
+) -> Result<Vec<(String, Table)>> {
+    let (mut groups, mut group_of) = (Vec::<Vec<(String, Table)>>::new(), HashMap::new());
+    for (plan, name) in plans.into_iter().zip((1..).map(ticket_name)) {
+        job.step()?;
+        let columns: BTreeSet<_> = plan.schema.fields().iter().map(|field| field.name().clone()).collect();
+        let table = match copies && plan.ticket.rearranging_field().is_some() {
+            true => copy_of(plan, arena, None, charge, job),
+            false => plan.view(charge),
+        };
+        let group = *group_of.entry(columns).or_insert(groups.len());
+        groups.resize_with(groups.len().max(group + 1), Vec::new);
+        groups[group].push((name.clone(), table.map_err(|error| error.context(name))?));
+    }
+    let name_of = |group: &[(String, Table)]| match group {
+        [(only, _)] => only.clone(),
+        _ => format!("{} and those with the same columns", group[0].0),
+    };
+    groups.into_iter().map(|group| Ok((name_of(&group), join_rows(group, arena, job)?))).collect()
 }
 
 fn join_rows(parts: Vec<(String, Table)>, arena: &Arena, job: &mut Job) -> Result<Table> {

@@ -29,7 +29,7 @@ use crate::dataset::Id;
 use crate::error::{Result, Tag};
 use crate::segment::Budget;
 use crate::settings::Settings;
-use crate::slice::{Plan, Ticket};
+use crate::slice::{Draft, Indexer, Ticket};
 use crate::telemetry::{Activity, Metrics};
 
 pub const FLIGHT_SERVICE: &str = "arrow.flight.protocol.FlightService";
@@ -52,6 +52,14 @@ const FEATURES: &[&str] = &[
     "shard",
     "crop",
     "http_get",
+    "where",
+    "fraction",
+    "row_number",
+    "sample",
+    "mix",
+    "pack",
+    "context",
+    "derive_on",
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -67,6 +75,7 @@ pub struct Service {
     pub catalog: Catalog,
     pub budget: Arc<Budget>,
     pub cpu: CpuPool,
+    pub indexer: Indexer,
     pub gate: Gate,
     pub passes: Passes,
     /// Where processes on this machine may read.
@@ -88,10 +97,12 @@ pub struct Service {
 impl Service {
     pub async fn new(budget: Arc<Budget>, gate: Gate, flight_port: u16, settings: &Settings) -> Self {
         let origins = settings.cors_origin.split(',').map(|origin| origin.trim().trim_end_matches('/').to_owned());
+        let cpu = CpuPool::default();
         let service = Self {
             catalog: Catalog::new(&budget),
+            indexer: Indexer::new(&budget, &cpu),
             budget,
-            cpu: CpuPool::default(),
+            cpu,
             gate,
             passes: Passes::default(),
             local_sockets: OnceLock::new(),
@@ -126,10 +137,12 @@ impl Service {
         }
     }
 
-    /// Checks a ticket against the dataset that it names.
-    pub fn plan(&self, caller: &Caller, ticket: Ticket) -> Result<Plan> {
-        ticket.check()?;
-        Plan::new(self.catalog.get(caller, &ticket.dataset, ticket.version.as_deref())?, ticket)
+    /// Checks a ticket, and finds the datasets that it names.
+    pub fn draft(&self, caller: &Caller, ticket: Ticket) -> Result<Draft> {
+        match ticket.mix {
+            None => Draft::new(ticket, |name, version| self.catalog.get(caller, name, version)),
+            Some(_) => Draft::new(ticket, self.catalog.snapshot(caller)),
+        }
     }
 
     pub fn active_streams(&self) -> usize {
@@ -154,6 +167,9 @@ impl Service {
             "memory_used": self.budget.used(),
             "memory_mapped": self.budget.mapped(),
             "memory_limit": self.budget.limit(),
+            "index_bytes": self.budget.caches.bytes(),
+            "indexes_built": self.indexer.built(),
+            "indexes_building": self.indexer.building(),
             "datasets": self.catalog.list(caller, b"").len(),
             "active_streams": self.active_streams(),
             "connections": self.connections.taken(),

@@ -93,13 +93,17 @@ impl<P: Protocol> Read<P> {
                 Ok((Ticket::parse(&bytes)?, charge))
             })
             .await?;
-        record.reads(&ticket.dataset, ticket.version.as_deref().unwrap_or_default());
+        record.reads(&ticket);
         if ticket.partitions.is_some() {
             refuse!("`partitions` belongs in GetFlightInfo, whose endpoints hold the tickets to read");
         }
+        let (finder, finding_for) = (service.clone(), caller.clone());
+        let mut draft = record.work(effort, move || finder.draft(&finding_for, ticket)).await?;
+        record.wait_for_indexes(&mut draft).await?;
         let producer = record
-            .work(effort, move || {
-                let mut plan = service.plan(&caller, ticket)?;
+            .work(if effort == Effort::Short { draft.effort() } else { effort }, move || {
+                charge.grow_if_large(draft.bytes())?;
+                let mut plan = draft.into_plan()?;
                 charge.shrink_to(0);
                 charge.grow_if_large(plan.bytes() + Encoder::overhead(&plan.schema))?;
                 let delivery = protocol.begin(&caller, &mut plan);
@@ -110,7 +114,7 @@ impl<P: Protocol> Read<P> {
                 }))
             })
             .await?;
-        record.reads(&producer.encoder.dataset().name, &producer.encoder.dataset().version);
+        record.has_found(producer.encoder.plan().versions());
         Ok(producer)
     }
 

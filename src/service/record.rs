@@ -10,9 +10,18 @@ use tracing::field::Empty;
 use super::{Permit, Service};
 use crate::cpu::Effort;
 use crate::error::{Error, shortened};
-use crate::slice::{Cost, nanos_since};
+use crate::slice::{Cost, Draft, Ticket, Versions, nanos_since};
 use crate::sync::lock;
 use crate::telemetry::{PastRead, continue_trace, log_read};
+
+const MAX_TEXT_BYTES: usize = 300;
+/// A span names no more of a mix's components than this.
+const MAX_NAMES: usize = 20;
+
+fn joined<'a>(texts: impl Iterator<Item = &'a Option<String>>) -> String {
+    let texts: Vec<_> = texts.take(MAX_NAMES).flatten().map(|text| shortened(text, MAX_TEXT_BYTES)).collect();
+    texts.join(", ")
+}
 
 /// Follows one read from its first byte. Dropping it closes the span, however the read ended.
 pub struct ReadRecord {
@@ -21,13 +30,14 @@ pub struct ReadRecord {
     began: Instant,
     permit: Option<Permit>,
     span: Span,
-    dataset: String,
+    datasets: Vec<String>,
     version: String,
     pub cost: Cost,
     bytes_sent: usize,
     busy_ns: u64,
     send_wait_ns: u64,
     waiting_since: Option<Instant>,
+    indexing_since: Option<Instant>,
     outcome: Option<Result<(), Error>>,
 }
 
@@ -47,6 +57,7 @@ impl ReadRecord {
             slice_ns = Empty,
             encode_ns = Empty,
             send_wait_ns = Empty,
+            index_ns = Empty,
             error = Empty,
         );
         continue_trace(&span, headers);
@@ -56,13 +67,14 @@ impl ReadRecord {
             permit: None,
             service: service.clone(),
             span,
-            dataset: String::new(),
+            datasets: Vec::new(),
             version: String::new(),
             cost: Cost::default(),
             bytes_sent: 0,
             busy_ns: 0,
             send_wait_ns: 0,
             waiting_since: None,
+            indexing_since: None,
             outcome: None,
         }
     }
@@ -77,9 +89,26 @@ impl ReadRecord {
         Ok(())
     }
 
-    /// Records which dataset is read. The name and the version come from the client, so they are untrusted text.
-    pub fn reads(&mut self, dataset: &str, version: &str) {
-        (self.dataset, self.version) = (shortened(dataset, 300), shortened(version, 300));
+    /// Records which datasets are read. Names and versions come from the client, so they are untrusted text.
+    pub fn reads(&mut self, ticket: &Ticket) {
+        let name = |own: &Ticket| shortened(own.dataset.as_deref().unwrap_or_default(), MAX_TEXT_BYTES);
+        self.datasets = ticket.components().iter().take(MAX_NAMES).map(name).collect();
+        self.version = joined(ticket.components().iter().map(|own| &own.version));
+    }
+
+    pub fn has_found(&mut self, versions: Versions) {
+        self.version = match versions {
+            Versions::Version(version) => joined([version].into_iter()),
+            Versions::Versions(versions) => joined(versions.iter()),
+        };
+    }
+
+    /// A read that ends while it waits still says for how long it did.
+    pub async fn wait_for_indexes(&mut self, draft: &mut Draft) -> Result<(), Error> {
+        self.indexing_since = Some(Instant::now());
+        draft.index(&self.service.indexer).await?;
+        (self.indexing_since, self.cost.index_ns) = (None, draft.index_ns());
+        Ok(())
     }
 
     /// Does some of the read's own work, within its span and on its clock.
@@ -127,11 +156,12 @@ impl Drop for ReadRecord {
             Some(Err(error)) => (error.tag(), Some(error.for_client())),
             None => ("cancelled", None),
         };
-        let Cost { rows, blocks, messages, bytes_shared, bytes_copied, slice_ns, encode_ns } = self.cost;
+        let Cost { rows, blocks, messages, bytes_shared, bytes_copied, slice_ns, encode_ns, index_ns } = self.cost;
+        let (dataset, index_ns) = (self.datasets.join(", "), self.indexing_since.map_or(index_ns, nanos_since));
         // One call, since the JSON formatter rewrites all fields for each. OTLP has no unsigned numbers.
         tracing::record_all!(
             self.span,
-            dataset = self.dataset.as_str(),
+            dataset = dataset.as_str(),
             version = self.version.as_str(),
             status = status,
             rows = rows as i64,
@@ -143,10 +173,12 @@ impl Drop for ReadRecord {
             slice_ns = slice_ns as i64,
             encode_ns = encode_ns as i64,
             send_wait_ns = self.send_wait_ns as i64,
+            index_ns = index_ns as i64,
             error = error.as_deref(),
         );
         let read = Arc::new(PastRead {
-            dataset: std::mem::take(&mut self.dataset),
+            dataset,
+            datasets: std::mem::take(&mut self.datasets),
             version: std::mem::take(&mut self.version),
             status,
             error,
@@ -158,6 +190,7 @@ impl Drop for ReadRecord {
             bytes_sent: self.bytes_sent,
             slice_ns,
             encode_ns,
+            index_ns,
             send_wait_ns: self.send_wait_ns,
             busy_ns: self.busy_ns,
             total_ns: nanos_since(self.began),

@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use http::{HeaderMap, HeaderValue};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader, Interest};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Interest};
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -43,7 +43,12 @@ pub async fn serve(socket: UnixStream, service: Arc<Service>, draining: Cancella
         admit_request(ticket_len as usize, &mut charge).map_err(io::Error::other)?;
         let (headers, ticket) = timeout(MAX_REQUEST_WAIT, request(&mut socket, ticket_len as usize)).await??;
         let (frames, ticket) = (Frames::new(&service.budget), async { Ok(ticket) });
-        let read = Read::start(&service, "local", frames, Ok(caller.clone()), &headers, ticket).await;
+        // A read may wait long for an index, and must not go on doing so for a client that has left.
+        let read = tokio::select! {
+            biased;
+            read = Read::start(&service, "local", frames, Ok(caller.clone()), &headers, ticket) => read,
+            () = closed(&mut socket) => return Ok(()),
+        };
         drop(charge);
         let failure = match read {
             Ok(read) => send_rows(socket.get_mut(), read).await?,
@@ -52,6 +57,14 @@ pub async fn serve(socket: UnixStream, service: Arc<Service>, draining: Cancella
         socket.write_all(&failure.as_ref().map_or_else(frames::end, frames::error)).await?;
     }
     Ok(())
+}
+
+/// Ends once the client can neither send nor receive.
+async fn closed(socket: &mut BufReader<UnixStream>) {
+    let sends_more = socket.fill_buf().await.is_ok_and(|bytes| !bytes.is_empty());
+    if sends_more || socket.get_ref().ready(Interest::WRITABLE).await.is_ok_and(|ready| !ready.is_write_closed()) {
+        std::future::pending().await
+    }
 }
 
 async fn greet(socket: &mut BufReader<UnixStream>, service: &Service) -> io::Result<Caller> {

@@ -71,8 +71,9 @@ impl Protocol for Frames {
 
     fn begin(&mut self, caller: &Caller, plan: &mut Plan) -> Delivery {
         plan.ticket.compression = None;
-        let (bytes, table) = (plan.rows() as f64 * plan.row_bytes(), &plan.dataset.chunks);
-        let is_sparse = plan.order.is_scattered() && bytes < table.bytes() as f64 * MIN_MAPPED_SHARE;
+        let bytes = plan.rows() as f64 * plan.row_bytes();
+        let stored_bytes = || plan.datasets().map(|dataset| dataset.chunks.bytes() as f64).sum::<f64>();
+        let is_sparse = plan.is_scattered() && bytes < stored_bytes() * MIN_MAPPED_SHARE;
         if bytes < MIN_MAPPED_BYTES || is_sparse {
             return Delivery::Sent;
         }

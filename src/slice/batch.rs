@@ -3,19 +3,15 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_data::ArrayData;
 use arrow_ipc::CompressionType;
 
 use super::Plan;
-use super::column::Column;
+use super::contribution::{Contribution, cut_column};
+use super::selection::SPANS_PER_ENTRY;
 use super::sizing::message_limit;
-use crate::cut::{Cut, Cutter, Delivery, Dictionaries, Overflow, Run, Tally};
-use crate::dataset::{PartRange, Pinned};
+use crate::cut::{Cut, Cutter, Delivery, Dictionaries, Overflow, Tally};
 use crate::ipc::MAX_MESSAGE_BYTES;
-use crate::segment::{Budget, Reservation};
-
-/// Estimated `Span`s allocated for each row of a gather, used to reserve memory before cutting.
-const SPANS_PER_SCATTERED_ROW: usize = 4;
+use crate::segment::{Budget, Reservation, page_in};
 
 /// The columns of some rows. It is a proposal until the slicer accepts it.
 #[derive(Debug)]
@@ -29,8 +25,8 @@ pub struct Batch {
     pub tally: Tally,
     /// The reservation for the bytes that were written for this batch.
     pub scratch: Reservation,
-    /// The numbers of the chunks that its rows came from.
-    pub(super) chunks: Vec<usize>,
+    /// The chunks that its rows came from: the address of a dataset's list of them, and a number in that.
+    pub(super) chunks: Vec<(usize, usize)>,
 }
 
 /// How all the batches of one stream are cut.
@@ -40,13 +36,6 @@ pub struct BatchCutter {
     pub dictionaries: Dictionaries,
     /// See [`Cutter::exactly`].
     pub is_exact: bool,
-}
-
-/// Where the stored rows of one batch lie.
-struct Selection {
-    /// Columns share one list, unless a crop gives them different rows of each window.
-    lists: Vec<Vec<PartRange>>,
-    list_of_column: Vec<usize>,
 }
 
 impl BatchCutter {
@@ -64,71 +53,27 @@ impl BatchCutter {
             {
                 return Err(Overflow::Bytes(max_message_bytes));
             }
-            cutter.reserve_spans(rows.saturating_mul(SPANS_PER_SCATTERED_ROW))?;
+            cutter.reserve_spans(rows.saturating_mul(SPANS_PER_ENTRY))?;
         }
 
-        let selection = select(plan, positions, &mut cutter)?;
-        let pinned = plan.dataset.chunks.pin(selection.chunks());
-        let columns = plan.columns.iter().zip(&selection.list_of_column);
-        let columns =
-            columns.map(|(column, &list)| cut_column(plan, column, rows, &selection.lists[list], &pinned, &mut cutter));
+        let turns = plan.turns(positions);
+        let contribute = |(component, rows)| Contribution::new(&plan.components[component], rows, &mut cutter);
+        let contributions = turns.rows.into_iter().map(contribute).collect::<Result<Vec<_>, _>>()?;
+        let columns = plan.schema.fields().iter().enumerate();
+        let columns = columns.map(|(at, field)| cut_column(at, field, &contributions, &turns.sequence, &mut cutter));
         let columns = columns.collect::<Result<Vec<_>, _>>()?;
-        if pinned.has_mapped() {
-            columns.iter().for_each(|column| column.each_buffer(&mut |buffer| pinned.make_present(buffer)));
+        // Only the cut says which pages of a mapped file are needed, since a crop may want few of a row's bytes.
+        // They are read now, so that whoever sends them need not wait.
+        if contributions.iter().any(|contribution| contribution.pinned.has_mapped()) {
+            columns.iter().for_each(|column| column.each_buffer(&mut |buffer| buffer.pieces().for_each(page_in)));
         }
-        let tally = cutter.tally();
+        let (tally, chunks) = (cutter.tally(), contributions.into_iter().flat_map(Contribution::into_chunks));
+        let mut chunks = Vec::from_iter(chunks);
+        if plan.mix.is_some() {
+            chunks.sort_unstable();
+            chunks.dedup();
+        }
         scratch.shrink_to(tally.copied);
-        Ok(Batch { rows, columns, compression: None, max_message_bytes, tally, scratch, chunks: pinned.into_numbers() })
+        Ok(Batch { rows, columns, compression: None, max_message_bytes, tally, scratch, chunks })
     }
-}
-
-fn select(plan: &Plan, positions: Range<usize>, cutter: &mut Cutter) -> Result<Selection, Overflow> {
-    let (rows, served) = (positions.len(), plan.order.runs(positions));
-    let mut selection = Selection { lists: Vec::new(), list_of_column: Vec::with_capacity(plan.columns.len()) };
-    for (at, column) in plan.columns.iter().enumerate() {
-        if at == 0 || column.of_window != plan.columns[at - 1].of_window {
-            let mut ranges = Vec::with_capacity(served.len());
-            for range in plan.locate(column, &served) {
-                // Room for the first list, with one range for each row, is reserved already. A window may span any number of chunks.
-                if (at > 0 || ranges.len() >= rows) && column.of_window.is_some() {
-                    cutter.reserve_spans(SPANS_PER_SCATTERED_ROW)?;
-                }
-                ranges.push(range);
-            }
-            selection.lists.push(ranges);
-        }
-        selection.list_of_column.push(selection.lists.len() - 1);
-    }
-    Ok(selection)
-}
-
-impl Selection {
-    fn chunks(&self) -> Vec<usize> {
-        let mut chunks: Vec<_> = self.lists.iter().flatten().map(|range| range.part).collect();
-        chunks.sort_unstable();
-        chunks.dedup();
-        chunks
-    }
-}
-
-fn cut_column(
-    plan: &Plan,
-    column: &Column,
-    rows: usize,
-    ranges: &[PartRange],
-    pinned: &Pinned,
-    cutter: &mut Cutter,
-) -> Result<Cut, Overflow> {
-    let chunks = &plan.dataset.chunks;
-    let field = chunks.schema().field(column.stored);
-    if ranges.is_empty() {
-        // Even a batch without rows has its ordered dictionaries, which it takes from the first chunk.
-        let source = &match chunks.rows() {
-            0 => ArrayData::new_empty(field.data_type()),
-            _ => chunks.pin(vec![0]).column(0, column.stored).clone(),
-        };
-        return column.cut(cutter, field, rows, &[Run { source, start: 0, len: 0 }]);
-    }
-    let run = |&PartRange { part, start, len }| Run { source: pinned.column(part, column.stored), start, len };
-    column.cut(cutter, field, rows, &ranges.iter().map(run).collect::<Vec<_>>())
 }

@@ -20,6 +20,8 @@ pub struct Cost {
     pub bytes_copied: usize,
     pub slice_ns: u64,
     pub encode_ns: u64,
+    /// Waiting for indexes to be built.
+    pub index_ns: u64,
 }
 
 pub fn nanos_since(began: Instant) -> u64 {
@@ -30,7 +32,7 @@ pub fn nanos_since(began: Instant) -> u64 {
 #[derive(Default)]
 pub struct Meter {
     pub cost: Cost,
-    chunks_seen: HashSet<usize>,
+    chunks_seen: HashSet<(usize, usize)>,
 }
 
 impl Meter {

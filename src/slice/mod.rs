@@ -1,19 +1,27 @@
-//! From a ticket to batches and their cost. Nothing here is async, or knows of a protocol.
+//! From a ticket to batches and their cost. Nothing here knows of a protocol, and only the wait for an index is async.
 //!
-//! A [`Plan`] is a ticket checked against its dataset. A [`Slicer`] walks it: for each batch it chooses a
-//! size, selects the rows, pins their chunks, and cuts them.
+//! A [`Draft`] finds a ticket's datasets and indexes, and becomes a [`Plan`]. A [`Slicer`] walks that: for each batch
+//! it chooses a size, selects the rows, pins their chunks, and cuts them.
 
 mod batch;
 mod column;
+mod component;
+mod contribution;
 mod cost;
+mod draft;
+mod index;
+mod mix;
 mod order;
 mod plan;
+mod selection;
 mod sizing;
 mod slicer;
 mod ticket;
 
 pub use batch::Batch;
 pub use cost::{Cost, nanos_since};
-pub use plan::Plan;
+pub use draft::Draft;
+pub use index::Indexer;
+pub use plan::{Plan, Versions};
 pub use slicer::Slicer;
 pub use ticket::{Compression, MAX_TICKET_BYTES, Ticket};

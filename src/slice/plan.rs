@@ -1,82 +1,104 @@
-//! A ticket, checked against its dataset.
+//! A ticket, checked against its datasets.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_schema::{Schema, SchemaRef};
+use arrow_schema::SchemaRef;
+use serde::Serialize;
 
-use super::Ticket;
-use super::column::Column;
+use super::column::{Column, Source};
+use super::component::{Component, Estimate};
+use super::mix::{Mix, Turns};
 use super::order::Order;
-use super::ticket::Window;
+use super::{Draft, Ticket};
 use crate::dataset::size::block_overhead;
 use crate::dataset::{Dataset, Part, PartRange, Table};
-use crate::error::{Result, quoted, refuse};
+use crate::error::{Result, refuse};
 use crate::segment::Reservation;
 
 /// More endpoints would not fit the 4 MiB message that most clients accept.
 const MAX_PARTITIONS: usize = 10_000;
 const MAX_PARTITIONS_BYTES: usize = 3 << 20;
 
-/// Which rows and columns a stream has. Making one finds every error but an oversized batch.
+/// Which rows and columns a stream has. Making one, from a [`Draft`], finds every error but an oversized batch.
 #[derive(Debug)]
 pub struct Plan {
-    pub dataset: Arc<Dataset>,
     pub ticket: Ticket,
     pub schema: SchemaRef,
     pub order: Order,
-    pub(super) columns: Vec<Column>,
+    /// How long it waited for indexes to be built.
+    pub index_ns: u64,
+    /// Of each of the ticket's components.
+    pub(super) versions: Vec<Option<String>>,
+    /// Those that are read. There is at least one.
+    pub(super) components: Vec<Component>,
+    pub(super) mix: Option<Mix>,
+    pub(super) estimate: Estimate,
+    /// See [`Draft::bytes`].
+    pub(super) drafted_bytes: usize,
+}
+
+/// What a stream reads, as its metadata says it.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Versions<'a> {
+    Version(&'a Option<String>),
+    Versions(&'a [Option<String>]),
 }
 
 impl Plan {
-    pub fn new(dataset: Arc<Dataset>, ticket: Ticket) -> Result<Self> {
-        let order = match ticket.window {
-            None => Order::new(&ticket, dataset.rows, &quoted(&dataset.name))?,
-            Some(window) => {
-                Order::new(&ticket, window.count_in(dataset.rows), &format!("{} in windows", quoted(&dataset.name)))?
-            }
-        };
-        let (columns, schema) = columns(&dataset, &ticket)?;
-        Ok(Self { dataset, ticket, schema, order, columns })
+    /// All of a dataset.
+    pub fn whole(dataset: Arc<Dataset>) -> Result<Self> {
+        Draft::new(Ticket::whole(&dataset.name), |_, _| Ok(dataset.clone()))?.into_plan()
     }
 
     pub fn rows(&self) -> usize {
         self.order.rows()
     }
 
-    /// Whether the stream has every row of the dataset's current version, in their order.
-    pub fn has_all_rows(&self) -> bool {
-        self.rows() == self.dataset.chunks.rows() && !self.order.is_scattered()
+    pub fn datasets(&self) -> impl Iterator<Item = &Dataset> {
+        self.components.iter().map(|component| &*component.dataset)
     }
 
-    /// About the memory that the plan takes, with its ticket. What it shares with its dataset does not count.
+    pub fn versions(&self) -> Versions<'_> {
+        if self.mix.is_some() { Versions::Versions(&self.versions) } else { Versions::Version(&self.versions[0]) }
+    }
+
+    /// Whether each row may come from anywhere.
+    pub fn is_scattered(&self) -> bool {
+        self.mix.is_some() || self.order.is_scattered()
+    }
+
+    /// Whether the stream has every row of one dataset's current version, in their order.
+    pub fn has_all_rows(&self) -> bool {
+        !self.is_scattered() && self.ticket.pack.is_none() && self.datasets().all(|it| it.chunks.rows() == self.rows())
+    }
+
+    /// About the memory that the plan takes, with its ticket. What it shares with its datasets does not count.
     pub fn bytes(&self) -> usize {
-        let has_own_fields = self.ticket.columns.is_some() || self.columns.iter().any(Column::is_reshaped);
+        let has_own_fields = self.datasets().all(|dataset| !Arc::ptr_eq(dataset.chunks.schema(), &self.schema));
         let fields = if has_own_fields { 2 * self.schema.fields().size() } else { 0 };
-        let listed_rows = self.ticket.rows.as_ref().map_or(0, |rows| rows.capacity());
-        size_of::<Self>() + self.columns.len() * size_of::<Column>() + fields + listed_rows * size_of::<usize>()
+        let columns = self.schema.fields().len() * size_of::<Column>();
+        let tickets = self.ticket.components().iter().map(Ticket::bytes).sum::<usize>();
+        size_of::<Self>() + columns + fields + tickets + self.drafted_bytes
     }
 
     /// Whether each row must be cut by itself, since it is reshaped or may come from anywhere.
     pub(super) fn goes_row_by_row(&self) -> bool {
-        self.order.is_scattered() || self.columns.iter().any(Column::is_reshaped)
+        self.is_scattered() || self.components[0].columns.iter().any(Column::is_reshaped)
     }
 
     /// The mean size of a row.
     pub fn row_bytes(&self) -> f64 {
-        self.columns.iter().map(|column| self.dataset.chunks.row_bytes(column.stored) * column.scale()).sum()
+        self.estimate.bytes
     }
 
-    /// Where the stored rows lie that `column` needs for these runs of served rows.
-    pub(super) fn locate(&self, column: &Column, runs: &[Range<usize>]) -> impl Iterator<Item = PartRange> {
-        // Without `window`, each row is a window of one.
-        let (stride, kept) = (self.ticket.window.map_or(1, Window::stride), column.of_window.clone().unwrap_or(0..1));
-        let stored = runs.iter().flat_map(move |rows| {
-            // Windows that touch are one range, and so stay shared.
-            let (count, Range { start, end }) = (if kept.len() == stride { rows.len() } else { 1 }, kept.clone());
-            rows.clone().step_by(count).map(move |row| row * stride + start..(row + count - 1) * stride + end)
-        });
-        stored.flat_map(|rows| self.dataset.chunks.locate(rows))
+    /// Whose rows stand at these positions of the stream.
+    pub(super) fn turns(&self, positions: Range<usize>) -> Turns {
+        match (&self.mix, self.order.runs(positions)) {
+            (Some(mix), positions) => mix.turns(positions),
+            (None, rows) => Turns { rows: vec![(0, rows)], sequence: Vec::new() },
+        }
     }
 
     /// The slice as a table that shares the dataset's memory. `charge` grows to cover its list of blocks.
@@ -84,8 +106,10 @@ impl Plan {
         if let Some(field) = self.ticket.rearranging_field() {
             refuse!(r#"a view cannot have `{field}`; derive it with "copy": true"#);
         }
-        let stored: Vec<_> = self.columns.iter().map(|column| column.stored).collect();
-        let table = &self.dataset.chunks;
+        let Component { dataset, columns, .. } = &self.components[0];
+        let stored =
+            |column: &Column| if let Source::Stored { column, .. } = column.source { Some(column) } else { None };
+        let (stored, table) = (Vec::from_iter(columns.iter().filter_map(stored)), &dataset.chunks);
         let ranges = self.order.runs(0..self.rows()).into_iter().flat_map(|rows| table.locate(rows));
         let ranges: Vec<_> = ranges.collect();
         charge.grow((ranges.len() + 1).saturating_mul(block_overhead(&self.schema)))?;
@@ -99,15 +123,16 @@ impl Plan {
 
     /// The most memory that [`Self::into_partitions`] takes, if the ticket's JSON had `ticket_len` bytes.
     pub fn partitions_bytes(&self, ticket_len: usize) -> usize {
-        let (one, parts) = (ticket_len + 512, self.ticket.partitions.unwrap_or(1).min(MAX_PARTITIONS));
+        let versions = self.versions.iter().flatten().map(|version| version.len() + 16).sum::<usize>();
+        let (one, parts) = (ticket_len + versions + 512, self.ticket.partitions.unwrap_or(1).min(MAX_PARTITIONS));
         2 * (parts * one).min(MAX_PARTITIONS_BYTES.max(one) + parts * 256)
     }
 
-    /// The JSON of tickets that pin the version, and whose streams, joined in order, are this one.
+    /// The JSON of tickets that pin the versions, and whose streams, joined in order, are this one.
     pub fn into_partitions(mut self) -> Vec<Vec<u8>> {
         let (rows, wanted) = (self.rows(), self.ticket.partitions.take());
         let mut ticket = self.ticket;
-        ticket.version = Some(self.dataset.version.clone());
+        ticket.components_mut().iter_mut().zip(self.versions).for_each(|(own, version)| own.version = version);
         let whole = ticket.to_json();
         let unit = ticket.batch_rows.unwrap_or(1);
         let units = rows.div_ceil(unit);
@@ -131,46 +156,4 @@ impl Plan {
         };
         (0..parts).map(part).collect()
     }
-}
-
-fn columns(dataset: &Dataset, ticket: &Ticket) -> Result<(Vec<Column>, SchemaRef)> {
-    let all = dataset.chunks.schema();
-    let selected = match &ticket.columns {
-        None if ticket.window.is_none() && ticket.crop.is_none() => {
-            return Ok(((0..all.fields().len()).map(Column::whole).collect(), all.clone()));
-        }
-        None => (0..all.fields().len()).collect(),
-        Some(names) => dataset.chunks.find_columns(names)?,
-    };
-    let (names, axes): (Vec<_>, Vec<_>) = ticket.crops().map(|(name, axes)| (name.clone(), axes)).unzip();
-    let cropped = if names.is_empty() {
-        Vec::new()
-    } else {
-        dataset.chunks.find_columns(&names).map_err(|error| error.context("in `crop`"))?
-    };
-    let mut crops: foldhash::HashMap<_, _> = cropped.into_iter().zip(axes).collect();
-
-    let (mut columns, mut fields) = (Vec::new(), Vec::new());
-    for stored in selected {
-        let (field, axes) = (&all.fields()[stored], crops.remove(&stored));
-        if ticket.window.is_none() && axes.is_none() {
-            columns.push(Column::whole(stored));
-            fields.push(field.clone());
-            continue;
-        }
-        let (column, served) = Column::reshaped(stored, field, ticket.window, axes)
-            .map_err(|error| error.context(format_args!("the column {}", quoted(field.name()))))?;
-        if ticket.window.is_some() && dataset.chunks.has_nulls(stored, dataset.rows) {
-            refuse!(
-                "the column {} has nulls, which a `window` cannot hold; leave it out with `columns`",
-                quoted(field.name())
-            );
-        }
-        columns.push(column);
-        fields.push(served.into());
-    }
-    if let Some(&left) = crops.keys().min() {
-        refuse!("the column {} is in `crop` but not in `columns`", quoted(all.field(left).name()));
-    }
-    Ok((columns, Arc::new(Schema::new_with_metadata(fields, all.metadata.clone()))))
 }

@@ -1,6 +1,7 @@
 //! How many rows a stream's next batch gets.
 
 use super::Plan;
+use super::component::Estimate;
 use crate::cut::{Delivery, Overflow};
 use crate::error::{Error, Result};
 use crate::ipc::MAX_MESSAGE_BYTES;
@@ -67,7 +68,7 @@ impl Sizer {
             return rows;
         }
         let runs = plan.order.runs(position..position + rows);
-        let first = runs.first().and_then(|run| plan.dataset.chunks.locate(run.clone()).next());
+        let first = runs.first().and_then(|run| plan.components[0].dataset.chunks.locate(run.clone()).next());
         first.filter(|first| first.len >= MIN_ROWS_BEFORE_EDGE).map_or(rows, |first| first.len)
     }
 
@@ -75,11 +76,10 @@ impl Sizer {
     pub fn next_is_long(&self, plan: &Plan, position: usize) -> bool {
         let rows = self.wanted_rows(plan, position);
         let max_cells = if plan.goes_row_by_row() { SHORT_SCATTERED_CELLS } else { SHORT_CELLS };
-        let stored_bytes =
-            || plan.columns.iter().map(|column| plan.dataset.chunks.row_bytes(column.stored)).sum::<f64>();
-        rows.saturating_mul(plan.columns.len()) > max_cells
-            || rows as f64 * plan.row_bytes() > SHORT_BYTES
-            || (plan.ticket.crop.is_some() && rows as f64 * plan.row_bytes().max(stored_bytes()) > SHORT_CROPPED_BYTES)
+        let (rows, Estimate { bytes, stored_bytes, cells }) = (rows as f64, plan.estimate);
+        rows * cells > max_cells as f64
+            || rows * bytes > SHORT_BYTES
+            || (plan.ticket.crop.is_some() && rows * stored_bytes > SHORT_CROPPED_BYTES)
     }
 }
 

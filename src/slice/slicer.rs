@@ -28,7 +28,8 @@ impl Slicer {
     pub fn new(plan: Plan, delivery: Delivery, budget: &Arc<Budget>) -> Self {
         let message_bytes = plan.ticket.max_message_bytes.unwrap_or(DEFAULT_MAX_MESSAGE_BYTES);
         let credit = if plan.has_all_rows() { usize::MAX } else { plan.rows() * DICTIONARY_CREDIT_PER_ROW };
-        let (dictionaries, is_exact) = (Dictionaries::new(credit, message_bytes / 4), plan.dataset.is_view);
+        let (dictionaries, is_exact) =
+            (Dictionaries::new(credit, message_bytes / 4), plan.datasets().any(|it| it.is_view));
         Self::with(plan, BatchCutter { budget: budget.clone(), delivery, dictionaries, is_exact })
     }
 
@@ -40,7 +41,9 @@ impl Slicer {
     }
 
     fn with(plan: Plan, cutter: BatchCutter) -> Self {
-        Self { position: 0, sizer: Sizer::new(&plan, cutter.delivery), cutter, meter: Meter::default(), plan }
+        let mut meter = Meter::default();
+        meter.cost.index_ns = plan.index_ns;
+        Self { position: 0, sizer: Sizer::new(&plan, cutter.delivery), cutter, meter, plan }
     }
 
     pub fn plan(&self) -> &Plan {
@@ -63,7 +66,7 @@ impl Slicer {
 
     /// What the next call of [`Self::propose`] will do to its thread.
     pub fn next_effort(&self) -> Effort {
-        match self.plan.dataset.chunks.is_resident() {
+        match self.plan.datasets().all(|dataset| dataset.chunks.is_resident()) {
             true => Effort::long_if(self.sizer.next_is_long(&self.plan, self.position)),
             false => Effort::Waits,
         }

@@ -11,7 +11,11 @@ const KEPT: usize = 15;
 /// The figures of a read's span.
 #[derive(Debug, Serialize)]
 pub struct PastRead {
+    /// For a mix, the names of its components.
     pub dataset: String,
+    /// Each name in `dataset`.
+    #[serde(skip)]
+    pub datasets: Vec<String>,
     pub version: String,
     pub status: &'static str,
     /// The error's message, which may name datasets that some viewers of the status page must not see.
@@ -25,6 +29,7 @@ pub struct PastRead {
     pub bytes_sent: usize,
     pub slice_ns: u64,
     pub encode_ns: u64,
+    pub index_ns: u64,
     pub send_wait_ns: u64,
     /// The server's own work: planning, cutting and encoding.
     pub busy_ns: u64,
@@ -41,7 +46,7 @@ pub struct Activity {
 
 impl Activity {
     pub fn add(&mut self, read: Arc<PastRead>) {
-        let work = |read: &PastRead| read.slice_ns + read.encode_ns;
+        let work = |read: &PastRead| read.index_ns + read.slice_ns + read.encode_ns;
         let place = self.costliest.partition_point(|other| work(other) >= work(&read));
         if place < KEPT && work(&read) > 0 {
             self.costliest.insert(place, read.clone());
@@ -52,7 +57,10 @@ impl Activity {
     }
 
     pub fn of_datasets(&self, is_shown: impl Fn(&str) -> bool) -> Value {
-        let is_shown = |read: &&PastRead| is_shown(&read.dataset);
+        let is_shown = |read: &&PastRead| match &read.datasets[..] {
+            [] => is_shown(""),
+            names => names.iter().all(|name| is_shown(name)),
+        };
         json!({
             "recent": self.recent.iter().map(Arc::as_ref).filter(is_shown).collect::<Vec<_>>(),
             "costliest": self.costliest.iter().map(Arc::as_ref).filter(is_shown).collect::<Vec<_>>(),

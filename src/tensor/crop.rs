@@ -1,4 +1,4 @@
-//! The types of cropped and windowed columns.
+//! The types of cropped and stacked columns.
 
 use std::ops::Range;
 
@@ -13,7 +13,7 @@ use crate::error::{Result, Tag, refuse};
 pub type AxisCrop = Option<(Option<usize>, Option<usize>)>;
 
 /// What to keep of one stored axis.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Axis {
     /// Past a ragged axis's end, if all is kept.
     pub kept: Range<usize>,
@@ -29,7 +29,7 @@ impl Axis {
 }
 
 /// A crop, checked against its column's type.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Crop {
     pub encoding: Encoding,
     /// One for each stored axis.
@@ -53,6 +53,10 @@ impl Crop {
             }
         };
         Ok(Self { encoding: layout.encoding, axes: layout.shape.iter().enumerate().map(axis).collect::<Result<_>>()? })
+    }
+
+    pub fn keeps_all(&self) -> bool {
+        self.axes.iter().all(|axis| axis.kept == (0..axis.declared.unwrap_or(usize::MAX)))
     }
 
     /// The share of a row that is kept, as far as the type tells.
@@ -96,23 +100,15 @@ fn with_lengths(data_type: &DataType, lengths: &[Option<usize>]) -> DataType {
     }
 }
 
-/// The fixed-shape tensor that `size` rows of `field` make.
-pub fn windowed(field: &Field, size: usize) -> Result<Field> {
+/// The fixed-shape tensor that `size` rows of `field` make, if each has `shape`. `axis` names the new first axis.
+pub fn stacked(field: &Field, shape: &[usize], size: usize, axis: &str) -> Result<Field> {
     let layout = RowLayout::of(field);
-    let element = layout.element;
-    let is_variable = matches!(layout.encoding, Encoding::ArrowVariable | Encoding::RayVariable);
-    let is_number = element.is_integer() || element.is_floating() || *element == DataType::Boolean;
-    let Some(shape) =
-        layout.fixed_shape().filter(|_| !is_variable && (is_number || layout.encoding == Encoding::ArrowFixed))
-    else {
-        refuse!("`window` needs numbers or tensors of a fixed shape; leave the column out with `columns`");
-    };
-    let tensor = fixed_shape_field(field.name(), element.clone(), &[&[size], &shape[..]].concat())?;
+    let tensor = fixed_shape_field(field.name(), layout.element.clone(), &[&[size], shape].concat())?;
     let mut stated = parameters::<Value>(&tensor).unwrap_or_default();
     if layout.encoding == Encoding::ArrowFixed {
         let inner = parameters::<Value>(field).unwrap_or_default();
         if let Some(names) = inner["dim_names"].as_array() {
-            stated["dim_names"] = std::iter::once(json!("window")).chain(names.iter().cloned()).collect();
+            stated["dim_names"] = std::iter::once(json!(axis)).chain(names.iter().cloned()).collect();
         }
         if let Some(order) = inner["permutation"].as_array() {
             let later = order.iter().filter_map(|axis| axis.as_u64()?.checked_add(1));

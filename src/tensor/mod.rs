@@ -12,7 +12,7 @@ use arrow_schema::{DataType, Field};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-pub use crop::{Axis, AxisCrop, Crop, windowed};
+pub use crop::{Axis, AxisCrop, Crop, stacked};
 pub use dtype::dtype_name;
 
 use crate::error::{Result, Tag};

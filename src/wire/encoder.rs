@@ -9,12 +9,11 @@ use serde::Serialize;
 use super::grpc;
 use crate::cpu::Effort;
 use crate::cut::{Delivery, Overflow};
-use crate::dataset::Dataset;
 use crate::dataset::size::{block_overhead, schema_bytes};
 use crate::error::Result;
 use crate::ipc::Message;
 use crate::segment::Budget;
-use crate::slice::{Batch, Cost, Plan, Slicer, nanos_since};
+use crate::slice::{Batch, Cost, Plan, Slicer, Versions, nanos_since};
 use crate::transform::{self, Transform};
 
 pub struct Encoder {
@@ -34,7 +33,8 @@ struct AppMetadata<'a> {
 
 #[derive(Serialize)]
 struct Outline<'a> {
-    version: &'a str,
+    #[serde(flatten)]
+    versions: Versions<'a>,
     rows: usize,
     padded_rows: usize,
 }
@@ -57,8 +57,8 @@ impl Encoder {
         3 * schema_bytes(schema) + 2 * block_overhead(schema)
     }
 
-    pub fn dataset(&self) -> &Dataset {
-        &self.slicer.plan().dataset
+    pub fn plan(&self) -> &Plan {
+        self.slicer.plan()
     }
 
     pub fn cost(&self) -> Cost {
@@ -120,7 +120,7 @@ impl Encoder {
         let plan = self.slicer.plan();
         let is_first = self.slicer.meter.cost.messages == 0;
         let outline = is_first.then(|| Outline {
-            version: &plan.dataset.version,
+            versions: plan.versions(),
             rows: plan.rows(),
             padded_rows: plan.order.padded_rows(),
         });
@@ -139,9 +139,9 @@ mod tests {
     use arrow_schema::{DataType, Field};
 
     use super::*;
-    use crate::dataset::{Block, Table};
+    use crate::dataset::{Block, Dataset, Table};
     use crate::segment::Rope;
-    use crate::slice::Ticket;
+    use crate::slice::{Draft, Ticket};
 
     #[test]
     fn framed_tensor_bytes_lie_in_their_blocks_even_across_block_edges() {
@@ -158,7 +158,8 @@ mod tests {
         let dataset = Arc::new(Dataset::new("d".into(), "v".into(), table.into_chunks(&Budget::new(0))));
         let ticket = Ticket { start: Some(3), batch_rows: Some(16), ..Ticket::whole("d") };
 
-        let mut encoder = Encoder::new(Plan::new(dataset, ticket).unwrap(), Delivery::Sent, &Budget::new(0)).unwrap();
+        let plan = Draft::new(ticket, |_, _| Ok(dataset.clone())).and_then(Draft::into_plan).unwrap();
+        let mut encoder = Encoder::new(plan, Delivery::Sent, &Budget::new(0)).unwrap();
         let mut sent = Rope::default();
         while !encoder.is_done() {
             encoder.next_messages().unwrap().into_iter().for_each(|message| grpc::frame(message, &mut sent));

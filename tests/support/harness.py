@@ -1,5 +1,6 @@
 """Runs the real binary, and talks to it as a stock client would."""
 
+import itertools
 import json
 import os
 import re
@@ -190,6 +191,15 @@ class Server:
             writer.done_writing()
             result = results.read()
         return json.loads(result.to_pybytes())
+
+    def put_in_blocks(self, dataset, table, rng, blocks=5):
+        """With block edges at random rows, some of them off a byte of a bitmap. A view's blocks are never merged."""
+        edges = sorted([0, len(table), *rng.integers(0, len(table) + 1, blocks - 1).tolist()])
+        for at, (start, stop) in enumerate(itertools.pairwise(edges)):
+            lead = min(start, int(rng.integers(0, 4)))
+            self.put(f"{dataset}/part", table[start - lead : stop], mode="replace")
+            self.derive(f"{dataset}/{at}", {"dataset": f"{dataset}/part", "start": lead}, mode="replace")
+        self.derive(dataset, *({"dataset": f"{dataset}/{at}"} for at in range(blocks)), mode="replace")
 
     def derive(self, dataset, *tickets, **fields):
         return self.act("derive", dataset=dataset, **{"from": tickets}, **fields)

@@ -1,7 +1,14 @@
 """A second implementation of a ticket's row order, written from docs/shuffle.md and docs/protocol.md."""
 
+import bisect
+import itertools
+from collections import Counter
+from fractions import Fraction
+
+import xxhash
+
 G, WORD = 0x9E3779B97F4A7C15, 2**64
-PURPOSES = {"shuffle": 1, "split": 2}
+PURPOSES = {"shuffle": 1, "split": 2, "pack": 3, "sample": 4}
 
 
 def mix(x):
@@ -10,11 +17,15 @@ def mix(x):
     return x ^ (x >> 31)
 
 
-def permuted(purpose, seed, epoch, n, positions):
+def numbers(purpose, seed, epoch, n, positions):
     state = 0
     for word in (PURPOSES[purpose], seed, epoch, n):
         state = mix((state + G) % WORD ^ word)
-    key = [mix((state + G * (i + 1)) % WORD) for i in range(9)]
+    return [mix((state + G * (i + 1)) % WORD) for i in positions]
+
+
+def permuted(purpose, seed, epoch, n, positions):
+    key = numbers(purpose, seed, epoch, n, range(9))
     bits = next(bits for bits in range(10, 64) if 2**bits >= n)
     lows = 2 ** (bits // 2)
     highs = 2**bits // lows
@@ -31,6 +42,58 @@ def permuted(purpose, seed, epoch, n, positions):
     return [row(p) for p in positions]
 
 
+def in_fraction(key, seed, start=0, stop=1):
+    if isinstance(key, int):
+        key = (key % WORD).to_bytes(8, "little")
+    key = key.encode() if isinstance(key, str) else key or b""
+    return start <= (xxhash.xxh3_64_intdigest(key, seed) >> 11) / 2**53 < stop
+
+
+def sampled(seed, epoch, n, positions, weights=None):
+    draws = numbers("sample", seed, epoch, n, positions)
+    if weights is None:
+        return [draw * n >> 64 for draw in draws]
+    largest = max(weights)
+    sums = list(itertools.accumulate(weight / largest for weight in weights))
+    return [bisect.bisect_right(sums, (draw >> 11) / 2**53 * sums[-1]) for draw in draws]
+
+
+def balancing_weights(values):
+    counts = Counter(values)
+    return [0 if value is None else 1 / counts[value] for value in values]
+
+
+def mixed(weights, position):
+    """The component at a position, and how many of its rows came before."""
+    left = [(number, Fraction(str(weight))) for number, weight in enumerate(weights) if weight]
+    while len(left) > 1:
+        first, second = left[: len(left) // 2], left[len(left) // 2 :]
+        share = sum(weight for _, weight in first) / sum(weight for _, weight in left)
+        before, after = (int(n * share + Fraction(1, 2)) for n in (position, position + 1))
+        left, position = (first, before) if after > before else (second, position - before)
+    return left[0][0], position
+
+
+def packed(documents, size, mode="wrap", separator=None, seed=None):
+    """Each row, as the list of its pieces."""
+    if seed is not None:
+        documents = [documents[at] for at in permuted("pack", seed, 0, len(documents), range(len(documents)))]
+    documents = [items + ([] if separator is None else [separator]) for items in documents if items]
+    if mode == "wrap":
+        items = [(number, item) for number, document in enumerate(documents) for item in document]
+        rows = [items[at : at + size] for at in range(0, len(items) - size + 1, size)]
+        return [[[item for _, item in run] for _, run in itertools.groupby(row, lambda it: it[0])] for row in rows]
+    pieces = [items[at : at + size] for items in documents for at in range(0, len(items), size)]
+    rows, latest_first = [], []
+    for rest in sorted((piece for piece in pieces if len(piece) < size), key=len, reverse=True):
+        fitting = [at for at in latest_first if sum(map(len, rows[at])) + len(rest) <= size]
+        best = max(fitting, key=lambda at: sum(map(len, rows[at])), default=len(rows))
+        rows += [[]] if best == len(rows) else []
+        rows[best].append(rest)
+        latest_first = [best, *(at for at in latest_first if at != best)]
+    return [[piece] for piece in pieces if len(piece) == size] + rows
+
+
 def batches(count, fields):
     """The row numbers in each batch of a ticket over `count` rows, and how many are padding."""
     order = fields["rows"] if "rows" in fields else list(range(count))[fields.get("start") : fields.get("stop")]
@@ -42,6 +105,9 @@ def batches(count, fields):
             order[at]
             for at in permuted("shuffle", shuffle["seed"], shuffle.get("epoch", 0), len(order), range(len(order)))
         ]
+    if sample := fields.get("sample"):
+        positions = range(sample.get("rows", len(order)))
+        order = [order[at] for at in sampled(sample["seed"], sample.get("epoch", 0), len(order), positions)]
     left = order[fields.get("skip") :][: fields.get("limit")]
 
     size, shard = fields["batch_rows"], fields.get("shard", {"rank": 0, "world": 1})

@@ -100,7 +100,7 @@ function showReads(id, reads) {
     read.rows.toLocaleString(),
     bytes(read.bytes_shared),
     bytes(read.bytes_copied),
-    duration(read.slice_ns + read.encode_ns),
+    duration(read.index_ns + read.slice_ns + read.encode_ns),
     duration(read.total_ns),
   ];
   const header = row("th", ["Dataset", "Status", "Rows", "Shared", "Copied", "Work", "Time"]);

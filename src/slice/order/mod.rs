@@ -1,9 +1,12 @@
 //! Which row stands at each position of a stream.
 //!
 //! An order is a stack of stages. Each maps its own positions to those of the stage below, and the lowest
-//! to rows. No stage has any state but what the ticket and the row count give it, so a read can begin anywhere.
+//! to rows. No stage has any state but what the ticket and the version give it, so a read can begin anywhere.
 
+mod draw;
+mod mix;
 mod permutation;
+mod random;
 mod shard;
 mod stages;
 #[cfg(test)]
@@ -12,11 +15,17 @@ mod tests;
 use std::fmt::Debug;
 use std::ops::Range;
 
+pub use draw::Draw;
+pub use mix::Mixer;
+pub use permutation::Permutation;
+pub use random::{Purpose, share_of};
+
 use super::Ticket;
+use super::index::{Bitmap, Index};
 use crate::error::{Result, Tag};
-use permutation::{Permutation, Purpose};
+use draw::Endless;
 use shard::Sharded;
-use stages::{Listed, Within};
+use stages::{Kept, Listed, Within};
 
 pub trait Stage: Debug + Send + Sync {
     /// How many positions it has.
@@ -85,9 +94,12 @@ fn bounded(field: &str, start: Option<usize>, stop: Option<usize>, len: usize, o
 }
 
 impl Order {
-    /// For a checked ticket, over `len` rows that errors call `name`.
-    pub fn new(ticket: &Ticket, len: usize, name: &str) -> Result<Self> {
+    /// The rows that a checked ticket chooses by `start`, `stop`, `rows` and `split`. They are among `len` rows, or
+    /// among those of them that are `kept`, which errors call `name`.
+    pub fn chosen(ticket: &Ticket, len: usize, kept: Option<Index<Bitmap>>, name: &str) -> Result<Self> {
         let mut order = Self { stages: Vec::with_capacity(3), skipped: 0, padded_rows: 0, min_batches: 1 };
+        let len = kept.as_ref().map_or(len, |kept| kept.count());
+        kept.into_iter().for_each(|kept| order.push(Kept(kept)));
         match &ticket.rows {
             Some(rows) => order.push(Listed::new(rows.clone(), len, name)?),
             None => order.push(bounded("start", ticket.start, ticket.stop, len, name)?),
@@ -96,23 +108,38 @@ impl Order {
             order.push(Permutation::new(Purpose::Split, split.seed, 0, order.rows()));
             order.push(bounded("split.start", split.start, split.stop, order.rows(), "the selection")?);
         }
-        if let Some(shuffle) = &ticket.shuffle {
-            order.push(Permutation::new(Purpose::Shuffle, shuffle.seed, shuffle.epoch.unwrap_or(0), order.rows()));
-        }
+        Ok(order)
+    }
 
-        let epoch_rows = order.rows();
-        order.skipped = ticket.skip.unwrap_or(0).min(epoch_rows);
-        let kept = order.skipped..order.skipped + ticket.limit.unwrap_or(epoch_rows).min(epoch_rows - order.skipped);
+    /// One epoch of these rows.
+    pub fn drawn(mut self, draw: Draw) -> Self {
+        if draw.scatters() {
+            self.push(draw);
+        }
+        self
+    }
+
+    /// One epoch of these rows after another. `draw` must give at least one row.
+    pub fn endless(mut self, draw: Draw) -> Self {
+        self.push(Endless(draw));
+        self
+    }
+
+    /// The part that the ticket's `skip`, `limit` and `shard` leave to this stream.
+    pub fn dealt(mut self, ticket: &Ticket) -> Self {
+        let epoch_rows = self.rows();
+        self.skipped = ticket.skip.unwrap_or(0).min(epoch_rows);
+        let kept = self.skipped..self.skipped + ticket.limit.unwrap_or(epoch_rows).min(epoch_rows - self.skipped);
         match ticket.shard.as_ref().zip(ticket.batch_rows) {
             Some((shard, batch_rows)) => {
                 let sharded = Sharded::new(shard, batch_rows, kept, epoch_rows);
-                (order.padded_rows, order.min_batches) = (sharded.padded_rows(), sharded.batches().max(1));
-                order.push(sharded);
+                (self.padded_rows, self.min_batches) = (sharded.padded_rows(), sharded.batches().max(1));
+                self.push(sharded);
             }
-            None if kept.len() < epoch_rows => order.push(Within(kept)),
+            None if kept.len() < epoch_rows => self.push(Within(kept)),
             None => {}
         }
-        Ok(order)
+        self
     }
 
     fn push(&mut self, stage: impl Stage + 'static) {
@@ -145,7 +172,10 @@ impl Order {
 
     /// The rows at `positions` of the stream, with neighbours joined.
     pub fn runs(&self, positions: Range<usize>) -> Vec<Range<usize>> {
-        let top = Positions::Runs(std::iter::once(positions).collect());
+        self.map(Positions::Runs(std::iter::once(positions).collect()))
+    }
+
+    pub fn map(&self, top: Positions) -> Vec<Range<usize>> {
         self.stages.iter().rev().fold(top, |positions, stage| stage.map(positions)).into_runs()
     }
 }

@@ -1,10 +1,32 @@
-//! The simplest stages of an order: a range, and a list.
+//! The simplest stages of an order: a filter, a range, and a list.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Positions, Stage};
 use crate::error::{Result, Tag};
+use crate::slice::index::{Bitmap, Index};
+
+/// The rows that `where`, `fraction` and a context's `drop` leave.
+#[derive(Debug)]
+pub struct Kept(pub Index<Bitmap>);
+
+impl Stage for Kept {
+    fn len(&self) -> usize {
+        self.0.count()
+    }
+
+    fn map(&self, positions: Positions) -> Positions {
+        match positions {
+            Positions::Runs(runs) => Positions::Runs(runs.into_iter().flat_map(|run| self.0.runs(run)).collect()),
+            Positions::Each(each) => Positions::Each(each.into_iter().map(|at| self.0.select(at)).collect()),
+        }
+    }
+
+    fn scatters(&self) -> bool {
+        true
+    }
+}
 
 /// A range of the stage below, for `start` and `stop`, or `skip` and `limit`.
 #[derive(Debug)]

@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use proptest::prelude::*;
 
-use super::Order;
+use super::{Draw, Order};
 use crate::slice::Ticket;
 use crate::slice::ticket::{Shard, Shuffle, Split, Tail};
 use crate::testing::seeded;
 
 fn order(ticket: &Ticket, len: usize) -> Order {
     ticket.check().unwrap();
-    Order::new(ticket, len, "d").unwrap()
+    let chosen = Order::chosen(ticket, len, None, "d").unwrap();
+    let draw = Draw::new(ticket, chosen.rows(), None).unwrap();
+    chosen.drawn(draw).dealt(ticket)
 }
 
 fn rows_of(ticket: &Ticket, len: usize) -> Vec<usize> {

@@ -1,21 +1,14 @@
-//! The seeded permutations of `split` and `shuffle`.
+//! The seeded permutations of `split`, `shuffle` and `pack`.
 //!
 //! `docs/shuffle.md` publishes this algorithm, and checkpoints depend on it: it must never change.
 
+use super::random::{Purpose, Random, mix};
 use super::{Positions, Stage};
 
-const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
 const ROUNDS: usize = 8;
 /// Narrower halves would need more rounds to mix.
 const MIN_BITS: u32 = 10;
 const GROUP: usize = 64;
-
-/// Keeps the two permutations of one seed independent.
-#[derive(Debug, Clone, Copy)]
-pub enum Purpose {
-    Shuffle = 1,
-    Split = 2,
-}
 
 /// A Feistel network permutes the numbers below the next power of two. It is applied again and again to a
 /// position, until the result is less than the length.
@@ -45,20 +38,10 @@ impl Stage for Permutation {
     }
 }
 
-/// SplitMix64's finaliser.
-fn mix(mut x: u64) -> u64 {
-    x = (x ^ (x >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    x = (x ^ (x >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    x ^ (x >> 31)
-}
-
 impl Permutation {
     pub fn new(purpose: Purpose, seed: u64, epoch: u64, len: usize) -> Self {
-        let len = len as u64;
-        let state = [purpose as u64, seed, epoch, len]
-            .into_iter()
-            .fold(0, |state: u64, word| mix(state.wrapping_add(GOLDEN) ^ word));
-        let key = |round: usize| mix(state.wrapping_add(GOLDEN.wrapping_mul(round as u64 + 1)));
+        let (random, len) = (Random::new(purpose, seed, epoch, len), len as u64);
+        let key = |round: usize| random.at(round as u64);
         let bits = (u64::BITS - len.saturating_sub(1).leading_zeros()).max(MIN_BITS);
         Self {
             len,
@@ -86,6 +69,11 @@ impl Permutation {
             }
             group.iter_mut().for_each(|row| *row ^= usize::from(self.swaps && *row < 2));
         }
+    }
+
+    /// About how many steps of the network a position takes. That is many only for a very short order.
+    pub fn steps_for(len: usize) -> usize {
+        ((1 << MIN_BITS) / len.max(1)).max(1)
     }
 
     fn step(&self, value: u64) -> u64 {

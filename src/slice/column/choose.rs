@@ -1,0 +1,116 @@
+//! The last step of a ticket: `columns`, `crop`, and the added columns.
+
+use std::sync::Arc;
+
+use arrow_schema::{DataType, Schema, SchemaRef};
+use foldhash::{HashMap, HashSet};
+
+use super::{Axes, Column, Served, Source, packed, stacked};
+use crate::dataset::Dataset;
+use crate::error::{Result, Tag, quoted, refuse};
+use crate::slice::Ticket;
+use crate::slice::index::{Indexes, find_columns};
+
+/// The columns and the schema of the component with this `number` in the `outer` ticket. Without a mix, the two
+/// tickets are one.
+pub fn columns(
+    dataset: &Dataset,
+    ticket: &Ticket,
+    indexes: &Indexes,
+    outer: &Ticket,
+    number: usize,
+) -> Result<(Vec<Column>, SchemaRef)> {
+    let all = dataset.chunks.schema();
+    let names = outer.columns.as_ref().or(ticket.columns.as_ref());
+    let is_shaped = ticket.window.is_some() || ticket.pack.is_some() || ticket.context.is_some();
+    let adds = outer.row_number.is_some() || outer.component_number.is_some();
+    if names.is_none() && !is_shaped && !adds && outer.crop.is_none() {
+        return Ok((
+            all.fields().iter().enumerate().map(|(at, field)| Column::whole(at, field)).collect(),
+            all.clone(),
+        ));
+    }
+    if let Some((names, own)) = names.zip(ticket.columns.as_ref()).filter(|(names, own)| !std::ptr::eq(*names, *own)) {
+        let own: HashSet<_> = own.iter().collect();
+        if let Some(missing) = names.iter().find(|name| !own.contains(name)) {
+            return Err(Tag::NotFound.error(format_args!("its `columns` leaves out {}", quoted(missing))));
+        }
+    }
+    let (mut served, mut added) = match &ticket.pack {
+        Some(pack) => (packed::columns(dataset, pack, names, outer)?, Vec::new()),
+        None => stored_columns(dataset, ticket, indexes, names, outer)?,
+    };
+    added.extend(outer.row_number.iter().map(|name| Column::added(name, DataType::Int64, Source::RowNumber)));
+    let numbered = |name: &String| Column::added(name, DataType::Int32, Source::ComponentNumber(number as i32));
+    added.extend(outer.component_number.iter().map(numbered));
+    if !added.is_empty() {
+        let mut taken: HashSet<_> = served.iter().map(|(_, field)| field.name()).collect();
+        if let Some((_, field)) = added.iter().find(|(_, field)| !taken.insert(field.name())) {
+            refuse!("the ticket adds a column {}, but that name is taken", quoted(field.name()));
+        }
+    }
+    served.append(&mut added);
+    let (columns, fields): (_, Vec<_>) = served.into_iter().unzip();
+    Ok((columns, Arc::new(Schema::new_with_metadata(fields, all.metadata.clone()))))
+}
+
+/// Calls `make` for each column that `names` chooses, with its crop. `find` gives the positions of names in `all`.
+pub(super) fn each_chosen<T>(
+    all: &Schema,
+    find: impl Fn(&[String]) -> Result<Vec<usize>>,
+    names: Option<&Vec<String>>,
+    outer: &Ticket,
+    mut make: impl FnMut(usize, Axes) -> Result<T>,
+) -> Result<Vec<T>> {
+    let chosen = names.map_or_else(|| Ok((0..all.fields().len()).collect()), |names| find(names))?;
+    let (cropped, axes): (Vec<_>, Vec<_>) = outer.crops().map(|(name, axes)| (name.clone(), axes)).unzip();
+    let cropped =
+        if cropped.is_empty() { Vec::new() } else { find(&cropped).map_err(|error| error.context("in `crop`"))? };
+    let mut crops: HashMap<_, _> = cropped.into_iter().zip(axes).collect();
+    let mut make = |at: usize| {
+        make(at, crops.remove(&at))
+            .map_err(|error| error.context(format_args!("the column {}", quoted(all.field(at).name()))))
+    };
+    let made = chosen.into_iter().map(&mut make).collect::<Result<_>>()?;
+    match crops.keys().min() {
+        Some(&left) => refuse!("the column {} is in `crop` but not in `columns`", quoted(all.field(left).name())),
+        None => Ok(made),
+    }
+}
+
+/// For a ticket without `pack`: the chosen columns, and those that a context adds.
+fn stored_columns(
+    dataset: &Dataset,
+    ticket: &Ticket,
+    indexes: &Indexes,
+    names: Option<&Vec<String>>,
+    outer: &Ticket,
+) -> Result<(Vec<Served>, Vec<Served>)> {
+    let (all, mut added, mut offsets) = (dataset.chunks.schema(), Vec::new(), HashMap::default());
+    if let Some(context) = &ticket.context {
+        let columns = find_columns(dataset, &Vec::from_iter(context.offsets.keys().cloned()), "context.offsets")?;
+        offsets.extend(columns.into_iter().zip(context.offsets.values()));
+    }
+    let is_clamped = ticket.context.as_ref().is_some_and(|context| context.margins().is_none());
+    let served = each_chosen(
+        all,
+        |names| dataset.chunks.find_columns(names),
+        names,
+        outer,
+        |at, axes| {
+            let field = &all.fields()[at];
+            match (ticket.window, offsets.get(&at), axes) {
+                (Some(window), ..) => stacked::window(dataset, at, window, axes),
+                (_, Some(offsets), _) => {
+                    let measured = indexes.list_shapes.as_ref().and_then(|shapes| shapes.get(&at));
+                    let (column, is_pad) = stacked::context(dataset, at, offsets, measured, axes)?;
+                    added.extend(is_clamped.then_some(is_pad));
+                    Ok(column)
+                }
+                (.., Some(axes)) => Column::cropped(at, field, axes),
+                _ => Ok((Column::whole(at, field), field.clone())),
+            }
+        },
+    )?;
+    Ok((served, added))
+}

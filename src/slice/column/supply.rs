@@ -1,0 +1,133 @@
+//! The values of one column for the rows of one batch, ready for the cutter.
+
+use std::borrow::Cow;
+use std::iter::repeat_n;
+
+use arrow_array::{Array, BooleanArray, Int32Array, Int64Array};
+use arrow_buffer::BooleanBufferBuilder;
+use arrow_data::ArrayData;
+
+use super::{Column, Padding, Source};
+use crate::cut::{Cutter, Overflow, Run};
+use crate::dataset::{PartRange, Pinned};
+use crate::slice::selection::{List, Piece, Selection, at_offset};
+use crate::tensor::lists::items_of;
+
+pub enum Supply<'a> {
+    /// In the dataset, or in the plan.
+    Lying(Vec<Run<'a>>),
+    /// Made for this batch.
+    Written(ArrayData),
+}
+
+impl Supply<'_> {
+    pub fn runs(&self) -> Cow<'_, [Run<'_>]> {
+        match self {
+            Self::Lying(runs) => runs.into(),
+            Self::Written(array) => vec![Run::whole(array)].into(),
+        }
+    }
+}
+
+impl Column {
+    /// `list` is what `selection` has for this column's reach.
+    pub fn supply<'a>(
+        &'a self,
+        selection: &Selection,
+        list: &List,
+        pinned: &Pinned<'a>,
+        cutter: &mut Cutter,
+    ) -> Result<Supply<'a>, Overflow> {
+        let len = selection.rows.saturating_mul(self.form.values_per_row());
+        let mut room_for = |bits: usize| cutter.will_write(len.saturating_mul(bits).div_ceil(8));
+        Ok(Supply::Written(match &self.source {
+            Source::Stored { column, levels } => return Ok(stored(*column, *levels, list.ranges(), pinned)),
+            Source::Documents { column, padding } => return documents(*column, padding, list.pieces(), pinned, cutter),
+            Source::PositionIds => room_for(32).map(|()| position_ids(list.pieces(), len))?,
+            Source::SegmentIds => room_for(32).map(|()| segment_ids(list.pieces(), len))?,
+            Source::IsPad(offsets) => room_for(1).map(|()| is_pad(selection, offsets, len))?,
+            Source::ComponentNumber(number) => {
+                room_for(32).map(|()| Int32Array::from_value(*number, len).into_data())?
+            }
+            Source::RowNumber => {
+                room_for(64)?;
+                let mut numbers = Vec::with_capacity(len);
+                numbers.extend(selection.each_row().map(|row| row as i64));
+                Int64Array::from(numbers).into_data()
+            }
+        }))
+    }
+}
+
+fn stored<'a>(column: usize, levels: usize, ranges: &[PartRange], pinned: &Pinned<'a>) -> Supply<'a> {
+    let items = |Run { source, start, len }: Run<'a>| {
+        let (first, end) = (items_of(source, start).start, items_of(source, start + len - 1).end);
+        Run { source: &source.child_data()[0], start: first, len: end - first }
+    };
+    let run = |&PartRange { part, start, len }| Run { source: pinned.column(part, column), start, len };
+    // Lists of length 0 have no items, and so no place among those of the level below.
+    let elements = |run| (0..levels).try_fold(run, |run: Run<'a>, _| (run.len > 0).then(|| items(run)));
+    Supply::Lying(ranges.iter().map(run).filter_map(elements).collect())
+}
+
+fn documents<'a>(
+    column: usize,
+    padding: &'a Padding,
+    pieces: &[Piece],
+    pinned: &Pinned<'a>,
+    cutter: &mut Cutter,
+) -> Result<Supply<'a>, Overflow> {
+    let fill_runs = |piece: &Piece| piece.len.div_ceil(padding.fill.len());
+    let most_runs = pieces.iter().map(|piece| piece.document.map_or_else(|| fill_runs(piece), |_| 2)).sum();
+    cutter.reserve_spans(most_runs)?;
+    // In a loop of their own, these scattered loads overlap.
+    let items_of_piece = |piece: &Piece| piece.document.map(|it| (pinned.column(it.part, column), it.start));
+    let items: Vec<_> =
+        pieces.iter().map(|piece| items_of_piece(piece).map(|(lists, row)| (lists, items_of(lists, row)))).collect();
+    let mut runs = Vec::<Run>::with_capacity(most_runs);
+    for (piece, items) in pieces.iter().zip(items) {
+        let Some((lists, items)) = items else {
+            let part =
+                |done: usize| Run { source: &padding.fill, start: 0, len: padding.fill.len().min(piece.len - done) };
+            runs.extend((0..piece.len).step_by(padding.fill.len()).map(part));
+            continue;
+        };
+        let run = Run {
+            source: &lists.child_data()[0],
+            start: items.start + piece.start,
+            len: piece.len.min(items.len() - piece.start),
+        };
+        match runs.last_mut() {
+            // Documents that lie together are one run, and so stay shared however short they are.
+            Some(last) if std::ptr::eq(last.source, run.source) && last.range().end == run.start => last.len += run.len,
+            _ => runs.push(run),
+        }
+        runs.extend((run.len < piece.len).then(|| Run::whole(&padding.separator)));
+    }
+    Ok(Supply::Lying(runs))
+}
+
+fn position_ids(pieces: &[Piece], len: usize) -> ArrayData {
+    let mut ids = Vec::with_capacity(len);
+    for piece in pieces {
+        match piece.document {
+            Some(_) => ids.extend(piece.position..piece.position + piece.len as i32),
+            None => ids.extend(repeat_n(0, piece.len)),
+        }
+    }
+    Int32Array::from(ids).into_data()
+}
+
+fn segment_ids(pieces: &[Piece], len: usize) -> ArrayData {
+    let mut ids = Vec::with_capacity(len);
+    pieces.iter().for_each(|piece| ids.extend(repeat_n(piece.segment, piece.len)));
+    Int32Array::from(ids).into_data()
+}
+
+fn is_pad(selection: &Selection, offsets: &[i64], len: usize) -> ArrayData {
+    let mut bits = BooleanBufferBuilder::new(len);
+    for (row, episode) in selection.each_row().zip(&selection.episodes) {
+        offsets.iter().for_each(|&offset| bits.append(at_offset(row, offset, episode).1));
+    }
+    BooleanArray::new(bits.finish(), None).into_data()
+}

@@ -1,0 +1,78 @@
+//! What one dataset gives to a stream. A mix has several of these, and any other ticket has one.
+
+use std::sync::Arc;
+
+use arrow_schema::SchemaRef;
+
+use super::Ticket;
+use super::column::{Column, Reach, columns};
+use super::index::Indexes;
+use super::order::{Draw, Order};
+use crate::dataset::Dataset;
+use crate::error::Result;
+use crate::tensor::Crop;
+
+#[derive(Debug)]
+pub struct Component {
+    pub dataset: Arc<Dataset>,
+    pub indexes: Indexes,
+    pub columns: Vec<Column>,
+    pub schema: SchemaRef,
+}
+
+/// What a served row is expected to take. Batches are sized by it.
+#[derive(Debug, Default, Clone, Copy)]
+pub struct Estimate {
+    pub bytes: f64,
+    /// Its bytes before any crop.
+    pub stored_bytes: f64,
+    /// How many separate pieces it is cut from, over all its columns.
+    pub cells: f64,
+}
+
+impl Estimate {
+    pub fn add(self, other: Self, share: f64) -> Self {
+        Self {
+            bytes: self.bytes + share * other.bytes,
+            stored_bytes: self.stored_bytes + share * other.stored_bytes,
+            cells: self.cells + share * other.cells,
+        }
+    }
+}
+
+impl Component {
+    /// Also gives the rows that `ticket` chooses, and how it draws an epoch from them. `ticket` has this
+    /// `number` in `outer`, or is `outer` itself.
+    pub fn new(
+        dataset: Arc<Dataset>,
+        indexes: Indexes,
+        ticket: &Ticket,
+        outer: &Ticket,
+        number: usize,
+    ) -> Result<(Self, Order, Draw)> {
+        let (len, kept) = match (ticket.window, &indexes.packing) {
+            (Some(window), _) => (window.count_in(dataset.rows), None),
+            // It is made of the kept rows alone.
+            (_, Some(packing)) => (packing.rows(), None),
+            _ => (dataset.rows, indexes.kept.clone()),
+        };
+        let chosen = Order::chosen(ticket, len, kept, &ticket.rows_name())?;
+        let draw = Draw::new(ticket, chosen.rows(), indexes.weights.clone())?;
+        let (columns, schema) = columns(&dataset, ticket, &indexes, outer, number)?;
+        Ok((Self { dataset, indexes, columns, schema }, chosen, draw))
+    }
+
+    pub fn estimate(&self) -> Estimate {
+        let of_column = |column: &Column| {
+            let stored_bytes = column.stored_bytes(&self.dataset);
+            let cells = match (&column.reach, &self.indexes.packing) {
+                (Reach::Offsets(offsets), _) => offsets.len(),
+                (_, Some(packing)) => packing.parts_per_row(),
+                _ => 1,
+            };
+            let bytes = stored_bytes * column.form.crop.as_deref().map_or(1.0, Crop::fraction);
+            Estimate { bytes, stored_bytes, cells: cells as f64 }
+        };
+        self.columns.iter().map(of_column).fold(Estimate::default(), |sum, column| sum.add(column, 1.0))
+    }
+}

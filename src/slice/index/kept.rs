@@ -1,0 +1,93 @@
+//! The rows that `where`, `fraction` and a context's `drop` keep.
+
+use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
+use arrow_schema::DataType;
+use twox_hash::XxHash3_64;
+
+use super::bitmap::{Bitmap, WORD_BITS};
+use super::pass::{Pass, STEP_ROWS};
+use crate::cpu::Job;
+use crate::error::Result;
+use crate::expression::{Condition, Rows};
+use crate::scalars::{Kind, exact, map_bytes, plain, value_type};
+use crate::segment::Reservation;
+use crate::slice::order::share_of;
+use crate::slice::ticket::Fraction;
+
+/// The rows that a thread takes at a time. Fewer are not worth another thread.
+const TASK_ROWS: usize = 16 * STEP_ROWS;
+
+pub fn build(pass: &Pass, job: &mut Job, charge: &mut Reservation) -> Result<Bitmap> {
+    let (ticket, mut tree_charge) = (&pass.ticket, pass.scratch());
+    tree_charge.grow(ticket.condition.as_deref().map_or(0, Condition::bytes_for))?;
+    let condition = ticket.condition.as_ref().map(|text| Condition::new(text, pass.dataset.chunks.schema(), job));
+    let condition = condition.transpose()?;
+    let fraction = ticket.fraction.as_ref().map(|fraction| Hashed::new(pass, fraction)).transpose()?;
+    let margins = ticket.context.as_ref().and_then(|context| context.margins());
+
+    let mut words = Bitmap::words_for(pass.dataset.rows, charge)?;
+    let threads = job.cores().min(pass.dataset.rows.div_ceil(TASK_ROWS));
+    let _scratch = pass.step_scratch(threads, condition.as_ref().map_or(0, Condition::scratch_bytes_per_row))?;
+    job.share_out(words.chunks_mut(TASK_ROWS / WORD_BITS).enumerate(), |(task, words), job| {
+        let mut bits = BooleanBufferBuilder::new(words.len() * WORD_BITS);
+        for rows in pass.steps(task * TASK_ROWS..pass.dataset.rows.min((task + 1) * TASK_ROWS)) {
+            job.step()?;
+            let tests = [
+                condition.as_ref().map(|condition| condition.keeps(rows, job)).transpose()?,
+                fraction.as_ref().map(|fraction| fraction.keeps(rows)).transpose()?,
+                margins.map(|margins| have_margins(pass, rows, margins)),
+            ];
+            tests.into_iter().flatten().reduce(|one, other| &one & &other).inspect(|kept| bits.append_buffer(kept));
+        }
+        words.iter_mut().zip(bits.finish().bit_chunks().iter_padded()).for_each(|(word, bits)| *word = bits);
+        Ok(())
+    })?;
+    Ok(Bitmap::new(words))
+}
+
+/// Whether each row's episode has enough rows before it, and after it.
+fn have_margins(pass: &Pass, rows: Rows, (before, after): (u64, u64)) -> BooleanBuffer {
+    let mut episode = 0..0;
+    BooleanBuffer::collect_bool(rows.len, |at| {
+        let row = rows.number + at;
+        if !episode.contains(&row) {
+            episode = pass.found.episode_of(row, pass.dataset.rows);
+        }
+        (row - episode.start) as u64 >= before && (episode.end - row) as u64 > after
+    })
+}
+
+/// A `fraction`, checked against the dataset.
+struct Hashed {
+    seed: u64,
+    column: Option<usize>,
+    kept: std::ops::Range<f64>,
+}
+
+impl Hashed {
+    fn new(pass: &Pass, Fraction { seed, by, start, stop }: &Fraction) -> Result<Self> {
+        let is_key = |it: &DataType| value_type(it).is_integer() || value_type(it).is_null() || Kind::of(it).is_bytes();
+        let column = by.as_ref().map(|by| pass.column("fraction.by", by, "integers, strings or binaries", is_key));
+        Ok(Self { seed: *seed, column: column.transpose()?, kept: start.unwrap_or(0.0)..stop.unwrap_or(1.0) })
+    }
+
+    fn keeps_key(&self, key: &[u8]) -> bool {
+        self.kept.contains(&share_of(XxHash3_64::oneshot_with_seed(self.seed, key)))
+    }
+
+    fn keeps(&self, rows: Rows) -> Result<BooleanBuffer> {
+        let keeps_number = |number: u64| self.keeps_key(&number.to_le_bytes());
+        let Some(column) = self.column else {
+            return Ok(BooleanBuffer::collect_bool(rows.len, |at| keeps_number((rows.number + at) as u64)));
+        };
+        let keys = plain(rows.column(column))?;
+        let answers = match Kind::of(keys.data_type()) {
+            Kind::Null => Vec::new(),
+            Kind::Exact => exact(&keys).into_iter().map(|number| keeps_number(number as u64)).collect(),
+            _ => map_bytes(&keys, |bytes| self.keeps_key(bytes)),
+        };
+        let (nulls, keeps_null) = (keys.logical_nulls(), self.keeps_key(&[]));
+        let is_null = |at: usize| nulls.as_ref().is_some_and(|nulls| nulls.is_null(at));
+        Ok(BooleanBuffer::collect_bool(rows.len, |at| if is_null(at) { keeps_null } else { answers[at] }))
+    }
+}
