@@ -7,12 +7,14 @@ import sys
 import tempfile
 from pathlib import Path
 
+import choosing
 import loads
 import pressure
 import psutil
 import pyarrow as pa
 import reads
 import same_host
+import shaping
 import training
 import uploads
 from data import Data
@@ -37,6 +39,12 @@ SUITES = {
     "shuffle": training.shuffle,
     "torch": training.into_torch,
     "first": training.first_batch,
+    "filter": choosing.new_filter,
+    "indexed": choosing.indexed_reads,
+    "indexes": choosing.index_growth,
+    "pack": shaping.packed,
+    "corpora": shaping.corpora,
+    "episodes": shaping.episodes,
     "stalls": pressure.stalls,
     "connections": pressure.connections,
     "cancels": pressure.cancels,

@@ -1,10 +1,16 @@
 //! What the targets in `fuzz/` call.
 
-use std::sync::{Arc, Once};
+use std::sync::{Arc, LazyLock, Once};
+
+use arrow_array::types::{Int8Type, UInt16Type};
+use arrow_array::{
+    ArrayRef, DictionaryArray, Float64Array, Int64Array, ListArray, RecordBatch, StringArray, StructArray,
+};
+use arrow_schema::{DataType, TimeUnit};
 
 use crate::cpu::CpuPool;
 use crate::cut::Delivery;
-use crate::dataset::Dataset;
+use crate::dataset::{Block, Dataset, Table};
 use crate::segment::{Arena, Budget};
 use crate::slice::{Draft, Indexer, Ticket};
 use crate::source;
@@ -14,8 +20,8 @@ const MEMORY_LIMIT: usize = 32 << 20;
 const MAX_BATCHES: usize = 8;
 
 fn read_some(dataset: Arc<Dataset>, ticket: Ticket, budget: &Arc<Budget>) {
-    static RUNTIME: std::sync::LazyLock<tokio::runtime::Runtime> =
-        std::sync::LazyLock::new(|| tokio::runtime::Builder::new_current_thread().build().expect("a runtime starts"));
+    static RUNTIME: LazyLock<tokio::runtime::Runtime> =
+        LazyLock::new(|| tokio::runtime::Builder::new_current_thread().build().expect("a runtime starts"));
     let plan = Draft::new(ticket, |_, _| Ok(dataset.clone())).and_then(|mut draft| {
         RUNTIME.block_on(draft.index(&Indexer::new(budget, &CpuPool::new(1))))?;
         draft.into_plan()
@@ -36,15 +42,53 @@ pub fn file(name: &str, bytes: &[u8]) {
     }
 }
 
-/// Reads from the demo with `bytes` as the ticket.
-pub fn ticket(bytes: &[u8]) {
-    static DEMO: std::sync::LazyLock<(Arc<Dataset>, Arc<Budget>)> = std::sync::LazyLock::new(|| {
+/// Has a column of each kind that `where`, `pack` and `context` tell apart, with nulls and extremes, in three blocks.
+fn varied(budget: &Arc<Budget>) -> Dataset {
+    let rows = || (0..100_i64).map(|row| (row % 7 != 3).then_some(row));
+    let floats = [0.5, -0.0, f64::NAN, f64::INFINITY, 1e300];
+    let words = || rows().map(|row| row.map(|row| ["", "en", "né%", "a_b"][row as usize % 4]));
+    let integers: ArrayRef = Arc::new(Int64Array::from_iter(rows().map(|row| row.map(|row| i64::MAX >> (row % 64)))));
+    let lists = rows().map(|row| row.map(|row| (0..row as u16 % 9).map(Some)));
+    let as_type = |data_type| arrow_cast::cast(&Int64Array::from_iter(rows()), &data_type).expect("small numbers fit");
+    let batch = RecordBatch::try_from_iter([
+        ("i", integers.clone()),
+        ("f", Arc::new(Float64Array::from_iter(rows().map(|row| row.map(|row| floats[row as usize % 5]))))),
+        ("e", Arc::new(Int64Array::from_iter_values((0..100).map(|row| row / 9)))),
+        ("s", Arc::new(StringArray::from_iter(words()))),
+        ("k", Arc::new(DictionaryArray::<Int8Type>::from_iter(words()))),
+        ("l", Arc::new(ListArray::from_iter_primitive::<UInt16Type, _, _>(lists))),
+        ("o", Arc::new(StructArray::try_from(vec![("i", integers)]).expect("it has one member"))),
+        ("b", as_type(DataType::Boolean)),
+        ("h", as_type(DataType::Float16)),
+        ("m", as_type(DataType::Decimal128(38, 10))),
+        ("d", as_type(DataType::Date32)),
+        ("t", as_type(DataType::Timestamp(TimeUnit::Second, Some("Europe/Paris".into())))),
+        ("u", as_type(DataType::Duration(TimeUnit::Nanosecond))),
+    ]);
+    let batch = batch.expect("the columns are equally long");
+    let whole = Block::new(100, Vec::from_iter(batch.columns().iter().map(|column| column.to_data())));
+    let table = Table::new(batch.schema(), [whole.slice(0, 13), whole.slice(13, 1), whole.slice(14, 86)]);
+    Dataset::new("d".into(), "v".into(), table.expect("it has few rows").into_chunks(budget))
+}
+
+/// Reads the demo, if the ticket's first dataset is named like it, and otherwise [`varied`].
+fn read_example(ticket: Ticket) {
+    static EXAMPLES: LazyLock<([Arc<Dataset>; 2], Arc<Budget>)> = LazyLock::new(|| {
         let budget = Budget::new(MEMORY_LIMIT);
-        (Arc::new(source::demo::load(&budget).expect("the demo loads")), budget)
+        ([varied(&budget), source::demo::load(&budget).expect("the demo loads")].map(Arc::new), budget)
     });
-    if let Ok(ticket) = Ticket::parse(bytes) {
-        read_some(DEMO.0.clone(), ticket, &DEMO.1);
-    }
+    let name = ticket.components().first().and_then(|own| own.dataset.as_deref());
+    read_some(EXAMPLES.0[usize::from(name == Some(source::demo::NAME))].clone(), ticket, &EXAMPLES.1);
+}
+
+/// Reads with `bytes` as the ticket.
+pub fn ticket(bytes: &[u8]) {
+    Ticket::parse(bytes).into_iter().for_each(read_example);
+}
+
+/// Reads with `text` as the `where`.
+pub fn expression(text: &str) {
+    read_example(Ticket { condition: Some(text.to_owned()), ..Ticket::whole("d") });
 }
 
 /// Reads `bytes` as Ray's extension metadata.

@@ -1,6 +1,7 @@
 """The Python client of slicewire. `connect` or `serve` gives a client, and `client[name]` a dataset.
 
-`slicewire.torch` feeds PyTorch, and `slicewire.ray` Ray Data. Both are imported only on request.
+`slicewire.torch` feeds PyTorch, `slicewire.transformers` Hugging Face's `Trainer`, and `slicewire.ray` Ray Data.
+They are imported only on request.
 """
 
 from ._client import Client, connect
@@ -24,6 +25,7 @@ from ._errors import (
     Unimplemented,
 )
 from ._fields import Ticket
+from ._mix import Mix, mix
 from ._serve import OwnServer, serve
 
 __all__ = [
@@ -36,6 +38,7 @@ __all__ = [
     "Internal",
     "InvalidRequest",
     "MemoryLimit",
+    "Mix",
     "NotFound",
     "OutOfRange",
     "OwnServer",
@@ -48,5 +51,6 @@ __all__ = [
     "Unavailable",
     "Unimplemented",
     "connect",
+    "mix",
     "serve",
 ]

@@ -150,12 +150,16 @@ class Client:
         tickets: Iterable[Fields],
         *,
         join: Literal["rows", "columns"] = "rows",
+        on: str | None = None,
         copy: bool = False,
         mode: Mode = "create",
         if_version: str | None = None,
     ) -> Result:
-        """Makes a dataset on the server from slices of others. `Dataset.ticket` makes the tickets."""
-        options = {"join": join, "copy": copy, "mode": mode, "if_version": if_version}
+        """Makes a dataset on the server from slices of others. `Dataset.ticket` makes the tickets.
+
+        With `join="columns"`, `on` names a column of the later tickets that says where each row belongs in the first.
+        """
+        options = {"join": join, "copy": copy, "mode": mode, "if_version": if_version} | ({"on": on} if on else {})
         return self._transport.writer().act("derive", {"dataset": name, "from": list(tickets), **options})
 
     def drop(self, name: str, *, if_version: str | None = None) -> None:

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from typing_extensions import Unpack
+from typing_extensions import Self, Unpack
 
 from ._errors import InvalidRequest, OutOfRange
 from ._fields import StreamFields, Ticket, ViewFields
 from ._join import join_batches
+from ._selection import with_fields
 from ._server import Rows, as_arrow
-from ._tickets import Fields, count_steps, unsharded
+from ._tickets import Fields, Versions, at_versions, components, count_steps, unsharded
 from ._to_numpy import Batch, Layout, converter, row_of
 from ._transport import Transport
 
@@ -28,16 +29,21 @@ class Dataset:
 
     def __init__(self, transport: Transport, ticket: Fields) -> None:
         self._transport = transport
-        self.schema, version, self._rows = transport.outline(ticket)
-        self._ticket = {**ticket, "version": version}
+        self.schema, versions, self._rows = transport.outline(ticket)
+        self._ticket = at_versions(ticket, versions)
 
     @property
     def name(self) -> str:
-        return str(self._ticket["dataset"])
+        return ", ".join(component["dataset"] for component in components(self._ticket))
 
     @property
     def version(self) -> str:
-        return str(self._ticket["version"])
+        return ", ".join(map(str, self.versions))
+
+    @property
+    def versions(self) -> Versions:
+        """One for each component of a mix, and otherwise just one."""
+        return [component["version"] for component in components(self._ticket)]
 
     def __len__(self) -> int:
         return self._rows
@@ -47,28 +53,27 @@ class Dataset:
 
     def __repr__(self) -> str:
         columns = ", ".join(f"{field.name}: {Layout.of(field)}" for field in self.schema)
-        return f"<slicewire.Dataset {self.name!r}, {len(self):,} rows of {columns}, version {self.version}>"
+        return (
+            f"<slicewire.{type(self).__name__} {self.name!r}, {len(self):,} rows of {columns}, version {self.version}>"
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_convert"}
 
-    def select(self, **fields: Unpack[ViewFields]) -> "Dataset":
-        """This dataset with other `columns`, a `crop` or a `window`, or at another `version`."""
+    def select(self, **fields: Unpack[ViewFields]) -> Self:
+        """This dataset with fewer rows or columns, or in another shape. A second `where` narrows the first."""
         if others := fields.keys() - _VIEW_FIELDS:
             raise InvalidRequest(
                 f"invalid_request: `select` takes {sorted(_VIEW_FIELDS)}; give {sorted(others)} to `batches`"
             )
-        return Dataset(self._transport, self.ticket(**fields))
+        return type(self)(self._transport, self.ticket(**fields))
 
     def ticket(self, **fields: Unpack[Ticket]) -> dict[str, Any]:
         """The ticket for these fields, for any Flight client. `shuffle=7` is short for `{"seed": 7}`."""
         given: dict[str, Any] = {name: value for name, value in fields.items() if value is not None}
         if isinstance(given.get("shuffle"), int | np.integer) and not isinstance(given["shuffle"], bool):
             given["shuffle"] = {"seed": given["shuffle"]}
-        inherited = dict(self._ticket)
-        if "columns" in given and "crop" in inherited:
-            inherited["crop"] = {name: axes for name, axes in inherited["crop"].items() if name in given["columns"]}
-        return inherited | given
+        return with_fields(self._ticket, self.schema, given)
 
     def partitions(self, count: int, **fields: Unpack[Ticket]) -> list[dict[str, Any]]:
         """Up to `count` tickets of near-equal rows, which joined in order are the rows of this one."""
@@ -105,10 +110,11 @@ class Dataset:
         index = _without_nulls(index)
         if np.ndim(index) == 0 and np.asarray(index).dtype != bool:
             return row_of(self[[operator.index(index)]], 0)
-        listed = self._row_numbers(index)
-        return self._read(
-            [{"rows": listed[at : at + _MAX_LISTED_ROWS]} for at in range(0, max(1, len(listed)), _MAX_LISTED_ROWS)]
-        )
+        return self._read(self._fields_for_rows(self._row_numbers(index)))
+
+    def _fields_for_rows(self, rows: list[int]) -> list[Fields]:
+        """For one read after another, which together give these rows. There is at least one."""
+        return [{"rows": rows[at : at + _MAX_LISTED_ROWS]} for at in range(0, max(1, len(rows)), _MAX_LISTED_ROWS)]
 
     def _row_numbers(self, index: Any) -> list[int]:
         rows = np.asarray(index)
@@ -128,6 +134,9 @@ class Dataset:
     @cached_property
     def _convert(self) -> Callable[[Rows], Batch]:
         return converter(self.schema)
+
+    def _at(self, versions: Versions) -> Self:
+        return self if versions == self.versions else type(self)(self._transport, at_versions(self._ticket, versions))
 
     def _count(self, ticket: Fields) -> int:
         """The rows that all ranks share between them."""

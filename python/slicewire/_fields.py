@@ -12,6 +12,38 @@ class Window(TypedDict):
     stride: NotRequired[int | None]
 
 
+class Fraction(TypedDict):
+    seed: int
+    by: NotRequired[str | None]
+    start: NotRequired[float | None]
+    stop: NotRequired[float | None]
+
+
+class Pack(TypedDict):
+    columns: Sequence[str]
+    size: int
+    mode: NotRequired[Literal["wrap", "fit"] | None]
+    separator: NotRequired[Mapping[str, float] | None]
+    fill: NotRequired[Mapping[str, float] | None]
+    seed: NotRequired[int | None]
+
+
+class Context(TypedDict):
+    offsets: Mapping[str, Sequence[int] | npt.NDArray[Any]]
+    within: NotRequired[str | None]
+    edge: NotRequired[Literal["clamp", "drop"] | None]
+
+
+class Sample(TypedDict, total=False):
+    """Only a `Loader` can do without `seed`, since it has one of its own."""
+
+    seed: int
+    epoch: int | None
+    rows: int | None
+    weights: str | None
+    balance: str | None
+
+
 class Split(TypedDict):
     seed: int
     start: NotRequired[int | None]
@@ -35,9 +67,14 @@ class ViewFields(TypedDict, total=False):
     """What says which rows a dataset has, and what they look like. `Dataset.select` takes these."""
 
     version: str | None
+    where: str | None
+    fraction: Fraction | None
     window: Window | None
+    pack: Pack | None
+    context: Context | None
     columns: Sequence[str] | None
     crop: Mapping[str, Sequence[Sequence[int | None] | None] | None] | None
+    row_number: str | None
 
 
 class LoaderFields(ViewFields, total=False):
@@ -47,6 +84,7 @@ class LoaderFields(ViewFields, total=False):
     stop: int | None
     rows: Sequence[int] | npt.NDArray[Any] | None
     split: Split | None
+    sample: Sample | None
     skip: int | None
     limit: int | None
     max_message_bytes: int | None

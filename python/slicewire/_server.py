@@ -15,7 +15,7 @@ from ._credentials import Credentials
 from ._errors import InvalidRequest, Unimplemented, refuse_if_forked_since, translated
 from ._http import SILENCE_SECONDS, Http
 from ._local import LocalReader, MappedBatch
-from ._tickets import Fields, to_json
+from ._tickets import Fields, Versions, to_json, versions_in
 
 Rows: TypeAlias = pa.RecordBatch | MappedBatch
 Chunks = Generator[tuple[Rows, bytes], None, None]
@@ -101,14 +101,14 @@ class Server:
         if not (yield from self._local.chunks(encoded, self._invitation)):
             yield from self._http.chunks(encoded) if is_forked() else self._over_flight(encoded)
 
-    def outline(self, ticket: Fields) -> tuple[pa.Schema, str, int]:
-        """The schema, version and row count of a ticket's stream."""
+    def outline(self, ticket: Fields) -> tuple[pa.Schema, Versions, int]:
+        """The schema, versions and row count of a ticket's stream."""
         if is_forked():
             with closing(self.chunks({"batch_rows": 1, **ticket})) as chunks:
                 batch, metadata = next(chunks)
-            return batch.schema, json.loads(metadata)["version"], json.loads(metadata)["rows"]
+            return batch.schema, versions_in(json.loads(metadata)), json.loads(metadata)["rows"]
         info = self._info(ticket)
-        return info.schema, json.loads(info.app_metadata)["version"], info.total_records
+        return info.schema, versions_in(json.loads(info.app_metadata)), info.total_records
 
     def partitions(self, ticket: Fields, count: int) -> list[dict[str, Any]]:
         return [json.loads(end.ticket.ticket) for end in self._info({**ticket, "partitions": count}).endpoints]

@@ -1,10 +1,12 @@
-"""Tickets as JSON, and the arithmetic of their steps."""
+"""Tickets as JSON, their versions, and the arithmetic of their steps."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 Fields = Mapping[str, Any]
+Versions = Sequence[str | None]
+"""One for each of a ticket's components. None stands for whichever is current."""
 
 
 def _plain(value: Any) -> Any:
@@ -17,6 +19,21 @@ _ENCODER = json.JSONEncoder(separators=(",", ":"), default=_plain)
 
 def to_json(fields: Fields) -> bytes:
     return _ENCODER.encode(fields).encode()
+
+
+def components(ticket: Fields) -> Sequence[Fields]:
+    """The tickets that name its datasets: the components of its mix, or else itself."""
+    return ticket.get("mix") or [ticket]
+
+
+def at_versions(ticket: Fields, versions: Versions) -> dict[str, Any]:
+    pinned = [{**own, "version": version} for own, version in zip(components(ticket), versions, strict=True)]
+    return {**ticket, "mix": pinned} if "mix" in ticket else pinned[0]
+
+
+def versions_in(metadata: Fields) -> Versions:
+    """Those that a stream's metadata names."""
+    return metadata.get("versions") or [metadata["version"]]
 
 
 def unsharded(ticket: Fields) -> Fields:

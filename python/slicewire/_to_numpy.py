@@ -66,7 +66,7 @@ class Layout:
         return Layout(tuple(axes), storage)
 
     def __str__(self) -> str:
-        dtype = _number_dtype(self.element) or str(self.element)
+        dtype = number_dtype(self.element) or str(self.element)
         axes = ", ".join("?" if axis is None else str(axis) for axis in self.shape)
         return f"{dtype}[{axes}]" if axes else dtype
 
@@ -79,7 +79,7 @@ def _variable_permutation(kind: pa.DataType, stated: bytes) -> Sequence[int] | N
     return order
 
 
-def _number_dtype(kind: pa.DataType) -> str | None:
+def number_dtype(kind: pa.DataType) -> str | None:
     """`to_pandas_dtype` needs pandas in older pyarrows."""
     if pa.types.is_floating(kind):
         return f"float{kind.bit_width}"
@@ -110,7 +110,7 @@ def _plain_columns(schema: pa.Schema, layouts: Sequence[Layout]) -> list[tuple[s
         kind, size = getattr(field.type, "storage_type", field.type), 1
         while isinstance(kind, pa.FixedSizeListType):
             kind, size, buffers = kind.value_type, size * kind.list_size, buffers + 1
-        dtype = _number_dtype(kind)
+        dtype = number_dtype(kind)
         if not dtype or layout.permutation or not size or math.prod(axis or 0 for axis in layout.shape) != size:
             return []
         columns.append((field.name, layout.shape, np.dtype(dtype), buffers + 1))

@@ -11,7 +11,7 @@ import pyarrow as pa
 from ._credentials import Credentials
 from ._errors import Error, MemoryLimit, NotFound, StaleVersion, Unavailable
 from ._server import Chunks, Server
-from ._tickets import Fields, count_steps, rest_of, unsharded
+from ._tickets import Fields, Versions, count_steps, rest_of, unsharded
 
 T = TypeVar("T")
 
@@ -58,8 +58,8 @@ class Transport:
                 failures[server] = error
         raise self._verdict(failures)
 
-    def outline(self, ticket: Fields) -> tuple[pa.Schema, str, int]:
-        """The schema, version and row count of a ticket's stream."""
+    def outline(self, ticket: Fields) -> tuple[pa.Schema, Versions, int]:
+        """The schema, versions and row count of a ticket's stream."""
         return self.ask(lambda server: server.outline(ticket))
 
     def chunks(self, ticket: Fields) -> Chunks:

@@ -82,9 +82,17 @@ def test_later_fields_count_the_rows_that_are_left(own, people, seed):
         assert rows == [row for batch in expected for row in batch]
 
 
-@pytest.mark.parametrize(("key", "column"), [("weights", "w"), ("balance", "label"), ("balance", "w"), ("balance", "coded")])
 @pytest.mark.parametrize(
-    "chosen", [{}, {"where": "id % 3 > 0", "start": 40}, {"rows": [9, 9, *range(300, 0, -1)]}, {"split": {"seed": 1, "stop": 500}}]
+    ("key", "column"), [("weights", "w"), ("balance", "label"), ("balance", "w"), ("balance", "coded")]
+)
+@pytest.mark.parametrize(
+    "chosen",
+    [
+        {},
+        {"where": "id % 3 > 0", "start": 40},
+        {"rows": [9, 9, *range(300, 0, -1)]},
+        {"split": {"seed": 1, "stop": 500}},
+    ],
 )
 def test_a_weighted_sample_is_as_published(own, people, key, column, chosen):
     so_far = ids(own, **chosen)
@@ -99,9 +107,13 @@ def test_samples_have_the_shares_that_were_asked_for(own, people):
         drawn = own.get("people", columns=[column], sample={"seed": 0, "rows": 30_000, **sample})[column]
         return {count["values"]: count["counts"] / 30_000 for count in drawn.value_counts().to_pylist()}
 
-    assert shares("label", balance="label") == pytest.approx(dict.fromkeys(["common", "rare", "rarest"], 1 / 3), abs=0.01)
+    assert shares("label", balance="label") == pytest.approx(
+        dict.fromkeys(["common", "rare", "rarest"], 1 / 3), abs=0.01
+    )
     weights = people["w"].fill_null(0).to_numpy()
-    assert shares("w", weights="w") == pytest.approx({w: weights[weights == w].sum() / weights.sum() for w in (0.25, 1, 8)}, abs=0.01)
+    assert shares("w", weights="w") == pytest.approx(
+        {w: weights[weights == w].sum() / weights.sum() for w in (0.25, 1, 8)}, abs=0.01
+    )
 
 
 def test_a_sample_of_any_length_starts_anywhere(own, people):

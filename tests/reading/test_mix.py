@@ -51,7 +51,8 @@ def test_the_order_is_as_published_wherever_a_read_begins(own, seed):
     assert [batch.to_pylist() for batch, _ in own.chunks(None, **outer, **fields)] == batches
     if "shard" not in fields:
         parts = own.client.get_flight_info(command(None, partitions=3, **outer, **fields)).endpoints
-        assert [row for part in parts for row in own.client.do_get(part.ticket).read_all().to_pylist()] == sum(batches, [])
+        joined = [row for part in parts for row in own.client.do_get(part.ticket).read_all().to_pylist()]
+        assert joined == [row for batch in batches for row in batch]
 
 
 def sources(server, weights, stop):
@@ -60,7 +61,9 @@ def sources(server, weights, stop):
 
 
 def test_weights_are_decimals_and_every_prefix_has_its_shares(own):
-    assert all(np.array_equal(sources(own, [7, 2, 1], 999), sources(own, it, 999)) for it in ([0.7, 0.2, 0.1], [21, 6, 3]))
+    assert all(
+        np.array_equal(sources(own, [7, 2, 1], 999), sources(own, it, 999)) for it in ([0.7, 0.2, 0.1], [21, 6, 3])
+    )
     weights = np.random.default_rng(0).random(1_000)
     counts = np.cumsum(sources(own, weights.tolist(), 5_000)[:, None] == np.arange(1_000), 0)
     assert np.abs(counts - np.arange(1, 5_001)[:, None] * weights / weights.sum()).max() <= np.log2(1_000)

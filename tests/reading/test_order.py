@@ -1,5 +1,6 @@
 """`rows`, `split`, `shuffle`, `skip`, `limit` and `shard`, against a second implementation."""
 
+import json
 import random
 import re
 
@@ -13,6 +14,16 @@ from harness import ROOT, Server, assert_same_rows, command, numbers, refused, w
 VECTORS = re.findall(
     r"(?m)^\| (shuffle|split)" + r" \| (\d+)" * 4 + r" \| (.*) \|$", (ROOT / "docs/shuffle.md").read_text()
 )
+
+
+def test_the_published_tickets_give_their_published_rows():
+    vectors = re.findall(r"(?m)^\| `({.*})` \| `(.*)` \|$", (ROOT / "docs/shuffle.md").read_text())
+    assert len(vectors) >= 6
+    with Server() as server:
+        server.put("d", numbers(*range(10)))
+        server.put("t", pa.table({"id": [np.arange(n) + 10 * at for at, n in enumerate([3, 7, 2, 1, 4], 1)]}))
+        for ticket, rows in vectors:
+            assert server.get(**{"dataset": None} | json.loads(ticket))["id"].to_pylist() == json.loads(rows), ticket
 
 
 def test_the_published_vectors_hold_for_the_server_and_for_the_second_implementation(tmp_path):

@@ -29,7 +29,9 @@ def documents_of(lengths, dtype=np.int32):
 def test_packed_rows_are_as_published(own, mode, seed):
     rng = np.random.default_rng(seed)
     size, count = int(rng.choice([1, 5, 16, 64, 3000])), int(rng.integers(0, 150))
-    documents = [None if rng.random() < 0.1 else rng.integers(1, 999, rng.integers(0, 40)).tolist() for _ in range(count)]
+    documents = [
+        None if rng.random() < 0.1 else rng.integers(1, 999, rng.integers(0, 40)).tolist() for _ in range(count)
+    ]
     labels = [items and [-item for item in items] for items in documents]
     table = pa.table(
         {

@@ -8,7 +8,7 @@ import pytest
 from harness import MB, SMALL_WINDOW, Server, images, refused, ticket, wait_for, write_ipc
 from pyarrow import flight
 
-FIGURES = ["rows", "blocks", "messages", "bytes_shared", "bytes_copied", "slice_ns", "encode_ns"]
+FIGURES = ["rows", "blocks", "messages", "bytes_shared", "bytes_copied", "slice_ns", "encode_ns", "index_ns"]
 
 
 @pytest.fixture(scope="module")

@@ -83,7 +83,10 @@ class Expressions:
             case "money":
                 return "money", "money::DECIMAL(20, 2)"
             case "literal":
-                return self.pick([(text, f"({text})::BIGINT") for text in ["0", "1", "3", "-7", "127", "1000"]] + [(text, text) for text in ["0.1", "0.5", "-2.5", "3.0", "0.30"]])
+                return self.pick(
+                    [(text, f"({text})::BIGINT") for text in ["0", "1", "3", "-7", "127", "1000"]]
+                    + [(text, text) for text in ["0.1", "0.5", "-2.5", "3.0", "0.30"]]
+                )
             case "negated":
                 return self.join(self.pick(["(- {})", "abs({})"]), self.number(depth - 1))
         left, sign, right = self.number(depth - 1), self.pick("+-*/%"), self.number(0)
@@ -109,7 +112,9 @@ class Expressions:
             case "texts":
                 return join("{} {} {}", self.text(), sign, self.text())
             case "times":
-                return join("{} {} {}", pick(["day", "naive", "zoned", ("nanos", "nanos::TIMESTAMP")]), sign, self.time())
+                return join(
+                    "{} {} {}", pick(["day", "naive", "zoned", ("nanos", "nanos::TIMESTAMP")]), sign, self.time()
+                )
             case "between":
                 low, high = pick(["-1", "0.5", "i8", "NULL"]), pick(["3", "0.1", "1000", "u16"])
                 return join("{} {}BETWEEN {} AND {}", self.number(0), negation, low, high)
@@ -126,11 +131,15 @@ class Expressions:
                 subject = pick([self.number(1), self.text(), "items", "point", "point.inner", "day", "flag"])
                 return join("{} IS {}NULL", subject, negation)
             case "other":
-                return (pick(["flag", "flag = 1", "flag IS NOT TRUE", "flag > false", "isnan(f32)", "NULL", "true"]),) * 2
+                return (
+                    pick(["flag", "flag = 1", "flag IS NOT TRUE", "flag > false", "isnan(f32)", "NULL", "true"]),
+                ) * 2
             case "not":
                 return join(pick(["NOT {}", "NOT ({})", "({}) IS NULL", "({}) = flag"]), self.condition(depth - 1))
             case word:
-                return join(pick(["{} {} {}", "({} {} {})"]), self.condition(depth - 1), word, self.condition(depth - 1))
+                return join(
+                    pick(["{} {} {}", "({} {} {})"]), self.condition(depth - 1), word, self.condition(depth - 1)
+                )
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -288,7 +297,16 @@ def test_long_runs_and_lists_are_one_level(own):
 def test_scrambled_expressions_get_rows_or_a_tagged_error(own):
     own.put("special", SPECIAL, mode="replace")
     pick, accepted = random.Random(0).choice, 0
-    atoms = [*(f'"{name}"' for name in SPECIAL.column_names), "1", "0", "NULL", "'a'", "'2024-01-01'", "1e308", "9" * 38]
+    atoms = [
+        *(f'"{name}"' for name in SPECIAL.column_names),
+        "1",
+        "0",
+        "NULL",
+        "'a'",
+        "'2024-01-01'",
+        "1e308",
+        "9" * 38,
+    ]
     atoms += ["0." + "0" * 37 + "1", "true", "row_number()", "DATE '0000-01-01'", f"INTERVAL {'9' * 25} days"]
     forms = [f"({{}} {sign} {{}})" for sign in ["+", "-", "*", "/", "%", "=", "<", "AND", "LIKE"]]
     forms += ["len({})", "-{}", "isnan({})", "{} IS NULL", "{} IN (" + "{}," * 10 + ")", "{} BETWEEN {} AND {}"]

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 import slicewire
 from engines import local_ray
-from harness import FIXTURES, ROOT, Server, images, numbers, wait_for
+from harness import FIXTURES, ROOT, Server, documents, images, numbers, wait_for
 from pages import blocks as examples
 
 ROWS = 5_000
@@ -78,6 +78,19 @@ def test_ticket_fields_apply_and_a_mistake_shows_at_once(client):
         slicewire.ray.read(client["d"], columns=["nope"])
     with pytest.raises(Exception, match="image"):
         slicewire.ray.read(client["d"], columns=["id"]).select_columns(["image"]).take_all()
+
+
+def test_filters_packs_and_mixes_come_in_order_with_any_projection(client):
+    client.put("texts", documents(200))
+    packed = client["texts"].select(where="score > 0.5", pack={"columns": ["input_ids"], "size": 32})
+    mixed = slicewire.mix([(packed, 2), (packed.select(where="score > 0.9"), 1)], 90, component_number="source")
+    windows = client["d"].select(where="id % 50 = 49", context={"offsets": {"id": [0, 1]}}, row_number="row")
+    for dataset in [packed, mixed, windows]:
+        data, expected = slicewire.ray.read(dataset, override_num_blocks=4), dataset[:]
+        assert data.count() == len(dataset)
+        for name in dataset.schema.names:
+            got = data.select_columns([name]).take_batch(len(dataset))
+            assert list(got) == [name] and np.array_equal(got[name], expected[name])
 
 
 @pytest.mark.parametrize("name", ["v1.arrow", "v2.parquet", "variable.arrow"])

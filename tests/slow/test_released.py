@@ -11,6 +11,8 @@ from harness import BINARY, ROOT
 RELEASED = "ea441bb"
 # Tests whose expected result has since been corrected, or that test the release's own files and not a server.
 LEFT_OUT = {
+    "test_do_get.py::test_the_first_batch_outlines_the_stream_and_the_last_says_its_cost": "the cost has more figures",
+    "test_streams.py::test_the_span_has_the_figures_that_the_client_got": "the cost has more figures",
     "test_folders.py::test_schemas_agree_when_they_mean_the_same": "more schemas agree",
     "test_same_host.py::test_another_word_for_off": "`OFF` is taken in any letter case",
     "test_settings.py::test_the_example_file_works": "its example file lacks the newer flags",

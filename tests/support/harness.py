@@ -1,5 +1,6 @@
 """Runs the real binary, and talks to it as a stock client would."""
 
+import ast
 import itertools
 import json
 import os
@@ -51,9 +52,19 @@ def run(*arguments, env=None, **options):
     return subprocess.run(command, env=environment(env), capture_output=True, text=True, timeout=60, **options)
 
 
-def run_example(server, name, *arguments):
-    command = [sys.executable, ROOT / "examples" / name, *arguments]
-    return subprocess.check_output(command, env=environment({"SLICEWIRE_SERVER": server.url}), text=True)
+def run_example(server, name, *arguments, ranks=None):
+    """With `ranks`, under torchrun."""
+    place = ["--master-addr=127.0.0.1", f"--master-port={free_address().split(':')[1]}"]
+    launcher = ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}", *place] if ranks else []
+    command = [sys.executable, *launcher, ROOT / "examples" / name, *map(str, arguments)]
+    env = environment({"SLICEWIRE_SERVER": server.url, "GLOO_SOCKET_IFNAME": "lo"})
+    return subprocess.check_output(command, env=env, text=True)
+
+
+def trained_on(output):
+    """The losses and the rows in what an example printed."""
+    steps = re.findall(r"^loss (\S+) on the rows .*?(\[.*\])$", output, re.M)
+    return [float(loss) for loss, _ in steps], [row for _, rows in steps for row in ast.literal_eval(rows)]
 
 
 def failed_start(*arguments, **options):
@@ -250,6 +261,14 @@ def images(rows, shape=(32, 32, 3), seed=0):
     """A table of `id` and random `image` tensors."""
     pixels = np.random.default_rng(seed).integers(0, 256, (rows, *shape), np.uint8)
     return pa.table({"id": np.arange(rows), "image": tensors(pixels)})
+
+
+def documents(rows, seed=0, vocabulary=101):
+    """A table of `score` and `input_ids`, in which each token follows from the one before it."""
+    rng = np.random.default_rng(seed)
+    starts, lengths = rng.integers(0, vocabulary - 1, rows), rng.integers(1, 90, rows)
+    tokens = [(start + 7 * np.arange(length)) % (vocabulary - 1) for start, length in zip(starts, lengths)]
+    return pa.table({"score": rng.random(rows), "input_ids": pa.array(tokens, pa.list_(pa.uint16()))})
 
 
 def numbers(*values):

@@ -36,7 +36,8 @@ def test_results_land_on_their_rows_and_the_last_of_repeats_counts(blank, copy):
     got.validate(full=True)
     assert 100 < len(latest) < 500 and got.column_names == ["id", "image", *missing, "note"]
     assert got.to_pylist() == [
-        row | latest.get(at, missing) | {"note": "last" if at == 499 else None} for at, row in enumerate(base.to_pylist())
+        row | latest.get(at, missing) | {"note": "last" if at == 499 else None}
+        for at, row in enumerate(base.to_pylist())
     ]
 
 

@@ -12,8 +12,10 @@ from typing_extensions import Unpack
 from .._dataset import Dataset
 from .._errors import NotFound
 from .._fields import Ticket
+from .._selection import narrowest_column
 from .._server import as_arrow
 from .._tickets import Fields
+from .._transport import Transport
 
 _SAMPLE_ROWS = 16
 
@@ -38,10 +40,10 @@ class Datasource(ray.data.Datasource):
 
     def __init__(self, dataset: Dataset, **fields: Unpack[Ticket]) -> None:
         super().__init__()
-        self._dataset, self._ticket = dataset, dataset.ticket(**fields)
-        self._projection_map: dict[str, str] | None = None
         # So that a mistake shows now, and not in a task.
         dataset.partitions(1, **fields)
+        self._slice = Dataset(dataset._transport, dataset.ticket(**fields))
+        self._projection_map: dict[str, str] | None = None
 
     def get_name(self) -> str:
         return "Slicewire"
@@ -50,45 +52,45 @@ class Datasource(ray.data.Datasource):
         return True
 
     def estimate_inmemory_data_size(self) -> int:
-        _, rows, row_bytes = self._outline(self._projected())
-        return int(rows * row_bytes)
+        return int(len(self._slice) * self._outline(self._projected())[1])
 
     def get_read_tasks(
         self, parallelism: int, per_task_row_limit: int | None = None, data_context: Any = None
     ) -> list[ray.data.ReadTask]:
-        ticket = self._projected()
-        schema, _, row_bytes = self._outline(ticket)
-        has_columns = self._projection_map != {}
+        ticket, transport = self._projected(), self._slice._transport
+        schema, row_bytes = self._outline(ticket)
         tasks = []
-        for part in self._dataset.partitions(parallelism, **ticket):
+        for part in transport.ask(lambda server: server.partitions(ticket, parallelism)):
             rows = min(_rows_of(part), per_task_row_limit or _rows_of(part))
             metadata = BlockMetadata(num_rows=rows, size_bytes=int(rows * row_bytes), input_files=None, exec_stats=None)
-            blocks = partial(_blocks, self._dataset, {**part, "limit": rows}, has_columns)
-            tasks.append(ray.data.ReadTask(blocks, metadata, schema if has_columns else pa.schema([])))
+            blocks = partial(_blocks, transport, {**part, "limit": rows}, self._wanted())
+            tasks.append(ray.data.ReadTask(blocks, metadata, schema))
         return tasks
 
-    def _projected(self) -> Fields:
-        """A ticket has a column at least, even where Ray only counts rows."""
-        if self._projection_map is None:
-            return self._ticket
-        columns = list(self._projection_map) or (self._ticket.get("columns") or self._dataset.schema.names)[:1]
-        if absent := set(columns) - set(self._ticket.get("columns") or columns):
-            raise NotFound(f"not_found: the columns {sorted(absent)} are not among those that are read")
-        crop = {name: axes for name, axes in self._ticket.get("crop", {}).items() if name in columns}
-        return {**self._ticket, "columns": columns, "crop": crop}
+    def _wanted(self) -> list[str] | None:
+        """The columns that Ray asks for, unless it wants all."""
+        return None if self._projection_map is None else list(self._projection_map)
 
-    def _outline(self, ticket: Fields) -> tuple[pa.Schema, int, float]:
-        """The schema, the number of rows, and the mean size of the first few."""
-        rows = self._dataset._count(ticket)
-        sample = self._dataset.table(**{**ticket, "limit": min(rows, _SAMPLE_ROWS)})
-        return sample.schema, rows, sample.nbytes / max(1, len(sample))
+    def _projected(self) -> Fields:
+        """A ticket has a column at least, even where Ray only counts rows, and keeps those that it adds."""
+        if (wanted := self._wanted()) is None:
+            return self._slice.ticket()
+        if absent := set(wanted) - set(self._slice.schema.names):
+            raise NotFound(f"not_found: the columns {sorted(absent)} are not among those that are read")
+        return self._slice.ticket(columns=wanted or [narrowest_column(self._slice.ticket(), self._slice.schema)])
+
+    def _outline(self, ticket: Fields) -> tuple[pa.Schema, float]:
+        """The schema, and the mean size of the first few rows."""
+        first_rows = {**ticket, "limit": min(len(self._slice), _SAMPLE_ROWS)}
+        blocks = list(_blocks(self._slice._transport, first_rows, self._wanted()))
+        return blocks[0].schema, sum(block.nbytes for block in blocks) / max(1, first_rows["limit"])
 
 
 def _rows_of(partition: Fields) -> int:
     return int(partition["limit"] if "limit" in partition else partition["stop"] - partition["start"])
 
 
-def _blocks(dataset: Dataset, ticket: Fields, has_columns: bool) -> Iterator[pa.Table]:
-    for batch, _ in dataset._transport.chunks(ticket):
+def _blocks(transport: Transport, ticket: Fields, columns: list[str] | None) -> Iterator[pa.Table]:
+    for batch, _ in transport.chunks(ticket):
         table = pa.Table.from_batches([as_arrow(batch)])
-        yield table if has_columns else table.select([])
+        yield table if columns is None else table.select(columns)

@@ -1,10 +1,10 @@
 """A data loader whose place in an epoch is one number, which holds on any number of ranks."""
 
-import json
 import warnings
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, Literal
 
 import torch
@@ -12,15 +12,16 @@ import torch.utils.data
 from typing_extensions import Unpack
 
 from .._dataset import Dataset
+from .._errors import StaleVersion
 from .._fields import LoaderFields
-from .._tickets import count_steps, to_json
+from .._mix import Mix
+from .._tickets import Versions, count_steps
 from . import _ranks
+from ._order import epoch_ticket, order_text, shortened
+from ._padding import Padding
 from ._prefetch import prefetched
 from ._steps import Steps
 from ._tensors import Transform, pinned
-
-# With the seed and the version, these decide which row stands where.
-_ORDER_FIELDS = ("window", "start", "stop", "rows", "split", "skip", "limit")
 
 
 class Loader:
@@ -35,11 +36,15 @@ class Loader:
             since they agree on a version.
         tail: What becomes of a last, short step: "pad" repeats rows, "drop" leaves them out, and "exact"
             gives each row once, even if that leaves a rank an empty batch.
+        pad: Ragged columns to make dense in each batch, each with the value that fills it. `attention_mask` is
+            padded with 0, or added for the first of them. `pad_multiple` rounds their lengths up.
+        follow: Whether each epoch begins on the version that is then current, and not on the dataset's own.
         transform: Takes each batch, in a worker process if there are `workers`, and otherwise on the loop's thread.
             torch, NumPy and `random` are seeded for each call from the seed, the epoch and the batch's position.
         prefetch: How many batches the thread, or each worker, reads ahead.
         retry_seconds: How long a broken stream is tried again.
-        fields: Other ticket fields, such as `columns`, `split`, `window` and `crop`.
+        fields: Other ticket fields, such as `columns`, `where`, `fraction` and `pack`. A `sample` takes the place of
+            `shuffle`, and is drawn anew in each epoch.
     """
 
     def __init__(
@@ -52,6 +57,9 @@ class Loader:
         rank: int | None = None,
         world: int | None = None,
         tail: Literal["pad", "drop", "exact"] = "pad",
+        pad: Mapping[str, float] | None = None,
+        pad_multiple: int | None = None,
+        follow: bool = False,
         transform: Transform | None = None,
         workers: int = 0,
         prefetch: int = 4,
@@ -65,16 +73,23 @@ class Loader:
             raise ValueError(
                 "`shuffle` is a bool, with `seed`; `rank`, `world` and `tail` make the shard; `prefetch` is at least 1"
             )
-        version = fields.pop("version", None) or dataset.version
+        if pad_multiple is not None and (not pad or pad_multiple < 1):
+            raise ValueError("`pad_multiple` needs `pad`, and is at least 1")
+        if follow:
+            _check_can_follow(fields)
+        version = fields.pop("version", None)
+        versions = [version] if version else _current_versions(dataset) if follow else dataset.versions
         # None until the process group has settled it.
         self._place = None if rank is None or world is None else (rank, world)
+        self._is_placed_by_group = self._place is None
         if self._place is None and _ranks.has_group():
-            self._place, version = _ranks.rank_and_world(), _ranks.version_of_rank_0(version)
+            self._place, versions = _ranks.rank_and_world(), _ranks.versions_of_rank_0(versions)
         if pin_memory and not torch.cuda.is_available():
             warnings.warn("`pin_memory` has no effect without a GPU", stacklevel=2)
 
         self.batch_rows, self.shuffle, self.seed = batch_rows, shuffle, seed
-        self.tail = tail
+        self.tail, self.follow = tail, follow
+        self._pad, self._pad_multiple = pad, pad_multiple or 1
         self.transform, self.workers, self.prefetch = transform, workers, prefetch
         self.pin_memory, self.retry_seconds = pin_memory and torch.cuda.is_available(), retry_seconds
         self._fields = fields
@@ -83,7 +98,10 @@ class Loader:
         self._consumed = self._start = 0
         self._is_finished = False
         self._iteration = _Iteration()
-        self._pin_version(dataset, version)
+        # How far this loader's epochs are ahead of those that a trainer announces through `sampler`.
+        self._epochs_ahead = 0
+        self.dataset = dataset
+        self._pin(versions)
 
     @property
     def rank(self) -> int:
@@ -113,6 +131,20 @@ class Loader:
             self._epoch, self._start = epoch, 0
         self._consumed, self._is_finished, self._iteration = self._start, False, _Iteration()
 
+    @property
+    def sampler(self) -> Any:
+        """It has only `set_epoch`, which Lightning and many hand-written loops look for here."""
+        return SimpleNamespace(set_epoch=self._announce_epoch)
+
+    def _announce_epoch(self, epoch: int) -> None:
+        """Lightning announces its first epoch after it has made the iterator, which must go on counting."""
+        is_waiting = self._iteration.has_begun and not self._iteration.batches and not self._iteration.has_ended
+        if is_waiting and self._iteration.is_resumed:
+            # Lightning counts an epoch that `max_steps` cut short, which the loader has yet to finish.
+            self._epochs_ahead = self._epoch - epoch
+        elif not is_waiting or epoch + self._epochs_ahead != self._epoch:
+            self.set_epoch(epoch + self._epochs_ahead)
+
     def __len__(self) -> int:
         """The batches in a whole epoch, which is the same on every rank."""
         return count_steps(self._ticket(0), self._rows)
@@ -124,23 +156,26 @@ class Loader:
     def __iter__(self) -> Iterator[Any]:
         if self._place is None and _ranks.has_group():
             self._place = _ranks.rank_and_world()
-            self._pin_version(self.dataset, _ranks.version_of_rank_0(self.dataset.version))
+            self._pin(_ranks.versions_of_rank_0(self.dataset.versions))
         elif self._place is None:
             _ranks.warn_if_launched_without_group()
         # A look at one batch costs no epoch, even if that batch is the epoch's last.
         moves_on = self._iteration.is_more_than_a_look or (self._is_finished and not self._iteration.batches)
+        is_resumed = self._iteration.is_resumed and not self._iteration.has_begun
         self.set_epoch(self._epoch + moves_on)
-        steps = Steps(
-            self.dataset, self._ticket(self._start), self.transform, self.retry_seconds, self.seed, self._epoch
-        )
+        self._iteration.has_begun, self._iteration.is_resumed = True, is_resumed
+        if self.follow and not self._start:
+            self._pin(self._agreed(_current_versions(self.dataset)))
+        ticket = self._ticket(self._start)
+        steps = Steps(self.dataset, ticket, self._padding, self.transform, self.retry_seconds, self.seed, self._epoch)
         return self._counted(steps, self._iteration)
 
     def state_dict(self) -> dict[str, Any]:
         """Counts the batches that the loop has taken, not those read ahead. It is the same on every rank."""
         position = {"epoch": self._epoch, "rows_consumed": self._consumed, "finished": self._is_finished}
         return {
-            "dataset": self.dataset.name,
-            "version": self.dataset.version,
+            "dataset": shortened(self.dataset.name),
+            "version": self.dataset.versions if isinstance(self.dataset, Mix) else self.dataset.version,
             "seed": self.seed,
             "order": self._order(),
             **position,
@@ -148,29 +183,46 @@ class Loader:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Goes on after the last batch that was taken, with any `world`, `batch_rows` and `workers`."""
-        if (state["dataset"], state["order"]) != (self.dataset.name, self._order()):
-            theirs, ours = f"{state['dataset']!r} {state['order']:.200}", f"{self.dataset.name!r} {self._order():.200}"
+        if (state["dataset"], shortened(state["order"])) != (shortened(self.dataset.name), self._order()):
+            theirs, ours = f"{state['dataset']!r} {state['order']:.1000}", f"{self.dataset.name!r} {self._order()}"
             raise ValueError(f"the state is of {theirs}, but this loader reads {ours}")
-        self._pin_version(self.dataset, state["version"])
-        self.seed, self._epoch, self._is_finished = state["seed"], state["epoch"], state["finished"]
-        self._consumed = self._start = state["rows_consumed"]
-        self._iteration = _Iteration()
+        consumed, is_finished = state["rows_consumed"], state["finished"]
+        try:
+            self._pin([state["version"]] if isinstance(state["version"], str) else state["version"])
+        except StaleVersion as gone:
+            if not self.follow:
+                raise
+            if not is_finished:
+                warnings.warn(
+                    f"the rest of epoch {state['epoch']} is left out, and the next begins: {gone}", stacklevel=2
+                )
+            self._pin(_current_versions(self.dataset))
+            consumed, is_finished = self._rows, True
+        self.seed, self._epoch, self._is_finished = state["seed"], state["epoch"], is_finished
+        self._consumed = self._start = consumed
+        self._iteration = _Iteration(is_resumed=True)
 
-    def _pin_version(self, dataset: Dataset, version: str) -> None:
+    def _pin(self, versions: Versions) -> None:
         """Also has the server check the whole ticket, so that a mistake shows now and not in a worker."""
-        pinned_dataset = dataset if version == dataset.version else dataset.select(version=version)
-        self._rows = pinned_dataset._count(pinned_dataset.ticket(**self._fields))
-        self.dataset = pinned_dataset
-        self.dataset._transport.outline(self._ticket(0))
+        dataset = self.dataset._at(versions)
+        self._rows = dataset._count(epoch_ticket(dataset, self._fields, self.shuffle, self.seed, self._epoch))
+        self.dataset = dataset
+        schema = dataset._transport.outline(self._ticket(0))[0]
+        self._padding = Padding(schema, self._pad, self._pad_multiple) if self._pad else None
+
+    def _agreed(self, versions: Versions) -> Versions:
+        """A loader that was told that it is the only one may be on just one rank of the group."""
+        if _ranks.has_group() and (self._is_placed_by_group or self.world > 1):
+            return _ranks.versions_of_rank_0(versions)
+        if self.world > 1:
+            warnings.warn("without a process group, ranks that `follow` cannot agree on a version", stacklevel=3)
+        return versions
 
     def _order(self) -> str:
-        ticket = self.dataset.ticket(**self._fields)
-        order = {"shuffle": self.shuffle} | {name: ticket[name] for name in _ORDER_FIELDS if name in ticket}
-        return json.dumps(json.loads(to_json(order)), sort_keys=True)
+        return order_text(self.dataset.ticket(**self._fields), self.shuffle)
 
     def _ticket(self, consumed: int) -> dict[str, Any]:
-        return self.dataset.ticket(**self._fields) | {
-            "shuffle": {"seed": self.seed, "epoch": self._epoch} if self.shuffle else None,
+        return epoch_ticket(self.dataset, self._fields, self.shuffle, self.seed, self._epoch) | {
             "skip": (self._fields.get("skip") or 0) + consumed,
             "limit": self._rows - consumed,
             "shard": {"rank": self.rank, "world": self.world, "tail": self.tail},
@@ -228,12 +280,26 @@ class Loader:
 class _Iteration:
     """How far the loop has come in one pass over the loader."""
 
+    is_resumed: bool = False
+    """Whether it is the first since a state was loaded."""
+    has_begun: bool = False
     batches: int = 0
     has_ended: bool = False
 
     @property
     def is_more_than_a_look(self) -> bool:
         return self.batches > 1 or self.has_ended
+
+
+def _check_can_follow(fields: LoaderFields) -> None:
+    if fields.get("version"):
+        raise ValueError("`follow` moves on to each new version, so it cannot go with `version`")
+    if fields.get("split") and fields.get("stop") is None and fields.get("rows") is None:
+        raise ValueError("with `follow`, `split` would move rows between its sets as the dataset grows; use `fraction`")
+
+
+def _current_versions(dataset: Dataset) -> Versions:
+    return dataset._at([None] * len(dataset.versions)).versions
 
 
 def _as_it_is(batch: Any) -> Any:

@@ -22,11 +22,11 @@ class MapDataset(torch.utils.data.Dataset[Any]):
         return self.__getitems__([index])[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
-        rows = _rows(to_torch(self.dataset[list(indices)]))
+        rows = rows_of(to_torch(self.dataset[list(indices)]))
         return list(map(self.transform, rows)) if self.transform else rows
 
 
-def _rows(columns: Any) -> list[Any]:
+def rows_of(columns: Any) -> list[Any]:
     if isinstance(columns, dict):
-        return [dict(zip(columns, row)) for row in zip(*map(_rows, columns.values()))]
+        return [dict(zip(columns, row)) for row in zip(*map(rows_of, columns.values()))]
     return list(columns)

@@ -5,6 +5,8 @@ import warnings
 
 import torch.distributed
 
+from .._tickets import Versions
+
 
 def has_group() -> bool:
     return torch.distributed.is_available() and torch.distributed.is_initialized()
@@ -15,11 +17,11 @@ def rank_and_world() -> tuple[int, int]:
     return (torch.distributed.get_rank(), torch.distributed.get_world_size()) if has_group() else (0, 1)
 
 
-def version_of_rank_0(own: str) -> str:
+def versions_of_rank_0(own: Versions) -> Versions:
     """Every rank of the group must call this."""
-    version = [own]
-    torch.distributed.broadcast_object_list(version)
-    return version[0]
+    versions = [own]
+    torch.distributed.broadcast_object_list(versions)
+    return versions[0]
 
 
 def warn_if_launched_without_group() -> None:

@@ -13,6 +13,7 @@ from .._dataset import Dataset
 from .._errors import MemoryLimit, Unavailable
 from .._tickets import Fields, count_steps, rest_of
 from .._to_numpy import converter
+from ._padding import Padding
 from ._parcel import Parcel
 from ._seeding import seeded
 from ._tensors import Transform, to_torch
@@ -25,6 +26,7 @@ class Steps(torch.utils.data.IterableDataset[Any]):
     dataset: Dataset
     ticket: Fields
     """With its `skip`, `limit` and `shard`."""
+    padding: Padding | None
     transform: Transform | None
     retry_seconds: float
     seed: int
@@ -47,7 +49,8 @@ class Steps(torch.utils.data.IterableDataset[Any]):
         with closing(self._record_batches()) as record_batches:
             for record_batch in record_batches:
                 convert = convert or converter(record_batch.schema)
-                yield to_torch(convert(record_batch))
+                batch = convert(record_batch)
+                yield to_torch(self.padding(batch) if self.padding else batch)
 
     def transformed(self, batch: Any, step: int) -> Any:
         """`step` counts from the start of this ticket."""
