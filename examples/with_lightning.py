@@ -8,6 +8,7 @@ The dataset has `image` and `label`. SLICEWIRE_SERVER names the server.
 """
 
 import argparse
+import math
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,7 @@ def main() -> None:
     parser.add_argument("--devices", type=int, default=2)
     parser.add_argument("--step-rows", type=int, default=60, help="of all devices together")
     parser.add_argument("--epochs", type=int, default=3)
-    parser.add_argument("--stop-after", type=int, default=-1, metavar="STEPS")
+    parser.add_argument("--stop-after", type=int, metavar="STEPS")
     parser.add_argument("--checkpoint", type=Path, default=Path("classifier.ckpt"))
     options = parser.parse_args()
 
@@ -47,8 +48,8 @@ def main() -> None:
     loader = Loader(dataset, options.step_rows // options.devices, shuffle=True, seed=1, tail="exact")
     trainer = lightning.Trainer(
         devices=options.devices,
-        max_epochs=options.epochs,
-        max_steps=options.stop_after,
+        # In steps, since Lightning would count an epoch that it stopped in as done.
+        max_steps=options.stop_after or options.epochs * math.ceil(len(dataset) / options.step_rows),
         logger=False,
         enable_checkpointing=False,
         enable_progress_bar=False,

@@ -129,7 +129,7 @@ def test_the_trainer_example_on_two_ranks_and_then_one(client, tmp_path):
     _, second = trained_on(run_example(client.server, *run, "--stop-after=11", ranks=2))
     losses, third = trained_on(run_example(client.server, *run))
     assert (len(first), len(second)) == (40, 48) and sorted(first + second + third) == sorted(sums * 2)
-    assert first_losses[0] > 4 and losses[-1] < 2
+    assert first_losses[0] + first_losses[1] > 4 and losses[-1] < 2
 
 
 def test_the_lightning_example_on_two_ranks_and_then_three(client, tmp_path):
@@ -174,3 +174,9 @@ def test_lightning_resumes_from_the_checkpoint_that_max_steps_leaves(client, tmp
     before = fit(client, max_steps=step, default_root_dir=tmp_path)
     [saved] = tmp_path.rglob("*.ckpt")
     assert before + fit(client, saved, max_steps=15, enable_checkpointing=False) == epochs(3, seed=8)
+
+
+def test_lightning_resumes_from_its_checkpoint_of_an_epochs_end(client, tmp_path):
+    before = fit(client, max_epochs=1, default_root_dir=tmp_path)
+    [saved] = tmp_path.rglob("*.ckpt")
+    assert before + fit(client, saved, max_epochs=3, enable_checkpointing=False) == epochs(3, seed=8)

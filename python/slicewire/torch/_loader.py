@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import torch
 import torch.utils.data
@@ -137,13 +137,15 @@ class Loader:
         return SimpleNamespace(set_epoch=self._announce_epoch)
 
     def _announce_epoch(self, epoch: int) -> None:
-        """Lightning announces its first epoch after it has made the iterator, which must go on counting."""
-        is_waiting = self._iteration.has_begun and not self._iteration.batches and not self._iteration.has_ended
-        if is_waiting and self._iteration.is_resumed:
-            # Lightning counts an epoch that `max_steps` cut short, which the loader has yet to finish.
-            self._epochs_ahead = self._epoch - epoch
-        elif not is_waiting or epoch + self._epochs_ahead != self._epoch:
-            self.set_epoch(epoch + self._epochs_ahead)
+        """Lightning makes its first iterator before it announces that epoch, and may miscount after a resume."""
+        iteration = self._iteration
+        is_waiting = iteration.steps is not None and not iteration.batches and not iteration.has_ended
+        if iteration.is_resumed and iteration.steps is not None and not self._is_finished:
+            # Whatever the trainer calls it, the resumed epoch goes on until it has given all its rows.
+            self._epochs_ahead, self._start = self._epoch - epoch, self._consumed
+        self.set_epoch(epoch + self._epochs_ahead)
+        if is_waiting:
+            self._iteration, iteration.steps = iteration, self._steps()
 
     def __len__(self) -> int:
         """The batches in a whole epoch, which is the same on every rank."""
@@ -161,14 +163,12 @@ class Loader:
             _ranks.warn_if_launched_without_group()
         # A look at one batch costs no epoch, even if that batch is the epoch's last.
         moves_on = self._iteration.is_more_than_a_look or (self._is_finished and not self._iteration.batches)
-        is_resumed = self._iteration.is_resumed and not self._iteration.has_begun
+        is_resumed = self._iteration.is_resumed and self._iteration.steps is None
         self.set_epoch(self._epoch + moves_on)
-        self._iteration.has_begun, self._iteration.is_resumed = True, is_resumed
         if self.follow and not self._start:
             self._pin(self._agreed(_current_versions(self.dataset)))
-        ticket = self._ticket(self._start)
-        steps = Steps(self.dataset, ticket, self._padding, self.transform, self.retry_seconds, self.seed, self._epoch)
-        return self._counted(steps, self._iteration)
+        self._iteration = _Iteration(self._steps(), is_resumed)
+        return self._counted(self._iteration)
 
     def state_dict(self) -> dict[str, Any]:
         """Counts the batches that the loop has taken, not those read ahead. It is the same on every rank."""
@@ -229,8 +229,13 @@ class Loader:
             "batch_rows": self.batch_rows,
         }
 
-    def _counted(self, steps: Steps, iteration: "_Iteration") -> Iterator[Any]:
+    def _steps(self) -> Steps:
+        ticket = self._ticket(self._start)
+        return Steps(self.dataset, ticket, self._padding, self.transform, self.retry_seconds, self.seed, self._epoch)
+
+    def _counted(self, iteration: "_Iteration") -> Iterator[Any]:
         """Only this process knows what the loop has taken, so the counting is here."""
+        steps = cast(Steps, iteration.steps)
         count = count_steps(steps.ticket, steps.ticket["limit"])
         if not count:
             iteration.has_ended = True
@@ -280,9 +285,10 @@ class Loader:
 class _Iteration:
     """How far the loop has come in one pass over the loader."""
 
+    steps: Steps | None = None
+    """None until the loop asks for an iterator."""
     is_resumed: bool = False
     """Whether it is the first since a state was loaded."""
-    has_begun: bool = False
     batches: int = 0
     has_ended: bool = False
 

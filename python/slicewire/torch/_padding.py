@@ -62,5 +62,5 @@ class _Column:
         for at, row in rows.items():
             if np.ma.is_masked(row):
                 raise InvalidRequest(f"invalid_request: `pad` found a null among the items of a row of {self.name!r}")
-            dense[(at, *map(slice, row.shape))] = row
+            dense[at][tuple(slice(axis) for axis in row.shape)] = row
         return dense
