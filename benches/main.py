@@ -8,7 +8,9 @@ import tempfile
 from pathlib import Path
 
 import choosing
+import larger
 import loads
+import mixing
 import pressure
 import psutil
 import pyarrow as pa
@@ -45,6 +47,10 @@ SUITES = {
     "pack": shaping.packed,
     "corpora": shaping.corpora,
     "episodes": shaping.episodes,
+    "larger": larger.epochs,
+    "fetches": larger.fetches,
+    "footers": larger.start,
+    "lanes": mixing.accuracy,
     "stalls": pressure.stalls,
     "connections": pressure.connections,
     "cancels": pressure.cancels,

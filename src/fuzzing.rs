@@ -11,6 +11,7 @@ use arrow_schema::{DataType, TimeUnit};
 use crate::cpu::CpuPool;
 use crate::cut::Delivery;
 use crate::dataset::{Block, Dataset, Table};
+use crate::fetch::Fetcher;
 use crate::segment::{Arena, Budget};
 use crate::slice::{Draft, Indexer, Ticket};
 use crate::source;
@@ -23,7 +24,8 @@ fn read_some(dataset: Arc<Dataset>, ticket: Ticket, budget: &Arc<Budget>) {
     static RUNTIME: LazyLock<tokio::runtime::Runtime> =
         LazyLock::new(|| tokio::runtime::Builder::new_current_thread().build().expect("a runtime starts"));
     let plan = Draft::new(ticket, |_, _| Ok(dataset.clone())).and_then(|mut draft| {
-        RUNTIME.block_on(draft.index(&Indexer::new(budget, &CpuPool::new(1))))?;
+        let cpu = CpuPool::new(1);
+        RUNTIME.block_on(draft.index(&Indexer::new(budget, &cpu, &Fetcher::new(budget, &cpu))))?;
         draft.into_plan()
     });
     let Ok(mut encoder) = plan.and_then(|plan| Encoder::new(plan, Delivery::Sent, budget)) else { return };

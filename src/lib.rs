@@ -25,6 +25,7 @@ mod dataset;
 mod cut;
 
 mod cast;
+mod fetch;
 mod ipc;
 mod scalars;
 

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use crate::access::Gate;
 use crate::data_dir::DataDir;
-use crate::error::{Result, refuse};
+use crate::error::{Result, Tag, refuse};
+use crate::fetch::DiskCache;
 use crate::progress::{SharedProgress, unseen};
 use crate::segment::{Budget, release_free_heap};
 use crate::service::{Phase, Service};
@@ -117,12 +118,26 @@ fn load(settings: &Settings, service: &Service, progress: &SharedProgress) -> Re
     let shared = settings.source_options();
     let specs = settings.sources.iter().map(|source| source::resolve(source, &shared)).collect::<Result<Vec<_>>>()?;
     let data_dir = settings.data_dir.as_deref().map(DataDir::open).transpose()?;
+    match (&settings.cache_dir, settings.cache_limit.map(|limit| limit.as_u64())) {
+        (Some(folder), limit) => {
+            let cache =
+                DiskCache::open(folder, limit).map_err(|it| it.context(format_args!("the cache {folder:?}")))?;
+            service.fetcher.disk.get_or_init(|| cache.into());
+        }
+        (None, Some(_)) => refuse!("--cache-limit needs --cache-dir"),
+        (None, None) => {}
+    }
     if settings.demo {
         service.catalog.add_source(source::demo::NAME, || Ok(vec![source::demo::load(&service.budget)?]))?;
     }
     for spec in &specs {
         let loaded = service.catalog.add_source(&spec.name, || source::load(spec, &service.budget, progress));
-        loaded.map_err(|error| source::explain_shortage(error, &specs, service.budget.limit()))?;
+        loaded.map_err(|error| match source::explain_shortage(error, &specs, service.budget.limit()) {
+            short if short.kind() == Tag::MemoryLimit && !spec.options.on_demand => {
+                short.advise("or serve it with --on-demand")
+            }
+            other => other,
+        })?;
     }
     data_dir.map(|data_dir| service.catalog.recover(data_dir, progress)).transpose()?;
     release_free_heap();

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 pytest.register_assert_rewrite("harness")
+import large  # noqa: E402
 from harness import BINARY, Server, images, write_ipc  # noqa: E402
 
 # For `slicewire.serve`.
@@ -24,6 +25,12 @@ def server(tmp_path_factory, pictures):
     one, many = write_ipc(folder / "one.arrow", pictures), write_ipc(folder / "many.arrow", pictures, 100)
     with Server("--demo", one, many, f"nested/none={write_ipc(folder / 'none.arrow', pictures[:0])}") as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def shards(tmp_path_factory):
+    """Tests leave it unchanged."""
+    return large.write_shards(tmp_path_factory.mktemp("large") / "d")
 
 
 @pytest.fixture(params=["memory", "disk"])

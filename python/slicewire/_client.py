@@ -166,10 +166,10 @@ class Client:
         self._transport.writer().act("drop", {"dataset": name, "if_version": if_version})
 
     def describe(self, name: str) -> Result:
-        return self._transport.ask(lambda server: server.act("describe", {"dataset": name}))
+        return self._transport.ask(lambda server: server.describe(name))
 
     def stats(self) -> Result:
-        return self._transport.ask(lambda server: server.act("stats", {}))
+        return self._transport.ask(lambda server: server.stats())
 
 
 def _conforming(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:

@@ -53,6 +53,7 @@ class Split(TypedDict):
 class Shuffle(TypedDict):
     seed: int
     epoch: NotRequired[int | None]
+    lanes: NotRequired[int | None]
 
 
 class Shard(TypedDict):

@@ -6,7 +6,7 @@ from collections.abc import Generator
 from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeAlias
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import pyarrow as pa
 from pyarrow import flight
@@ -90,6 +90,14 @@ class Server:
         with translated(self.url):
             [result] = self.flight.do_action(flight.Action(action, to_json(body)), self.call)
         return dict(json.loads(result.body.to_pybytes()))
+
+    def describe(self, name: str) -> dict[str, Any]:
+        if is_forked():
+            return dict(json.loads(self._http.get(f"/v1/describe?{quote(name, safe='')}")))
+        return self.act("describe", {"dataset": name})
+
+    def stats(self) -> dict[str, Any]:
+        return dict(json.loads(self._http.get("/v1/stats"))) if is_forked() else self.act("stats", {})
 
     def names(self, prefix: str) -> list[str]:
         with translated(self.url):

@@ -35,6 +35,10 @@ class Transport:
     def __reduce__(self) -> tuple[type["Transport"], tuple[str, Credentials, str]]:
         return Transport, self._arguments
 
+    @property
+    def replicas(self) -> int:
+        return len(self._servers)
+
     def close(self) -> None:
         for server in self._servers:
             server.close()

@@ -90,37 +90,61 @@ impl<'a> IpcDecoder<'a> {
 
     /// Decodes a message whose body is next in `body`, and leaves `body` somewhere within it.
     pub fn decode(&mut self, message: Message, body: &mut (impl Read + Seek)) -> Result<()> {
-        let budget = self.arena.budget();
+        let (body_len, version) = (message.bodyLength(), message.version());
         if let Some(batch) = message.header_as_record_batch() {
-            let is_trimmed = self.has_deltas || self.kept_columns.len() < self.schema.fields().len();
-            let may_be_dropped = is_trimmed || self.may_carry_parents;
-            let allocate = |len| if may_be_dropped { Extent::alone(budget, len) } else { self.arena.allocate(len) };
-            let (header, bytes) = read_body(batch, message.bodyLength(), body, allocate)?;
-            let block = Block::from(&self.view(&header, &bytes, &self.schema, message.version())?);
-            // Copying also drops bytes that the writer sent but no row uses, which clients must not be able to map.
-            let is_worth_copying = || {
-                let is_cheap = (TINY_BYTES..=MAX_CLEANED_BYTES).contains(&bytes.len());
-                block.bytes() < bytes.len() / 4 * 3 || (is_cheap && budget.reserve(4 * bytes.len()).is_ok())
-            };
-            if is_trimmed || (self.may_carry_parents && is_worth_copying()) {
-                return self.packer.copy(&block.select(&self.kept_columns));
-            }
-            return self.packer.adopt(block);
+            return self.decode_batch(BatchHeader::read(batch), body_len, version, body);
         }
         let Some((dictionary, Some(batch))) = message.header_as_dictionary_batch().map(|found| (found, found.data()))
         else {
             refuse!("an IPC {:?} message stands where a batch or a dictionary should", message.header_type());
         };
+        self.decode_dictionary(dictionary.id(), dictionary.isDelta(), BatchHeader::read(batch), body_len, version, body)
+    }
+
+    pub fn decode_batch(
+        &mut self,
+        header: BatchHeader,
+        body_len: i64,
+        version: MetadataVersion,
+        body: &mut (impl Read + Seek),
+    ) -> Result<()> {
+        let budget = self.arena.budget();
+        let is_trimmed = self.has_deltas || self.kept_columns.len() < self.schema.fields().len();
+        let may_be_dropped = is_trimmed || self.may_carry_parents;
+        let allocate = |len| if may_be_dropped { Extent::alone(budget, len) } else { self.arena.allocate(len) };
+        let (header, bytes) = read_body(header, body_len, body, allocate)?;
+        let block = Block::from(&self.view(&header, &bytes, &self.schema, version)?);
+        // Copying also drops bytes that the writer sent but no row uses, which clients must not be able to map.
+        let is_worth_copying = || {
+            let is_cheap = (TINY_BYTES..=MAX_CLEANED_BYTES).contains(&bytes.len());
+            block.bytes() < bytes.len() / 4 * 3 || (is_cheap && budget.reserve(4 * bytes.len()).is_ok())
+        };
+        if is_trimmed || (self.may_carry_parents && is_worth_copying()) {
+            return self.packer.copy(&block.select(&self.kept_columns));
+        }
+        self.packer.adopt(block)
+    }
+
+    pub fn decode_dictionary(
+        &mut self,
+        id: i64,
+        is_delta: bool,
+        header: BatchHeader,
+        body_len: i64,
+        version: MetadataVersion,
+        body: &mut (impl Read + Seek),
+    ) -> Result<()> {
+        let budget = self.arena.budget();
         let all = self.schema.clone();
         let fields = all.fields().iter().map(AsRef::as_ref);
-        let Some((field, value_type)) = find_dictionary(fields, dictionary.id()) else {
-            refuse!("an IPC dictionary has the id {}, which no column uses", dictionary.id());
+        let Some((field, value_type)) = find_dictionary(fields, id) else {
+            refuse!("an IPC dictionary has the id {id}, which no column uses");
         };
         let schema = Arc::new(Schema::new(vec![Field::new("", value_type.clone(), true)]));
-        let (header, bytes) = read_body(batch, message.bodyLength(), body, |len| Extent::alone(budget, len))?;
-        let mut values = self.view(&header, &bytes, &schema, message.version())?.column(0).clone();
-        match self.dictionaries.get(&dictionary.id()) {
-            Some(earlier) if dictionary.isDelta() => {
+        let (header, bytes) = read_body(header, body_len, body, |len| Extent::alone(budget, len))?;
+        let mut values = self.view(&header, &bytes, &schema, version)?.column(0).clone();
+        match self.dictionaries.get(&id) {
+            Some(earlier) if is_delta => {
                 values = self.extend(&schema, earlier, &values)?;
                 // A file has all its deltas before its first batch, which then all share the result.
                 if self.packer.has_rows() {
@@ -139,7 +163,7 @@ impl<'a> IpcDecoder<'a> {
             );
             return Err(Tag::SchemaMismatch.error(message));
         }
-        self.dictionaries.insert(dictionary.id(), values);
+        self.dictionaries.insert(id, values);
         Ok(())
     }
 
@@ -203,12 +227,11 @@ struct Stored {
 
 /// Reads a batch's buffers, each to an aligned place, and returns the header for that layout.
 fn read_body(
-    batch: arrow_ipc::RecordBatch,
+    mut header: BatchHeader,
     body_len: i64,
     body: &mut (impl Read + Seek),
     allocate: impl FnOnce(usize) -> Result<Extent>,
 ) -> Result<(BatchHeader, Buffer)> {
-    let mut header = BatchHeader::read(batch);
     let base = body.stream_position().map_err(io_error)?;
     let codec = header.compression.take();
     let mut stored = Vec::with_capacity(header.buffers.len());

@@ -24,7 +24,8 @@ pub fn run(settings: &Settings) -> Result<()> {
     let (shared, mut names, mut total) = (settings.source_options(), HashSet::new(), 0_usize);
     let demo = settings.demo.then(|| source::demo::load(&scratch)).transpose()?.map(|demo| {
         let (schema, bytes) = (demo.chunks.schema().clone(), demo.chunks.bytes());
-        let survey = DatasetSurvey { name: demo.name, files: Vec::new(), schema, rows: demo.rows, bytes };
+        let survey =
+            DatasetSurvey { name: demo.name, files: Vec::new(), schema, rows: demo.rows, bytes, is_on_demand: false };
         Ok(Survey { datasets: vec![survey], skipped: Vec::new() })
     });
     let surveys = settings.sources.iter().map(|given| source::survey(&source::resolve(given, &shared)?, &scratch));
@@ -34,7 +35,7 @@ pub fn run(settings: &Settings) -> Result<()> {
             if !names.insert(dataset.name.clone()) {
                 refuse!("two datasets are named {}; give one another name with NAME=PATH", quoted(&dataset.name));
             }
-            total = total.saturating_add(dataset.bytes);
+            total = total.saturating_add(if dataset.is_on_demand { 0 } else { dataset.bytes });
             print(describe(dataset))?;
         }
         print_skipped(&skipped)?;
@@ -47,12 +48,14 @@ pub fn run(settings: &Settings) -> Result<()> {
     ))
 }
 
-fn describe(DatasetSurvey { name, files, schema, rows, bytes }: &DatasetSurvey) -> String {
+fn describe(DatasetSurvey { name, files, schema, rows, bytes, is_on_demand }: &DatasetSurvey) -> String {
     let columns = schema.fields().iter().map(|field| {
         let layout = RowLayout::of(field);
         format!("{}: {}", field.name(), type_name(&dtype_name(layout.element), &layout.shape))
     });
-    let mut text = format!("{}\n  rows     {rows}\n  memory   about {}\n", printable(name), ByteSize(*bytes as u64));
+    let place = if *is_on_demand { ", fetched on demand and not counted below" } else { "" };
+    let mut text =
+        format!("{}\n  rows     {rows}\n  memory   about {}{place}\n", printable(name), ByteSize(*bytes as u64));
     text += &entry("columns", &columns.collect::<Vec<_>>());
     let classes = schema.metadata.get("classes").and_then(|classes| serde_json::from_str::<Vec<String>>(classes).ok());
     if let Some(classes) = classes {

@@ -71,10 +71,14 @@ impl Info {
         if self.client.json {
             return print(json!(dataset));
         }
-        let Description { rows, blocks, bytes, columns, .. } = dataset;
+        let Description { rows, blocks, bytes, columns, on_demand, resident_bytes, .. } = dataset;
+        let place = match on_demand {
+            true => format!(", on demand, with {} in memory", ByteSize(resident_bytes as u64)),
+            false => String::new(),
+        };
         let (name, version, size) = (printable(&dataset.dataset), printable(&dataset.version), ByteSize(bytes as u64));
         print(format_args!(
-            "dataset  {name}\nversion  {version}\nrows     {rows}\nblocks   {blocks}\nsize     {size}\n"
+            "dataset  {name}\nversion  {version}\nrows     {rows}\nblocks   {blocks}\nsize     {size}{place}\n"
         ))?;
         let rows = columns.into_iter().map(|column| vec![column.name, type_name(&column.dtype, &column.shape)]);
         print(table(&["COLUMN", "TYPE"], rows))
@@ -84,7 +88,7 @@ impl Info {
 fn readable_stats(stats: &Value) -> String {
     let rows = stats.as_object().into_iter().flatten().map(|(key, value)| {
         let shown = match (value.as_u64(), value.as_str(), value.as_array()) {
-            (Some(bytes), ..) if key.starts_with("memory_") => ByteSize(bytes).to_string(),
+            (Some(bytes), ..) if key.starts_with("memory_") || key.contains("bytes") => ByteSize(bytes).to_string(),
             (_, Some(text), _) => text.to_owned(),
             (.., Some(items)) => items.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(", "),
             _ => value.to_string(),

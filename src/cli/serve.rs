@@ -24,11 +24,12 @@ use crate::{Server, telemetry};
   slicewire serve --demo
   slicewire serve train.parquet pairs=x.npy,y.npy 'logs=shards/*.parquet' --memory-limit 8GiB
   slicewire serve tokens.bin --dtype uint16 --mmap
+  slicewire serve s3://bucket/train/ --on-demand --cache-dir cache/
 
 Each option is also a key of the settings file (memory_limit) and a variable (SLICEWIRE_MEMORY_LIMIT).")]
 pub struct Serve {
     /// PATH, NAME=PATH, or NAME=PATH,PATH for columns side by side. A path is a file (Arrow, Feather, Parquet, .npy,
-    /// .npz, .safetensors, .bin), a folder or a quoted glob, on a disk or at s3://BUCKET/KEY
+    /// .npz, .safetensors, .bin), a folder or a quoted glob, on a disk or at an s3://, gs://, az://, https:// or hf:// URL
     #[arg(value_name = "SOURCE")]
     sources: Vec<String>,
     /// A TOML settings file
@@ -71,6 +72,17 @@ struct Flags {
     #[arg(long)]
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     mmap: bool,
+    /// Read only headers at the start, and rows when a read needs them; for data larger than memory
+    #[arg(long)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    on_demand: bool,
+    /// Also keep what --on-demand fetches in this folder, across restarts
+    #[arg(long, value_name = "DIR")]
+    cache_dir: Option<String>,
+    /// The most that --cache-dir may hold, such as 500GB [default: half of the room on its disk]
+    #[arg(long, value_name = "SIZE")]
+    #[serde(serialize_with = "exact_bytes")]
+    cache_limit: Option<ByteSize>,
     /// The type of the little-endian values in .bin files, and in .npy files without a header
     #[arg(long, ignore_case = true)]
     dtype: Option<Dtype>,

@@ -1,4 +1,4 @@
-//! Joins the pieces of a cut into an ordinary array.
+//! Copies a cut out of the blocks that its pieces lie in.
 
 use arrow_buffer::{Buffer, MutableBuffer};
 use arrow_data::ArrayData;
@@ -26,6 +26,17 @@ impl Cut {
         let validity = self.validity.as_ref().filter(|bits| !bits.is_empty()).map(joined);
         let data = ArrayData::builder(data_type.clone()).len(self.len).null_bit_buffer(validity);
         data.buffers(self.buffers.iter().map(joined).collect()).child_data(child_data).build().map_err(invalid)
+    }
+
+    /// Replaces each buffer with a copy, so that the cut keeps no block alive.
+    pub fn detach(&mut self) {
+        self.validity.iter_mut().chain(&mut self.buffers).for_each(|rope| *rope = joined(rope).into());
+        if let Some(DictionaryValues::Whole { values, .. } | DictionaryValues::Pruned(values)) =
+            self.dictionary.as_mut().map(|dictionary| &mut dictionary.values)
+        {
+            values.detach();
+        }
+        self.children.iter_mut().for_each(Self::detach);
     }
 }
 

@@ -13,6 +13,8 @@ pub enum Chunk {
     Resident(Block),
     /// In a mapped file. The kernel may have to read its pages from the disk.
     Mapped(Block),
+    /// In a file or an object, from which a read has them fetched first. The block says only how many they are.
+    Stored(Block),
 }
 
 pub type Chunks = Table<Chunk>;
@@ -25,12 +27,12 @@ impl Chunk {
 
 impl Part for Chunk {
     fn block(&self) -> &Block {
-        let (Self::Resident(block) | Self::Mapped(block)) = self;
+        let (Self::Resident(block) | Self::Mapped(block) | Self::Stored(block)) = self;
         block
     }
 
-    fn is_resident(&self) -> bool {
-        matches!(self, Self::Resident(_))
+    fn is_mapped(&self) -> bool {
+        matches!(self, Self::Mapped(_))
     }
 }
 
@@ -41,10 +43,10 @@ impl Table {
 }
 
 impl Chunks {
-    /// Holds the chunks with these numbers in memory, so that the cutter needs no I/O. Unless
-    /// [`Table::is_resident`], the caller must be on a thread that may wait.
+    /// Holds the chunks with these numbers in memory, so that the cutter needs no I/O. If
+    /// [`Table::has_mapped`], the caller must be on a thread that may wait.
     pub fn pin(&self, numbers: Vec<usize>) -> Pinned<'_> {
-        let has_mapped = !self.is_resident() && numbers.iter().any(|&number| !self.parts()[number].is_resident());
+        let has_mapped = self.has_mapped() && numbers.iter().any(|&number| self.parts()[number].is_mapped());
         Pinned { chunks: self.parts(), numbers, has_mapped }
     }
 }

@@ -7,16 +7,20 @@ mod columns;
 mod id;
 mod side_by_side;
 pub mod size;
+pub mod stored;
 mod table;
 
 use std::sync::Arc;
+
+use arrow_schema::SchemaRef;
 
 pub use agreement::{common_schema, mismatch, pair_columns, pair_fields, same_layout};
 pub use block::Block;
 pub use chunk::{Chunk, Chunks, Pinned};
 pub use id::Id;
 pub use side_by_side::side_by_side;
-pub use table::{MAX_ROWS, Part, PartRange, Table};
+use stored::StoredRows;
+pub use table::{MAX_ROWS, Part, PartRange, Table, holds_nulls};
 
 use crate::error::{Result, quoted, refuse};
 use crate::segment::{Bookkeeping, Cache, ShareScope};
@@ -31,6 +35,8 @@ pub struct Dataset {
     /// Fewer than `chunks` has, if this is an earlier version of a dataset that has been appended to since.
     pub rows: usize,
     pub chunks: Arc<Chunks>,
+    /// Where the rows are, if it is served on demand. Its chunks then have no columns.
+    pub stored: Option<Arc<StoredRows>>,
     /// Whether its blocks may be parts of another dataset's, whose other rows its readers must not see.
     pub is_view: bool,
     /// Says which clients may map the segments that were filled for it.
@@ -54,11 +60,26 @@ impl Dataset {
             version,
             rows: chunks.rows(),
             chunks: Arc::new(chunks),
+            stored: None,
             is_view: false,
             _bookkeeping: None,
             former_version: None,
             indexes: Arc::default(),
         }
+    }
+
+    pub fn on_demand(
+        name: String,
+        version: String,
+        schema: SchemaRef,
+        stored: StoredRows,
+        rows: usize,
+    ) -> Result<Self> {
+        let mut chunks = Table::new(schema, [])?.map_parts(Chunk::Stored);
+        stored::between_edges(&stored.columns, 0..rows)
+            .try_for_each(|rows| chunks.push(Chunk::Stored(Block::new(rows.len(), []))))?;
+        chunks.expect_bytes(stored.totals.iter().map(|&(_, bytes)| bytes).collect());
+        Ok(Self { stored: Some(stored.into()), ..Self::new(name, version, chunks) })
     }
 }
 

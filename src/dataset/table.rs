@@ -18,8 +18,8 @@ pub const MAX_ROWS: usize = (1 << 53) - 1;
 pub trait Part: Clone {
     fn block(&self) -> &Block;
 
-    /// Whether its rows can be read without waiting for anything.
-    fn is_resident(&self) -> bool;
+    /// Whether cutting its rows may wait for a disk.
+    fn is_mapped(&self) -> bool;
 }
 
 impl Part for Block {
@@ -27,8 +27,8 @@ impl Part for Block {
         self
     }
 
-    fn is_resident(&self) -> bool {
-        true
+    fn is_mapped(&self) -> bool {
+        false
     }
 }
 
@@ -39,7 +39,7 @@ pub struct Table<P = Block> {
     /// The number of rows up to the end of each part.
     ends: Vec<usize>,
     totals: Totals,
-    parts_not_resident: usize,
+    mapped_parts: usize,
     by_name: ColumnIndex,
 }
 
@@ -50,6 +50,8 @@ struct Totals {
     /// For each column, how many parts have nulls in it.
     parts_with_nulls: Vec<usize>,
     dictionary_bytes: usize,
+    /// Parts are only ever taken out to be merged into a larger one, so this never has to shrink.
+    largest_part_bytes: usize,
 }
 
 /// Rows that lie together in one part of a table.
@@ -87,13 +89,17 @@ impl<P: Part> Table<P> {
 
     /// Adds a part that follows the last one to the totals, or takes it out of them.
     fn count(&mut self, part: &P, change: fn(usize, usize) -> usize) {
-        let (block, Totals { column_bytes, parts_with_nulls, dictionary_bytes }) = (part.block(), &mut self.totals);
+        let (block, Totals { column_bytes, parts_with_nulls, dictionary_bytes, largest_part_bytes }) =
+            (part.block(), &mut self.totals);
+        let mut bytes = 0;
         for (at, column) in block.columns().iter().enumerate() {
-            column_bytes[at] = change(column_bytes[at], bytes_of_rows(column));
+            let own = bytes_of_rows(column);
+            (bytes, column_bytes[at]) = (bytes + own, change(column_bytes[at], own));
             parts_with_nulls[at] = change(parts_with_nulls[at], usize::from(holds_nulls(column)));
         }
+        *largest_part_bytes = bytes.max(*largest_part_bytes);
         *dictionary_bytes = change(*dictionary_bytes, new_dictionary_bytes(block, self.parts.last().map(P::block)));
-        self.parts_not_resident = change(self.parts_not_resident, usize::from(!part.is_resident()));
+        self.mapped_parts = change(self.mapped_parts, usize::from(part.is_mapped()));
     }
 
     pub fn schema(&self) -> &SchemaRef {
@@ -113,8 +119,8 @@ impl<P: Part> Table<P> {
         self.parts.last().map(P::block)
     }
 
-    pub fn is_resident(&self) -> bool {
-        self.parts_not_resident == 0
+    pub fn has_mapped(&self) -> bool {
+        self.mapped_parts > 0
     }
 
     pub fn rows(&self) -> usize {
@@ -122,7 +128,26 @@ impl<P: Part> Table<P> {
     }
 
     pub fn bytes(&self) -> usize {
-        self.totals.column_bytes.iter().sum::<usize>() + self.totals.dictionary_bytes
+        self.totals.column_bytes.iter().copied().fold(self.totals.dictionary_bytes, usize::saturating_add)
+    }
+
+    pub fn largest_part_bytes(&self) -> usize {
+        self.totals.largest_part_bytes
+    }
+
+    /// For parts whose rows are not at hand: the size of each column.
+    pub(super) fn expect_bytes(&mut self, column_bytes: Vec<usize>) {
+        self.totals.column_bytes = column_bytes;
+    }
+
+    pub fn rows_in(&self, &PartRange { part, start, len }: &PartRange) -> Range<usize> {
+        let first = self.rows_of(part).start + start;
+        first..first + len
+    }
+
+    /// The rows of a part.
+    pub fn rows_of(&self, part: usize) -> Range<usize> {
+        part.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[part]
     }
 
     /// The mean size of a row of one column.
@@ -159,9 +184,10 @@ impl<P: Part> Table<P> {
 impl Table {
     pub fn new(schema: SchemaRef, blocks: impl IntoIterator<Item = Block>) -> Result<Self> {
         let zeros = vec![0; schema.fields().len()];
-        let totals = Totals { column_bytes: zeros.clone(), parts_with_nulls: zeros, dictionary_bytes: 0 };
+        let totals =
+            Totals { column_bytes: zeros.clone(), parts_with_nulls: zeros, dictionary_bytes: 0, largest_part_bytes: 0 };
         let (parts, ends, by_name) = Default::default();
-        let mut table = Self { schema, parts, ends, totals, parts_not_resident: 0, by_name };
+        let mut table = Self { schema, parts, ends, totals, mapped_parts: 0, by_name };
         blocks.into_iter().try_for_each(|block| table.push(block))?;
         Ok(table)
     }
@@ -182,8 +208,8 @@ impl Table {
     pub(super) fn map_parts<P: Part>(self, wrap: impl Fn(Block) -> P) -> Table<P> {
         let Self { schema, parts, ends, totals, by_name, .. } = self;
         let parts: Vec<_> = parts.into_iter().map(wrap).collect();
-        let parts_not_resident = parts.iter().filter(|part| !part.is_resident()).count();
-        Table { schema, parts, ends, totals, parts_not_resident, by_name }
+        let mapped_parts = parts.iter().filter(|part| part.is_mapped()).count();
+        Table { schema, parts, ends, totals, mapped_parts, by_name }
     }
 
     /// Some of the columns, in the same memory.
@@ -217,7 +243,7 @@ impl Table {
 }
 
 /// Only the items that its rows refer to count, since a view's lists share those of their parent.
-fn holds_nulls(data: &ArrayData) -> bool {
+pub fn holds_nulls(data: &ArrayData) -> bool {
     data.null_count() > 0
         || match data.data_type() {
             DataType::Null => !data.is_empty(),

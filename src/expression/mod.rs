@@ -12,8 +12,12 @@ mod membership;
 mod names;
 mod parser;
 mod pattern;
+mod pruning;
 mod syntax;
 mod value;
+
+use std::collections::BTreeSet;
+use std::ops::Range;
 
 use arrow_buffer::BooleanBuffer;
 use arrow_data::ArrayData;
@@ -21,9 +25,11 @@ use arrow_schema::Schema;
 
 use crate::cpu::Job;
 use crate::dataset::Block;
+use crate::dataset::stored::Bounds;
 use crate::error::{Error, Result, quoted};
 use evaluate::Evaluator;
-use syntax::Node;
+use pruning::Pruner;
+use syntax::{Form, Node};
 
 pub const MAX_EXPRESSION_BYTES: usize = 1 << 20;
 /// The most memory that the tree takes for each byte of its text, as in `x IN (1,2,3)`.
@@ -86,6 +92,23 @@ impl<'a> Condition<'a> {
     /// The most memory that [`Self::keeps`] takes for each row.
     pub fn scratch_bytes_per_row(&self) -> usize {
         (self.root.depth + 1) * SCRATCH_BYTES_PER_LEVEL
+    }
+
+    /// The positions of the columns that it reads, each once.
+    pub fn columns(&self) -> Vec<usize> {
+        let (mut columns, mut left) = (BTreeSet::new(), vec![&self.root]);
+        while let Some(node) = left.pop() {
+            if let Form::Column(_, positions) = &node.form {
+                columns.extend(positions.get().map(|positions| positions[0]));
+            }
+            left.extend(node.form.children());
+        }
+        columns.into_iter().collect()
+    }
+
+    /// False only if the statistics of the columns prove that it keeps none of `rows`.
+    pub fn may_keep(&self, rows: &Range<usize>, bounds_of: impl Fn(usize) -> Option<Bounds>) -> bool {
+        Pruner { rows, bounds_of }.possible(&self.root).is_true
     }
 
     /// For each row, whether the expression is true, and so neither false nor null.

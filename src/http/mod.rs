@@ -8,13 +8,16 @@ use std::sync::Arc;
 
 use http::{HeaderValue, Method, StatusCode, header};
 use http_body_util::{BodyExt, Full};
+use percent_encoding::percent_decode_str;
+use serde_json::json;
 
 use crate::error::{Error, Result, Tag};
 use crate::segment::Rope;
-use crate::service::Service;
+use crate::service::{Call, Service};
 use crate::wire::http::{Request, Response};
 
-const ROUTES: &str = "the routes are GET /, /healthz, /readyz, /metrics and /v1/local, and POST /v1/get";
+const ROUTES: &str =
+    "the routes are GET /, /healthz, /readyz, /metrics, /v1/local, /v1/stats and /v1/describe?NAME, and POST /v1/get";
 /// The status page needs nothing from anywhere else, and no script that is not a file of its own.
 const CONTENT_POLICY: &str = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'";
 
@@ -52,6 +55,14 @@ async fn route(service: Arc<Service>, request: Request, on_loopback: bool, is_in
             Ok(text(StatusCode::METHOD_NOT_ALLOWED, &format!("invalid_request: {ROUTES}")))
         }
         "/v1/local" => Ok(whole("application/json", service.invitation(&caller)?.to_string())),
+        "/v1/stats" => Ok(whole("application/json", service.stats(&caller).to_string())),
+        "/v1/describe" => {
+            let name = percent_decode_str(request.uri().query().unwrap_or_default()).decode_utf8_lossy();
+            let body = json!({"dataset": name}).to_string();
+            let describe = move |call: &mut Call| Ok(json!(call.describe(body.as_bytes())?).to_string());
+            let charge = service.budget.read_scratch();
+            Ok(whole("application/json", Call::run(service, caller, charge, describe).await?.1))
+        }
         "/metrics" => metrics(&service),
         _ => status::answer(service, caller, request.uri()).await?.ok_or_else(|| Tag::NotFound.error(ROUTES)),
     }

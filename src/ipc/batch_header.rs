@@ -3,7 +3,7 @@
 use arrow_ipc::{BodyCompression, BodyCompressionArgs, CompressionType, FieldNode, RecordBatch, RecordBatchArgs};
 use flatbuffers::{FlatBufferBuilder, WIPOffset};
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub struct BatchHeader {
     pub rows: i64,
     pub nodes: Vec<FieldNode>,

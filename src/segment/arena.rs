@@ -55,6 +55,16 @@ impl Arena {
         Self { budget: budget.clone(), scope: ArenaScope::default(), state: Mutex::default() }
     }
 
+    /// For a fetched chunk of about `bytes`. One that is large enough gets a segment that clients can map, all to itself.
+    pub fn for_chunk(budget: &Arc<Budget>, bytes: usize) -> Self {
+        let allocated = if bytes >= SHAREABLE_BYTES / 2 { PRIVATE_BYTES } else { 0 };
+        Self {
+            budget: budget.clone(),
+            scope: ArenaScope::evictable(),
+            state: Mutex::new(State { allocated, open: None }),
+        }
+    }
+
     /// Seals the last segment. No client can map any of them until the scope that this returns is set.
     pub fn close(self) -> ArenaScope {
         self.scope

@@ -1,12 +1,13 @@
 //! The memory limit, and reservations against it.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, Weak};
 
 use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, System};
 
 use super::cache::Caches;
 use super::mapped::Mappings;
+use super::recent::Recent;
 use super::sharing::SharedSegments;
 use crate::error::{Result, Size, Tag};
 
@@ -28,6 +29,8 @@ pub struct Budget {
     /// What is left of [`UNCOUNTED_BYTES`].
     allowance: Arc<AtomicUsize>,
     pub caches: Caches,
+    /// The fetched chunks. They hold reservations, and so hold this.
+    chunks: OnceLock<Weak<Recent>>,
     pub mappings: Mappings,
     pub shared: SharedSegments,
 }
@@ -41,6 +44,7 @@ impl Budget {
             used: AtomicUsize::new(0),
             allowance: Arc::new(AtomicUsize::new(UNCOUNTED_BYTES)),
             caches: Caches::default(),
+            chunks: OnceLock::new(),
             mappings: Mappings::default(),
             shared: SharedSegments::default(),
         })
@@ -87,11 +91,30 @@ impl Budget {
     fn take(&self, bytes: usize, ceiling: usize) -> Result<(), usize> {
         let fitting = |used: usize| used.checked_add(bytes).filter(|&sum| sum <= ceiling);
         while let Err(used) = self.used.fetch_update(Relaxed, Relaxed, fitting) {
-            if !self.caches.make_room(used.saturating_add(bytes) - ceiling) {
+            if !self.make_room(used.saturating_add(bytes) - ceiling) {
                 return Err(used);
             }
         }
         Ok(())
+    }
+
+    /// Frees some of the `bytes` that are lacking, unless there is no hope for all. Chunks go before indexes, which
+    /// may take a pass over all chunks to build again.
+    fn make_room(&self, bytes: usize) -> bool {
+        match self.chunks.get().and_then(Weak::upgrade) {
+            Some(chunks) if bytes <= chunks.bytes() => chunks.evict_one() || self.caches.make_room(bytes),
+            chunks => self.caches.make_room(bytes - chunks.map_or(0, |chunks| chunks.bytes()).min(bytes - 1)),
+        }
+    }
+
+    /// From now on, the values of `chunks` make way for whatever needs their memory.
+    pub fn evict_from(&self, chunks: &Arc<Recent>) {
+        self.chunks.get_or_init(|| Arc::downgrade(chunks));
+    }
+
+    /// The most that clients may keep from being evicted by mapping it. Unsent messages may keep as much again.
+    pub fn max_lent(&self) -> usize {
+        self.limit / 4
     }
 
     /// Reserves memory for loading or writing, which may not take the headroom kept for reads.

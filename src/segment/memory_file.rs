@@ -34,13 +34,14 @@ impl MemoryFile {
     /// Opens it anew, for reading, with a lock that lasts as long as any copy or mapping of that descriptor.
     pub fn lend(&self) -> io::Result<File> {
         let lent = File::open(format!("/proc/self/fd/{}", self.file.as_raw_fd()))?;
-        // This fails only for a segment that has been freed already, since nothing else takes an exclusive lock.
+        // This fails only during `is_lent`, which is never asked of a segment that a read may still hand out.
         let _ = lent.try_lock_shared();
         Ok(lent)
     }
 
     pub(super) fn is_lent(&self) -> bool {
-        matches!(self.file.try_lock(), Err(std::fs::TryLockError::WouldBlock))
+        let locked = self.file.try_lock().map(|()| self.file.unlock());
+        matches!(locked, Err(std::fs::TryLockError::WouldBlock))
     }
 }
 

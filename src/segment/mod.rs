@@ -8,6 +8,7 @@ mod cache;
 mod mapped;
 mod memory_file;
 mod pages;
+mod recent;
 mod rope;
 mod sharing;
 
@@ -15,8 +16,9 @@ pub use arena::{Arena, Extent};
 pub use budget::{Bookkeeping, Budget, Reservation};
 pub use cache::{Cache, Cached};
 pub use mapped::{map_file, page_in};
+pub use recent::{Key, Recent};
 pub use rope::{Lent, Rope};
-pub use sharing::{ArenaScope, ShareScope, SharedSegment};
+pub use sharing::{ArenaScope, Loan, ShareScope, SharedSegment};
 
 /// Every stored buffer starts at a multiple of this, as Arrow recommends.
 pub const ALIGNMENT: usize = 64;

@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
+use foldhash::HashMap;
+
 use super::Reservation;
 use super::memory_file::MemoryFile;
 use crate::sync::lock;
@@ -21,12 +23,19 @@ pub type ShareScope = Arc<str>;
 /// The dataset that an arena's segments belong to. A segment is shared with a client only while that dataset
 /// exists and the client may read it.
 #[derive(Debug, Clone, Default)]
-pub struct ArenaScope(Arc<OnceLock<Weak<str>>>);
+pub struct ArenaScope {
+    dataset: Arc<OnceLock<Weak<str>>>,
+    is_evictable: bool,
+}
 
 impl ArenaScope {
+    pub(super) fn evictable() -> Self {
+        Self { is_evictable: true, ..Self::default() }
+    }
+
     /// Everyone in `scope` must be allowed to read every byte of the arena.
     pub fn set(&self, scope: &ShareScope) {
-        self.0.get_or_init(|| Arc::downgrade(scope));
+        self.dataset.get_or_init(|| Arc::downgrade(scope));
     }
 }
 
@@ -42,9 +51,22 @@ pub struct SharedSegment {
 
 impl SharedSegment {
     pub fn share_scope(&self) -> Option<ShareScope> {
-        self.scope.0.get()?.upgrade()
+        self.scope.dataset.get()?.upgrade()
+    }
+
+    /// Whether it holds a fetched chunk. A client may map it only with a [`Loan`].
+    pub fn is_evictable(&self) -> bool {
+        self.scope.is_evictable
     }
 }
+
+/// A read's leave to hand out an evictable segment. The segment counts as lent until no read has this, and no
+/// client maps it.
+#[derive(Debug, Clone, Default)]
+pub struct Loan(Arc<()>);
+
+/// The evictable segments that are lent, by their keys, with their sizes.
+type Loans = HashMap<[u8; 16], (Weak<SharedSegment>, Loan, usize)>;
 
 /// Segments that the server no longer uses, with their charges.
 type Held = Mutex<Vec<(Arc<SharedSegment>, Reservation)>>;
@@ -57,6 +79,7 @@ pub struct SharedSegments {
     by_address: Mutex<BTreeMap<usize, Arc<SharedSegment>>>,
     /// Segments that only clients still map. They count against the limit until the last client unmaps them.
     held: Arc<Held>,
+    loans: Mutex<(Loans, usize)>,
 }
 
 impl SharedSegments {
@@ -88,8 +111,26 @@ impl SharedSegments {
         all.range(..=address).next_back().map(|(_, found)| found).filter(|it| it.addresses.contains(&address)).cloned()
     }
 
+    /// `None` if more than `max_bytes` would then be lent. So clients that keep their mappings cannot starve the cache.
+    pub fn lend(&self, segment: &Arc<SharedSegment>, max_bytes: usize) -> Option<Loan> {
+        let ((loans, lent_bytes), bytes) = (&mut *lock(&self.loans), segment.addresses.len());
+        if let Some((_, loan, _)) = loans.get(&segment.key) {
+            return Some(loan.clone());
+        }
+        if *lent_bytes + bytes > max_bytes {
+            let is_back = |(segment, loan, _): &mut (Weak<SharedSegment>, Loan, usize)| {
+                Arc::strong_count(&loan.0) == 1 && segment.upgrade().is_none_or(|segment| !segment.file.is_lent())
+            };
+            *lent_bytes -= loans.extract_if(|_, lent| is_back(lent)).map(|(_, (.., bytes))| bytes).sum::<usize>();
+        }
+        (*lent_bytes + bytes <= max_bytes).then(|| {
+            *lent_bytes += bytes;
+            loans.entry(segment.key).or_insert((Arc::downgrade(segment), Loan::default(), bytes)).1.clone()
+        })
+    }
+
     /// The size of the segments that only clients still map.
-    pub(super) fn held_bytes(&self) -> usize {
+    pub fn held_bytes(&self) -> usize {
         lock(&self.held).iter().map(|(_, charge)| charge.bytes()).sum()
     }
 

@@ -1,6 +1,7 @@
 //! New datasets from slices of others.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use arrow_schema::Schema;
 use serde::Deserialize;
@@ -13,6 +14,7 @@ use crate::cut::Dictionaries;
 use crate::dataset::size::block_overhead;
 use crate::dataset::{Block, Dataset, Table, common_schema, side_by_side};
 use crate::error::{Result, Tag, refuse};
+use crate::fetch::Fetcher;
 use crate::segment::{Arena, Reservation, ShareScope};
 use crate::slice::{Draft, Plan, Slicer, Ticket};
 use crate::tensor::nesting::dictionary_count;
@@ -74,7 +76,7 @@ impl Call {
         let parts = plans.into_iter().enumerate().map(|(at, plan)| {
             job.step()?;
             let part = match copies {
-                true => copy_of(plan, &arena, prunes.then_some(&drafts), &mut bookkeeping, job),
+                true => copy_of(plan, &service.fetcher, &arena, prunes.then_some(&drafts), &mut bookkeeping, job),
                 false => plan.view(&mut bookkeeping),
             };
             Ok((ticket_name(at), part.map_err(|error| error.context(ticket_name(at)))?))
@@ -83,7 +85,7 @@ impl Call {
         if let Some(on) = &on {
             // What is only read from must not share a segment with what is kept.
             let (scraps, rows) = (Arena::new(budget), parts[0].1.rows());
-            for (name, results) in results_of(to_place, copies, &scraps, &mut bookkeeping, job)? {
+            for (name, results) in results_of(to_place, copies, &service.fetcher, &scraps, &mut bookkeeping, job)? {
                 let placed = placed(&results, on, rows, for_dictionaries, job).map_err(|error| error.context(&name))?;
                 parts.push((name, placed));
             }
@@ -146,7 +148,7 @@ fn ticket_name(at: usize) -> String {
 fn check_schemas(plans: &[Plan]) -> Result<()> {
     let mut common = Schema::clone(&plans[0].schema);
     for (at, [before, plan]) in plans.array_windows().enumerate() {
-        if !std::sync::Arc::ptr_eq(&before.schema, &plan.schema) {
+        if !Arc::ptr_eq(&before.schema, &plan.schema) {
             common =
                 common_schema(&common, &plan.schema, |_| false).map_err(|error| error.context(ticket_name(at + 1)))?;
         }
@@ -165,6 +167,7 @@ fn has_foreign_entries(plan: &Plan) -> bool {
 fn results_of(
     plans: Vec<Plan>,
     copies: bool,
+    fetcher: &Arc<Fetcher>,
     arena: &Arena,
     charge: &mut Reservation,
     job: &mut Job,
@@ -173,8 +176,8 @@ fn results_of(
     for (plan, name) in plans.into_iter().zip((1..).map(ticket_name)) {
         job.step()?;
         let columns: BTreeSet<_> = plan.schema.fields().iter().map(|field| field.name().clone()).collect();
-        let table = match copies && plan.ticket.rearranging_field().is_some() {
-            true => copy_of(plan, arena, None, charge, job),
+        let table = match plan.is_on_demand() || (copies && plan.ticket.rearranging_field().is_some()) {
+            true => copy_of(plan, fetcher, arena, None, charge, job),
             false => plan.view(charge),
         };
         let group = *group_of.entry(columns).or_insert(groups.len());
@@ -202,6 +205,7 @@ fn join_rows(parts: Vec<(String, Table)>, arena: &Arena, job: &mut Job) -> Resul
 /// share the dictionaries of their source.
 fn copy_of(
     plan: Plan,
+    fetcher: &Arc<Fetcher>,
     arena: &Arena,
     drafts: Option<&Arena>,
     charge: &mut Reservation,
@@ -215,10 +219,15 @@ fn copy_of(
     };
     let (final_schema, draft_schema) = (schema_of(false), schema_of(true));
     let mut slicer = Slicer::for_copying(plan, arena.budget());
+    slicer.fetch_with(fetcher)?;
     let mut copier = Copier::new(arena, Dictionaries::always_whole());
     let mut drafter = Copier::for_merging(drafts.unwrap_or(arena));
     let mut table = Table::new(schema.clone(), [])?;
     while !slicer.is_done() {
+        slicer.let_go();
+        if let Some(fetch) = slicer.next_fetch()? {
+            slicer.supply(job.wait_for(fetch)?, false);
+        }
         job.step()?;
         charge.grow(overhead)?;
         let batch = slicer.propose()?;

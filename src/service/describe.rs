@@ -19,6 +19,15 @@ pub struct Description {
     pub blocks: usize,
     pub bytes: usize,
     pub columns: Vec<Column>,
+    /// This and the rest are absent from the answers of earlier releases.
+    #[serde(default)]
+    pub on_demand: bool,
+    #[serde(default)]
+    pub chunks: usize,
+    #[serde(default)]
+    pub largest_chunk_bytes: usize,
+    #[serde(default)]
+    pub resident_bytes: usize,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -26,6 +35,11 @@ pub struct Column {
     pub name: String,
     pub dtype: String,
     pub shape: Vec<Option<usize>>,
+    /// Only on demand: how many chunks it has, and about their size in memory. A loader chooses its lanes by these.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chunks: Option<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bytes: Option<usize>,
 }
 
 impl Call {
@@ -46,14 +60,16 @@ impl Call {
 impl Description {
     pub fn of(dataset: &Dataset) -> Result<Self> {
         let (chunks, schema) = (&dataset.chunks, dataset.chunks.schema());
-        let (blocks, bytes) = match dataset.rows < chunks.rows() {
-            true => Table::new(schema.clone(), chunks.blocks_of(0..dataset.rows))
-                .map(|it| (it.blocks().len(), it.bytes()))?,
-            false => (chunks.parts().len(), chunks.bytes()),
+        let (blocks, bytes, largest) = match (&dataset.stored, dataset.rows < chunks.rows()) {
+            (Some(stored), _) => (chunks.parts().len(), chunks.bytes(), stored.largest_chunk_bytes),
+            (_, true) => Table::new(schema.clone(), chunks.blocks_of(0..dataset.rows))
+                .map(|it| (it.blocks().len(), it.bytes(), it.largest_part_bytes()))?,
+            (_, false) => (chunks.parts().len(), chunks.bytes(), chunks.largest_part_bytes()),
         };
-        let columns = schema.fields().iter().map(|field| {
+        let columns = schema.fields().iter().enumerate().map(|(at, field)| {
             let layout = RowLayout::of(field);
-            Column { name: field.name().clone(), dtype: dtype_name(layout.element), shape: layout.shape }
+            let (chunks, bytes) = dataset.stored.as_ref().map(|stored| stored.totals[at]).unzip();
+            Column { name: field.name().clone(), dtype: dtype_name(layout.element), shape: layout.shape, chunks, bytes }
         });
         Ok(Self {
             dataset: dataset.name.clone(),
@@ -62,6 +78,10 @@ impl Description {
             blocks,
             bytes,
             columns: columns.collect(),
+            on_demand: dataset.stored.is_some(),
+            chunks: blocks,
+            largest_chunk_bytes: largest,
+            resident_bytes: dataset.stored.as_ref().map_or(bytes, |stored| stored.resident_bytes()),
         })
     }
 }

@@ -27,12 +27,15 @@ use crate::catalog::Catalog;
 use crate::cpu::CpuPool;
 use crate::dataset::Id;
 use crate::error::{Result, Tag};
+use crate::fetch::Fetcher;
 use crate::segment::Budget;
 use crate::settings::Settings;
 use crate::slice::{Draft, Indexer, Ticket};
 use crate::telemetry::{Activity, Metrics};
 
 pub const FLIGHT_SERVICE: &str = "arrow.flight.protocol.FlightService";
+/// The latest version of the protocol on the Unix socket. All earlier ones are spoken too.
+pub const LOCAL_PROTOCOL: u8 = 2;
 /// Parsing a request of this size takes about a millisecond.
 pub const LONG_REQUEST_BYTES: usize = 64 << 10;
 /// Each write has a thread. tokio allows 512 blocking threads, and this leaves half of them for reads.
@@ -60,6 +63,7 @@ const FEATURES: &[&str] = &[
     "pack",
     "context",
     "derive_on",
+    "lanes",
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -75,6 +79,7 @@ pub struct Service {
     pub catalog: Catalog,
     pub budget: Arc<Budget>,
     pub cpu: CpuPool,
+    pub fetcher: Arc<Fetcher>,
     pub indexer: Indexer,
     pub gate: Gate,
     pub passes: Passes,
@@ -98,9 +103,11 @@ impl Service {
     pub async fn new(budget: Arc<Budget>, gate: Gate, flight_port: u16, settings: &Settings) -> Self {
         let origins = settings.cors_origin.split(',').map(|origin| origin.trim().trim_end_matches('/').to_owned());
         let cpu = CpuPool::default();
+        let fetcher = Fetcher::new(&budget, &cpu);
         let service = Self {
             catalog: Catalog::new(&budget),
-            indexer: Indexer::new(&budget, &cpu),
+            indexer: Indexer::new(&budget, &cpu, &fetcher),
+            fetcher,
             budget,
             cpu,
             gate,
@@ -157,7 +164,7 @@ impl Service {
     pub fn invitation(&self, caller: &Caller) -> Result<Value> {
         let pass = self.passes.issue(caller)?;
         let (sockets, hex) = (self.local_sockets.get().cloned().unwrap_or_default(), |secret| Id(secret).to_string());
-        Ok(json!({"sockets": sockets, "pass": hex(pass.key), "proof": hex(pass.proof)}))
+        Ok(json!({"sockets": sockets, "pass": hex(pass.key), "proof": hex(pass.proof), "protocol": LOCAL_PROTOCOL}))
     }
 
     /// The result of the action `stats`.
@@ -170,6 +177,9 @@ impl Service {
             "index_bytes": self.budget.caches.bytes(),
             "indexes_built": self.indexer.built(),
             "indexes_building": self.indexer.building(),
+            "chunk_bytes": self.fetcher.chunk_bytes(),
+            "disk_cache_bytes": self.fetcher.disk.get().map_or(0, |disk| disk.bytes()),
+            "bytes_fetched": self.fetcher.bytes_fetched(),
             "datasets": self.catalog.list(caller, b"").len(),
             "active_streams": self.active_streams(),
             "connections": self.connections.taken(),

@@ -11,7 +11,8 @@ use super::{LONG_REQUEST_BYTES, Service};
 use crate::access::Caller;
 use crate::cpu::Effort;
 use crate::cut::Delivery;
-use crate::error::{Error, Result, refuse};
+use crate::error::{Error, Result, Tag, refuse};
+use crate::fetch;
 use crate::ipc::Message;
 use crate::json::parsed_bytes;
 use crate::segment::{Reservation, Rope};
@@ -107,11 +108,9 @@ impl<P: Protocol> Read<P> {
                 charge.shrink_to(0);
                 charge.grow_if_large(plan.bytes() + Encoder::overhead(&plan.schema))?;
                 let delivery = protocol.begin(&caller, &mut plan);
-                Ok(Box::new(Producer {
-                    encoder: Encoder::new(plan, delivery, &service.budget)?,
-                    protocol,
-                    _charge: charge,
-                }))
+                let mut encoder = Encoder::new(plan, delivery, &service.budget)?;
+                encoder.slicer().fetch_with(&service.fetcher)?;
+                Ok(Box::new(Producer { encoder, protocol, _charge: charge }))
             })
             .await?;
         record.has_found(producer.encoder.plan().versions());
@@ -150,14 +149,24 @@ impl<P: Protocol> Read<P> {
         if producer.encoder.cost().messages > 0 {
             tokio::task::yield_now().await;
         }
-        let (producer, chunk, outcome) = self
-            .record
-            .work(producer.encoder.next_effort(), move || {
+        let mut pauses = producer.encoder.plan().is_on_demand().then(fetch::pauses).into_iter().flatten();
+        let (producer, chunk, outcome) = loop {
+            producer = self.fetch(producer).await?;
+            let fill = move |mut producer: Box<Producer<P>>| {
                 let mut chunk = Rope::default();
                 let outcome = producer.fill(&mut chunk);
                 Ok((producer, chunk, outcome))
-            })
-            .await?;
+            };
+            let (filler, chunk, outcome) =
+                self.record.work(producer.encoder.next_effort(), move || fill(producer)).await?;
+            // Chunks fill all the memory that is free, so a lack of it may only mean that other streams are cutting too.
+            match outcome.as_ref().err().filter(|error| error.kind() == Tag::MemoryLimit).and_then(|_| pauses.next()) {
+                Some(pause) if chunk.is_empty() => tokio::time::sleep(pause).await,
+                Some(_) => break (filler, chunk, Ok(())),
+                None => break (filler, chunk, outcome),
+            }
+            producer = filler;
+        };
         self.record.cost = producer.encoder.cost();
         (self.producer, self.outcome) = (Some(producer), outcome);
         if chunk.is_empty() {
@@ -166,15 +175,41 @@ impl<P: Protocol> Read<P> {
         self.record.handed_over(chunk.len());
         Ok(Some(chunk))
     }
+
+    /// Waits until the rows of the next batch are in memory.
+    async fn fetch(&mut self, mut producer: Box<Producer<P>>) -> Result<Box<Producer<P>>> {
+        if producer.encoder.slicer().is_supplied() {
+            return Ok(producer);
+        }
+        let effort = producer.encoder.slicer().fetch_effort();
+        let begin = move || producer.encoder.slicer().next_fetch().map(|fetch| (producer, fetch));
+        let (mut producer, fetch) = self.record.work(effort, begin).await?;
+        if let Some(fetch) = fetch {
+            let slicer = producer.encoder.slicer();
+            slicer.supply(self.record.wait_for_chunks(fetch).await?, true);
+            slicer.meter.cost.fetch_ns = self.record.cost.fetch_ns;
+        }
+        Ok(producer)
+    }
 }
 
 impl<P: Protocol> Producer<P> {
     fn fill(&mut self, chunk: &mut Rope) -> Result<()> {
+        let outcome = self.add_messages(chunk);
+        self.encoder.slicer().let_go().into_iter().for_each(|loan| chunk.hold(loan));
+        outcome
+    }
+
+    fn add_messages(&mut self, chunk: &mut Rope) -> Result<()> {
         // Counted before compression, which can shrink any amount of work to next to nothing.
         let (mut bytes, mut messages) = (0, 0);
         // The first batch waits for no other.
         let min_bytes = if self.encoder.cost().messages == 0 { 1 } else { P::MIN_CHUNK_BYTES };
-        while bytes < min_bytes && messages < MAX_CHUNK_MESSAGES && !self.encoder.is_done() {
+        while bytes < min_bytes
+            && messages < MAX_CHUNK_MESSAGES
+            && !self.encoder.is_done()
+            && self.encoder.slicer().is_supplied()
+        {
             for message in self.encoder.next_messages()? {
                 (bytes, messages) = (bytes + message.header.len() + message.plain_body_len, messages + 1);
                 self.protocol.frame(message, chunk)?;

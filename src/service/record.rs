@@ -10,7 +10,8 @@ use tracing::field::Empty;
 use super::{Permit, Service};
 use crate::cpu::Effort;
 use crate::error::{Error, shortened};
-use crate::slice::{Cost, Draft, Ticket, Versions, nanos_since};
+use crate::fetch::Tab;
+use crate::slice::{Cost, Draft, Fetch, Staged, Ticket, Versions, nanos_since};
 use crate::sync::lock;
 use crate::telemetry::{PastRead, continue_trace, log_read};
 
@@ -38,6 +39,9 @@ pub struct ReadRecord {
     send_wait_ns: u64,
     waiting_since: Option<Instant>,
     indexing_since: Option<Instant>,
+    fetching_since: Option<Instant>,
+    /// What has been fetched for it, even if it ends before that is used.
+    tab: Option<Arc<Tab>>,
     outcome: Option<Result<(), Error>>,
 }
 
@@ -58,6 +62,9 @@ impl ReadRecord {
             encode_ns = Empty,
             send_wait_ns = Empty,
             index_ns = Empty,
+            bytes_fetched = Empty,
+            fetch_ns = Empty,
+            decode_ns = Empty,
             error = Empty,
         );
         continue_trace(&span, headers);
@@ -75,6 +82,8 @@ impl ReadRecord {
             send_wait_ns: 0,
             waiting_since: None,
             indexing_since: None,
+            fetching_since: None,
+            tab: None,
             outcome: None,
         }
     }
@@ -105,10 +114,17 @@ impl ReadRecord {
 
     /// A read that ends while it waits still says for how long it did.
     pub async fn wait_for_indexes(&mut self, draft: &mut Draft) -> Result<(), Error> {
-        self.indexing_since = Some(Instant::now());
+        (self.indexing_since, self.tab) = (Some(Instant::now()), Some(draft.tab().clone()));
         draft.index(&self.service.indexer).await?;
         (self.indexing_since, self.cost.index_ns) = (None, draft.index_ns());
         Ok(())
+    }
+
+    pub async fn wait_for_chunks(&mut self, fetch: Fetch) -> Result<Staged, Error> {
+        self.fetching_since = Some(Instant::now());
+        let staged = fetch.await;
+        self.cost.fetch_ns += self.fetching_since.take().map_or(0, nanos_since);
+        staged
     }
 
     /// Does some of the read's own work, within its span and on its clock.
@@ -156,7 +172,10 @@ impl Drop for ReadRecord {
             Some(Err(error)) => (error.tag(), Some(error.for_client())),
             None => ("cancelled", None),
         };
-        let Cost { rows, blocks, messages, bytes_shared, bytes_copied, slice_ns, encode_ns, index_ns } = self.cost;
+        self.tab.iter().for_each(|tab| self.cost.take_from(tab));
+        let Cost { rows, blocks, messages, bytes_shared, bytes_copied, slice_ns, encode_ns, .. } = self.cost;
+        let Cost { index_ns, bytes_fetched, fetch_ns, decode_ns, .. } = self.cost;
+        let fetch_ns = fetch_ns + self.fetching_since.map_or(0, nanos_since);
         let (dataset, index_ns) = (self.datasets.join(", "), self.indexing_since.map_or(index_ns, nanos_since));
         // One call, since the JSON formatter rewrites all fields for each. OTLP has no unsigned numbers.
         tracing::record_all!(
@@ -174,6 +193,9 @@ impl Drop for ReadRecord {
             encode_ns = encode_ns as i64,
             send_wait_ns = self.send_wait_ns as i64,
             index_ns = index_ns as i64,
+            bytes_fetched = bytes_fetched as i64,
+            fetch_ns = fetch_ns as i64,
+            decode_ns = decode_ns as i64,
             error = error.as_deref(),
         );
         let read = Arc::new(PastRead {
@@ -191,6 +213,9 @@ impl Drop for ReadRecord {
             slice_ns,
             encode_ns,
             index_ns,
+            bytes_fetched,
+            fetch_ns,
+            decode_ns,
             send_wait_ns: self.send_wait_ns,
             busy_ns: self.busy_ns,
             total_ns: nanos_since(self.began),

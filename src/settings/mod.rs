@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tracing::level_filters::LevelFilter;
 
 use crate::error::{Result, invalid, io_error};
-pub(crate) use source::{Dtype, Layout, Source, SourceOptions};
+pub(crate) use source::{Dtype, Layout, Source, SourceOptions, without_secrets};
 pub(crate) use token::{Secret, TokenTable};
 
 const VARIABLE_PREFIX: &str = "SLICEWIRE";
@@ -39,6 +39,10 @@ pub struct Settings {
     pub upload_idle_seconds: u64,
     /// Whether to serve uncompressed files from the page cache. They must then not change.
     pub mmap: bool,
+    /// Whether to read only the sources' headers at the start, and their rows when a read needs them.
+    pub on_demand: bool,
+    /// Where the bytes that were fetched on demand are also kept, across restarts.
+    pub cache_dir: Option<PathBuf>,
     /// The server's certificate chain in PEM form. With `tls_key`, both ports speak TLS.
     pub tls_cert: Option<PathBuf>,
     /// The certificate's private key in PEM form.
@@ -62,6 +66,7 @@ pub struct Settings {
     pub(crate) header_bytes: Option<u64>,
     pub(crate) layout: Layout,
     pub(crate) memory_limit: Option<ByteSize>,
+    pub(crate) cache_limit: Option<ByteSize>,
     pub(crate) anonymous: Option<Access>,
     pub(crate) cors_origin: String,
     pub(crate) log_format: LogFormat,
@@ -118,6 +123,8 @@ impl Default for Settings {
             data_dir: None,
             upload_idle_seconds: 600,
             mmap: false,
+            on_demand: false,
+            cache_dir: None,
             tls_cert: None,
             tls_key: None,
             tls_client_ca: None,
@@ -133,6 +140,7 @@ impl Default for Settings {
             header_bytes: None,
             layout: Layout::Auto,
             memory_limit: None,
+            cache_limit: None,
             anonymous: None,
             cors_origin: String::new(),
             log_format: LogFormat::Text,
@@ -164,6 +172,13 @@ impl Settings {
         self
     }
 
+    /// Sets the most that [`Self::cache_dir`] may hold.
+    #[must_use]
+    pub fn with_cache_limit(mut self, bytes: u64) -> Self {
+        self.cache_limit = Some(ByteSize(bytes));
+        self
+    }
+
     /// Sets a token that may read and write. Callers without it are then refused.
     #[must_use]
     pub fn with_token(mut self, token: impl Into<String>) -> Self {
@@ -175,6 +190,7 @@ impl Settings {
     pub(crate) fn source_options(&self) -> SourceOptions {
         SourceOptions {
             mmap: Some(self.mmap),
+            on_demand: self.on_demand,
             dtype: self.dtype,
             header_bytes: self.header_bytes,
             layout: self.layout,

@@ -27,6 +27,7 @@ pub struct SourceTable {
     #[serde(default)]
     shapes: BTreeMap<String, Vec<usize>>,
     mmap: Option<bool>,
+    on_demand: Option<bool>,
     dtype: Option<Dtype>,
     header_bytes: Option<u64>,
     layout: Option<Layout>,
@@ -40,6 +41,7 @@ pub struct SourceOptions {
     pub version: Option<String>,
     pub shapes: BTreeMap<String, Vec<usize>>,
     pub mmap: Option<bool>,
+    pub on_demand: bool,
     pub dtype: Option<Dtype>,
     pub header_bytes: Option<u64>,
     pub layout: Layout,
@@ -104,6 +106,7 @@ impl SourceTable {
             version: self.version.clone(),
             shapes: self.shapes.clone(),
             mmap: self.mmap.or(shared.mmap),
+            on_demand: self.on_demand.unwrap_or(shared.on_demand && self.mmap != Some(true)),
             dtype: self.dtype.or(shared.dtype),
             header_bytes: self.header_bytes.or(shared.header_bytes),
             layout: self.layout.unwrap_or(shared.layout),
@@ -115,10 +118,22 @@ impl SourceTable {
 impl fmt::Display for Source {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Argument(argument) => write!(out, "{argument:?}"),
-            Self::Table(table) => write!(out, "{:?}", table.name.clone().unwrap_or_else(|| table.path.join(","))),
+            Self::Argument(argument) => write!(out, "{:?}", without_secrets(argument)),
+            Self::Table(table) => {
+                write!(out, "{:?}", table.name.clone().unwrap_or_else(|| without_secrets(&table.path.join(","))))
+            }
         }
     }
+}
+
+/// Paths as a message shows them. The query of a web address may be a signature, and it may have a password.
+pub fn without_secrets(paths: &str) -> String {
+    let Some(start) = ["https://", "http://"].iter().filter_map(|it| Some(paths.find(it)? + it.len())).min() else {
+        return paths.to_owned();
+    };
+    let (before, rest) = paths.split_at(start);
+    let host = rest.split('/').next().and_then(|authority| authority.rfind('@')).map_or(0, |at| at + 1);
+    format!("{before}{}", rest[host..].split('?').next().unwrap_or_default())
 }
 
 /// Written out, since `#[serde(untagged)]` would hide what is wrong inside a table.

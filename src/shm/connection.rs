@@ -19,11 +19,13 @@ use super::frames::{self, Frames};
 use crate::access::Caller;
 use crate::error::{Error, Tag};
 use crate::segment::Rope;
-use crate::service::{Read, Service};
+use crate::service::{LOCAL_PROTOCOL, Read, Service};
 use crate::wire::http::{MAX_REQUEST_WAIT, admit_request};
 
-/// The protocol and its version.
-const GREETING: [u8; 8] = *b"slicew\x00\x01";
+/// One more byte follows, which is the protocol's version.
+const GREETING: &[u8] = b"slicew\x00";
+/// The first version that has the Release frame.
+const RELEASES_SINCE: u8 = 2;
 const MAX_GREETING_WAIT: Duration = Duration::from_secs(5);
 const MAX_TRACEPARENT_BYTES: usize = 512;
 /// The socket's send buffer: how far the server may get ahead of its client. The system may grant less.
@@ -37,12 +39,12 @@ pub async fn serve(socket: UnixStream, service: Arc<Service>, draining: Cancella
     else {
         return Ok(());
     };
-    let caller = caller??;
+    let (caller, version) = caller??;
     while let Some(Ok(ticket_len)) = draining.run_until_cancelled(socket.read_u32_le()).await {
         let mut charge = service.budget.read_scratch();
         admit_request(ticket_len as usize, &mut charge).map_err(io::Error::other)?;
         let (headers, ticket) = timeout(MAX_REQUEST_WAIT, request(&mut socket, ticket_len as usize)).await??;
-        let (frames, ticket) = (Frames::new(&service.budget), async { Ok(ticket) });
+        let (frames, ticket) = (Frames::new(&service.budget, version >= RELEASES_SINCE), async { Ok(ticket) });
         // A read may wait long for an index, and must not go on doing so for a client that has left.
         let read = tokio::select! {
             biased;
@@ -67,14 +69,16 @@ async fn closed(socket: &mut BufReader<UnixStream>) {
     }
 }
 
-async fn greet(socket: &mut BufReader<UnixStream>, service: &Service) -> io::Result<Caller> {
+async fn greet(socket: &mut BufReader<UnixStream>, service: &Service) -> io::Result<(Caller, u8)> {
     let (greeting, key) = (socket.read_u64().await?, socket.read_u128().await?);
-    let Some(pass) = service.passes.redeem(key).filter(|_| greeting.to_be_bytes() == GREETING) else {
+    let [name @ .., version] = greeting.to_be_bytes();
+    let Some(pass) = service.passes.redeem(key).filter(|_| name == GREETING && (1..=LOCAL_PROTOCOL).contains(&version))
+    else {
         service.count_request("local", "unauthenticated");
         return Err(io::ErrorKind::PermissionDenied.into());
     };
     socket.write_u128(pass.proof).await?;
-    Ok(pass.caller)
+    Ok((pass.caller, version))
 }
 
 async fn request(socket: &mut BufReader<UnixStream>, ticket_len: usize) -> io::Result<(HeaderMap, Bytes)> {
@@ -97,7 +101,7 @@ async fn send_rows(socket: &mut UnixStream, mut read: Read<Frames>) -> io::Resul
             Ok(Some(chunk)) => chunk,
             end => return Ok(end.err()),
         };
-        for segment in read.protocol().map(|frames| std::mem::take(&mut frames.unsent)).unwrap_or_default() {
+        for (segment, _lease) in read.protocol().map(|frames| std::mem::take(&mut frames.unsent)).unwrap_or_default() {
             match segment.file.lend() {
                 Ok(file) => send_with_descriptor(socket, &frames::segment(&segment), file).await?,
                 Err(cause) => {

@@ -9,7 +9,7 @@ use crate::access::Caller;
 use crate::cut::Delivery;
 use crate::error::{Error, Result};
 use crate::ipc::{self, BatchHeader, Message, parse_message};
-use crate::segment::{Budget, Rope, SharedSegment};
+use crate::segment::{Budget, Loan, Rope, SharedSegment};
 use crate::service::Protocol;
 use crate::slice::Plan;
 
@@ -30,6 +30,7 @@ enum Kind {
     Segment = 3,
     Dictionary = 4,
     Batch = 5,
+    Release = 6,
 }
 
 fn frame(kind: Kind, parts: &[&[u8]], more_len: usize) -> Vec<u8> {
@@ -58,12 +59,30 @@ pub struct Frames {
     budget: Arc<Budget>,
     /// `None` if this read maps nothing.
     mapping_for: Option<Caller>,
-    /// The segments that this read has used so far, in order of address, with their numbers. The read keeps them alive.
-    seen: Vec<(Range<usize>, usize)>,
+    /// Whether the client can be told that the read has no more use for a segment, and whether it will be.
+    releases: bool,
+    is_on_demand: bool,
+    /// The segments that this read has used so far, in order of address.
+    seen: Vec<Seen>,
     numbered: usize,
     /// Segments that the client has not been sent yet. They must reach it, in this order, before any frame that uses
     /// them.
-    pub unsent: Vec<Arc<SharedSegment>>,
+    pub unsent: Vec<(Arc<SharedSegment>, Option<Lease>)>,
+}
+
+struct Seen {
+    addresses: Range<usize>,
+    number: usize,
+    /// For the segment of a fetched chunk. The read's plan keeps any other alive.
+    lease: Option<Lease>,
+    is_in_use: bool,
+}
+
+/// Keeps a fetched chunk's segment alive, so that no other rows get its address.
+#[derive(Clone)]
+pub struct Lease {
+    _piece: Buffer,
+    _loan: Option<Loan>,
 }
 
 impl Protocol for Frames {
@@ -74,9 +93,13 @@ impl Protocol for Frames {
         let bytes = plan.rows() as f64 * plan.row_bytes();
         let stored_bytes = || plan.datasets().map(|dataset| dataset.chunks.bytes() as f64).sum::<f64>();
         let is_sparse = plan.is_scattered() && bytes < stored_bytes() * MIN_MAPPED_SHARE;
-        if bytes < MIN_MAPPED_BYTES || is_sparse {
+        // Such a read would soon have as many chunks as may be lent, and keep them long after it needed them.
+        let would_hoard = plan.is_scattered() && plan.stored_bytes() > self.budget.max_lent();
+        if bytes < MIN_MAPPED_BYTES || is_sparse || would_hoard {
             return Delivery::Sent;
         }
+        self.releases &= !plan.is_scattered();
+        self.is_on_demand = plan.is_on_demand();
         self.mapping_for = Some(caller.clone());
         Delivery::Mapped
     }
@@ -109,6 +132,9 @@ impl Protocol for Frames {
         let padding = &[0; ALIGNMENT][..len.next_multiple_of(ALIGNMENT) - len];
         chunk.append(frame(kind, &[words.as_flattened(), &message.app_metadata, padding], carried.len()).into());
         chunk.append(carried);
+        if self.is_on_demand && matches!(kind, Kind::Batch) {
+            self.release_unused(chunk);
+        }
         Ok(())
     }
 }
@@ -123,8 +149,27 @@ struct Places {
 }
 
 impl Frames {
-    pub fn new(budget: &Arc<Budget>) -> Self {
-        Self { budget: budget.clone(), mapping_for: None, seen: Vec::new(), numbered: 0, unsent: Vec::new() }
+    pub fn new(budget: &Arc<Budget>, releases: bool) -> Self {
+        Self {
+            budget: budget.clone(),
+            mapping_for: None,
+            releases,
+            is_on_demand: false,
+            seen: Vec::new(),
+            numbered: 0,
+            unsent: Vec::new(),
+        }
+    }
+
+    /// Lets go of the fetched chunks that the client does not map, and of those that a scan has left behind.
+    fn release_unused(&mut self, chunk: &mut Rope) {
+        self.seen.retain_mut(|seen| {
+            let is_left_behind = !std::mem::take(&mut seen.is_in_use) && self.releases;
+            if seen.lease.is_some() && seen.number != IN_FRAME && is_left_behind {
+                chunk.append(frame(Kind::Release, &[&(seen.number as u64).to_le_bytes()], 0).into());
+            }
+            seen.lease.is_none() || !(seen.number == IN_FRAME || is_left_behind)
+        });
     }
 
     /// Each piece of a body is padding, or lies within one of its `buffers`.
@@ -156,18 +201,24 @@ impl Frames {
     }
 
     /// The segment and offset of `bytes`, if the client may map them.
-    fn locate(&mut self, bytes: &[u8]) -> Option<(usize, usize)> {
+    fn locate(&mut self, bytes: &Buffer) -> Option<(usize, usize)> {
         let (caller, address) = (self.mapping_for.as_ref()?, bytes.as_ptr().addr());
-        let at = self.seen.partition_point(|(addresses, _)| addresses.end <= address);
-        if !self.seen.get(at).is_some_and(|(addresses, _)| addresses.contains(&address)) {
+        let at = self.seen.partition_point(|seen| seen.addresses.end <= address);
+        if !self.seen.get(at).is_some_and(|seen| seen.addresses.contains(&address)) {
             let segment = self.budget.shared.find(address)?;
             // A descriptor shows all of its segment, and not just these rows.
-            let is_allowed = segment.share_scope().is_some_and(|name| caller.may_read(&name));
+            let may_read = segment.share_scope().is_some_and(|name| caller.may_read(&name));
+            let needs_loan = may_read && segment.is_evictable();
+            let loan = needs_loan.then(|| self.budget.shared.lend(&segment, self.budget.max_lent())).flatten();
+            let is_allowed = may_read && needs_loan == loan.is_some();
             self.numbered += usize::from(is_allowed);
-            self.seen.insert(at, (segment.addresses.clone(), if is_allowed { self.numbered } else { IN_FRAME }));
-            self.unsent.extend(is_allowed.then_some(segment));
+            let lease = segment.is_evictable().then(|| Lease { _piece: bytes.clone(), _loan: loan });
+            let (addresses, number) = (segment.addresses.clone(), if is_allowed { self.numbered } else { IN_FRAME });
+            self.unsent.extend(is_allowed.then(|| (segment, lease.clone())));
+            self.seen.insert(at, Seen { addresses, number, lease, is_in_use: true });
         }
-        let (addresses, number) = &self.seen[at];
-        (*number != IN_FRAME).then(|| (*number, address - addresses.start))
+        let seen = &mut self.seen[at];
+        seen.is_in_use = true;
+        (seen.number != IN_FRAME).then(|| (seen.number, address - seen.addresses.start))
     }
 }

@@ -10,6 +10,7 @@ use super::contribution::{Contribution, cut_column};
 use super::selection::SPANS_PER_ENTRY;
 use super::sizing::message_limit;
 use crate::cut::{Cut, Cutter, Delivery, Dictionaries, Overflow, Tally};
+use crate::fetch::Holding;
 use crate::ipc::MAX_MESSAGE_BYTES;
 use crate::segment::{Budget, Reservation, page_in};
 
@@ -38,8 +39,18 @@ pub struct BatchCutter {
     pub is_exact: bool,
 }
 
+impl Batch {
+    /// Copies what it shares, so that it keeps no chunk alive.
+    pub fn detach(&mut self) -> Result<(), Overflow> {
+        self.scratch.grow(self.tally.shared).map_err(Overflow::Failed)?;
+        self.columns.iter_mut().for_each(Cut::detach);
+        self.tally.copied += std::mem::take(&mut self.tally.shared);
+        Ok(())
+    }
+}
+
 impl BatchCutter {
-    pub fn cut(&self, plan: &Plan, positions: Range<usize>) -> Result<Batch, Overflow> {
+    pub fn cut(&self, plan: &Plan, positions: Range<usize>, holding: Option<&Holding>) -> Result<Batch, Overflow> {
         let (rows, mut scratch) = (positions.len(), self.budget.read_scratch());
         let max_message_bytes = message_limit(plan, rows);
         let mut cutter = Cutter::new(max_message_bytes, &mut scratch, &self.dictionaries).delivering(self.delivery);
@@ -57,14 +68,14 @@ impl BatchCutter {
         }
 
         let turns = plan.turns(positions);
-        let contribute = |(component, rows)| Contribution::new(&plan.components[component], rows, &mut cutter);
+        let contribute = |(component, rows)| Contribution::new(&plan.components[component], rows, holding, &mut cutter);
         let contributions = turns.rows.into_iter().map(contribute).collect::<Result<Vec<_>, _>>()?;
         let columns = plan.schema.fields().iter().enumerate();
         let columns = columns.map(|(at, field)| cut_column(at, field, &contributions, &turns.sequence, &mut cutter));
         let columns = columns.collect::<Result<Vec<_>, _>>()?;
         // Only the cut says which pages of a mapped file are needed, since a crop may want few of a row's bytes.
         // They are read now, so that whoever sends them need not wait.
-        if contributions.iter().any(|contribution| contribution.pinned.has_mapped()) {
+        if contributions.iter().any(Contribution::has_mapped) {
             columns.iter().for_each(|column| column.each_buffer(&mut |buffer| buffer.pieces().for_each(page_in)));
         }
         let (tally, chunks) = (cutter.tally(), contributions.into_iter().flat_map(Contribution::into_chunks));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow_schema::SchemaRef;
 
 use super::Ticket;
-use super::column::{Column, Reach, columns};
+use super::column::{Column, Reach, Source, columns};
 use super::index::Indexes;
 use super::order::{Draw, Order};
 use crate::dataset::Dataset;
@@ -18,6 +18,9 @@ pub struct Component {
     pub indexes: Indexes,
     pub columns: Vec<Column>,
     pub schema: SchemaRef,
+    /// How many rows its filters and its shape leave, and how many of those its range or its list takes.
+    pub available: usize,
+    pub chosen: usize,
 }
 
 /// What a served row is expected to take. Batches are sized by it.
@@ -56,10 +59,19 @@ impl Component {
             (_, Some(packing)) => (packing.rows(), None),
             _ => (dataset.rows, indexes.kept.clone()),
         };
+        let available = kept.as_ref().map_or(len, |kept| kept.count());
         let chosen = Order::chosen(ticket, len, kept, &ticket.rows_name())?;
         let draw = Draw::new(ticket, chosen.rows(), indexes.weights.clone())?;
         let (columns, schema) = columns(&dataset, ticket, &indexes, outer, number)?;
-        Ok((Self { dataset, indexes, columns, schema }, chosen, draw))
+        Ok((Self { dataset, indexes, columns, schema, available, chosen: chosen.rows() }, chosen, draw))
+    }
+
+    /// The positions of the dataset's columns that it reads.
+    pub fn stored_columns(&self) -> impl Iterator<Item = usize> {
+        self.columns.iter().filter_map(|column| match column.source {
+            Source::Stored { column, .. } | Source::Documents { column, .. } => Some(column),
+            _ => None,
+        })
     }
 
     pub fn estimate(&self) -> Estimate {

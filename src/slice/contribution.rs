@@ -8,30 +8,48 @@ use std::sync::Arc;
 use arrow_data::ArrayData;
 use arrow_schema::FieldRef;
 
-use super::column::{Form, Source, Supply};
+use super::column::{Form, Source, Supply, Values};
 use super::component::Component;
 use super::selection::Selection;
 use crate::cast::{Caster, Misfit};
 use crate::cut::{Cut, Cutter, Dictionaries, Overflow, Run};
-use crate::dataset::{Pinned, mismatch, same_layout};
-use crate::error::contain;
+use crate::dataset::{mismatch, same_layout};
+use crate::error::{Tag, contain};
+use crate::fetch::Holding;
 
 /// One component's rows of one batch.
 pub struct Contribution<'a> {
     component: &'a Component,
     selection: Selection,
-    pub pinned: Pinned<'a>,
+    values: Values<'a>,
 }
 
 impl<'a> Contribution<'a> {
-    pub fn new(component: &'a Component, rows: Vec<Range<usize>>, cutter: &mut Cutter) -> Result<Self, Overflow> {
-        let selection = Selection::new(component, rows, cutter)?;
-        Ok(Self { component, pinned: component.dataset.chunks.pin(selection.chunks()), selection })
+    /// `holding` has the rows if the component is on demand.
+    pub fn new(
+        component: &'a Component,
+        rows: Vec<Range<usize>>,
+        holding: Option<&'a Holding>,
+        cutter: &mut Cutter,
+    ) -> Result<Self, Overflow> {
+        let (selection, chunks) = (Selection::new(component, rows, cutter)?, &*component.dataset.chunks);
+        let values = match (component.dataset.stored.as_deref(), holding) {
+            (None, _) => Values::Pinned(chunks.pin(selection.chunks())),
+            (Some(stored), Some(holding)) => Values::Fetched { chunks, stored, holding },
+            (Some(_), None) => return Err(Overflow::Failed(Tag::Internal.error("its chunks were not fetched"))),
+        };
+        Ok(Self { component, selection, values })
+    }
+
+    pub fn has_mapped(&self) -> bool {
+        matches!(&self.values, Values::Pinned(pinned) if pinned.has_mapped())
     }
 
     pub fn into_chunks(self) -> impl Iterator<Item = (usize, usize)> {
         let list = Arc::as_ptr(&self.component.dataset.chunks).addr();
-        self.pinned.into_numbers().into_iter().map(move |number| (list, number))
+        let numbers =
+            if let Values::Pinned(pinned) = self.values { pinned.into_numbers() } else { self.selection.chunks() };
+        numbers.into_iter().map(move |number| (list, number))
     }
 
     fn form(&self, column: usize) -> &'a Form {
@@ -39,14 +57,14 @@ impl<'a> Contribution<'a> {
     }
 
     fn supply(&self, column: usize, cutter: &mut Cutter) -> Result<Supply<'a>, Overflow> {
-        self.component.columns[column].supply(&self.selection, self.selection.list_of(column), &self.pinned, cutter)
+        self.component.columns[column].supply(&self.selection, self.selection.list_of(column), &self.values, cutter)
     }
 
     /// What a cut without values takes its type from. Even that has its ordered dictionaries, from the first chunk.
     fn blank(&self, column: usize) -> ArrayData {
         let (chunks, column) = (&self.component.dataset.chunks, &self.component.columns[column]);
         match column.source {
-            Source::Stored { column, levels } if chunks.rows() > 0 => {
+            Source::Stored { column, levels } if chunks.rows() > 0 && self.component.dataset.stored.is_none() => {
                 (0..levels).fold(chunks.pin(vec![0]).column(0, column), |lists, _| &lists.child_data()[0]).clone()
             }
             _ => ArrayData::new_empty(column.form.field.data_type()),

@@ -1,11 +1,13 @@
 //! What a request cost.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use foldhash::HashSet;
 use serde::Serialize;
 
 use super::Batch;
+use crate::fetch::Tab;
 
 #[derive(Debug, Default, Clone, Copy, Serialize)]
 pub struct Cost {
@@ -22,6 +24,18 @@ pub struct Cost {
     pub encode_ns: u64,
     /// Waiting for indexes to be built.
     pub index_ns: u64,
+    /// From files and stores, for its rows and for the indexes that it began.
+    pub bytes_fetched: usize,
+    /// Waiting for chunks.
+    pub fetch_ns: u64,
+    /// Decoding the chunks that it fetched, mostly while it did not wait.
+    pub decode_ns: u64,
+}
+
+impl Cost {
+    pub fn take_from(&mut self, tab: &Tab) {
+        (self.bytes_fetched, self.decode_ns) = (tab.bytes_fetched.load(Relaxed), tab.decode_ns.load(Relaxed));
+    }
 }
 
 pub fn nanos_since(began: Instant) -> u64 {

@@ -11,6 +11,7 @@ use super::{Plan, Ticket};
 use crate::cpu::Effort;
 use crate::dataset::{Dataset, MAX_ROWS};
 use crate::error::{Error, Result, Tag};
+use crate::fetch::Tab;
 
 /// Planning this many columns, over all components, takes about a millisecond.
 const SHORT_COLUMNS: usize = 1 << 12;
@@ -26,6 +27,7 @@ pub struct Draft {
     versions: Vec<Option<String>>,
     read: Vec<Found>,
     index_ns: u64,
+    tab: Arc<Tab>,
 }
 
 /// A component that is read.
@@ -61,7 +63,7 @@ impl Draft {
                 read.push(Found { number, dataset, needs, indexes: Indexes::default() });
             }
         }
-        Ok(Self { ticket, versions, read, index_ns: 0 })
+        Ok(Self { ticket, versions, read, index_ns: 0, tab: Arc::default() })
     }
 
     pub fn is_indexed(&self) -> bool {
@@ -72,7 +74,7 @@ impl Draft {
     pub async fn index(&mut self, indexer: &Indexer) -> Result<()> {
         for found in self.read.iter_mut().filter(|found| !found.needs.is_empty()) {
             let (needs, own) = (std::mem::take(&mut found.needs), &self.ticket.components()[found.number]);
-            let met = needs.meet(indexer, &found.dataset, own).await;
+            let met = needs.meet(indexer, &found.dataset, own, &self.tab).await;
             let (indexes, waited_ns) = met.map_err(in_component(&self.ticket, found.number))?;
             (found.indexes, self.index_ns) = (indexes, self.index_ns + waited_ns);
         }
@@ -82,6 +84,10 @@ impl Draft {
     /// How long it has waited for indexes to be built.
     pub fn index_ns(&self) -> u64 {
         self.index_ns
+    }
+
+    pub fn tab(&self) -> &Arc<Tab> {
+        &self.tab
     }
 
     fn columns(&self) -> impl Iterator<Item = usize> {
@@ -109,7 +115,7 @@ impl Draft {
     /// Unless the ticket needs no index, [`Self::index`] comes first.
     pub fn into_plan(self) -> Result<Plan> {
         let drafted_bytes = self.bytes();
-        let Self { ticket, versions, read, index_ns } = self;
+        let Self { ticket, versions, read, index_ns, tab } = self;
         let parts = read.into_iter().map(|Found { number, dataset, needs, indexes }| {
             if !needs.is_empty() {
                 return Err(Tag::Internal.error("a plan was made before its indexes"));
@@ -130,6 +136,6 @@ impl Draft {
             None => (components[0].schema.clone(), components[0].estimate()),
         };
         let order = order.dealt(&ticket);
-        Ok(Plan { ticket, schema, order, versions, index_ns, components, mix, estimate, drafted_bytes })
+        Ok(Plan { ticket, schema, order, versions, index_ns, tab, components, mix, estimate, drafted_bytes })
     }
 }

@@ -1,4 +1,4 @@
-//! From a ticket to batches and their cost. Nothing here knows of a protocol, and only the wait for an index is async.
+//! From a ticket to batches and their cost. Nothing here knows of a protocol, and only waits for indexes and chunks are async.
 //!
 //! A [`Draft`] finds a ticket's datasets and indexes, and becomes a [`Plan`]. A [`Slicer`] walks that: for each batch
 //! it chooses a size, selects the rows, pins their chunks, and cuts them.
@@ -9,13 +9,16 @@ mod component;
 mod contribution;
 mod cost;
 mod draft;
+mod footprint;
 mod index;
 mod mix;
 mod order;
+mod partitions;
 mod plan;
 mod selection;
 mod sizing;
 mod slicer;
+mod staging;
 mod ticket;
 
 pub use batch::Batch;
@@ -24,4 +27,5 @@ pub use draft::Draft;
 pub use index::Indexer;
 pub use plan::{Plan, Versions};
 pub use slicer::Slicer;
+pub use staging::{Fetch, Staged};
 pub use ticket::{Compression, MAX_TICKET_BYTES, Ticket};

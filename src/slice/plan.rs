@@ -6,19 +6,16 @@ use std::sync::Arc;
 use arrow_schema::SchemaRef;
 use serde::Serialize;
 
-use super::column::{Column, Source};
+use super::column::Column;
 use super::component::{Component, Estimate};
 use super::mix::{Mix, Turns};
 use super::order::Order;
 use super::{Draft, Ticket};
 use crate::dataset::size::block_overhead;
 use crate::dataset::{Dataset, Part, PartRange, Table};
-use crate::error::{Result, refuse};
+use crate::error::{Result, quoted, refuse};
+use crate::fetch::Tab;
 use crate::segment::Reservation;
-
-/// More endpoints would not fit the 4 MiB message that most clients accept.
-const MAX_PARTITIONS: usize = 10_000;
-const MAX_PARTITIONS_BYTES: usize = 3 << 20;
 
 /// Which rows and columns a stream has. Making one, from a [`Draft`], finds every error but an oversized batch.
 #[derive(Debug)]
@@ -28,6 +25,8 @@ pub struct Plan {
     pub order: Order,
     /// How long it waited for indexes to be built.
     pub index_ns: u64,
+    /// What has been fetched for it.
+    pub tab: Arc<Tab>,
     /// Of each of the ticket's components.
     pub(super) versions: Vec<Option<String>>,
     /// Those that are read. There is at least one.
@@ -62,6 +61,15 @@ impl Plan {
 
     pub fn versions(&self) -> Versions<'_> {
         if self.mix.is_some() { Versions::Versions(&self.versions) } else { Versions::Version(&self.versions[0]) }
+    }
+
+    pub fn is_on_demand(&self) -> bool {
+        self.datasets().any(|dataset| dataset.stored.is_some())
+    }
+
+    /// The size of the on-demand chunks that an epoch of it touches.
+    pub fn stored_bytes(&self) -> usize {
+        super::footprint::stored_bytes(self)
     }
 
     /// Whether each row may come from anywhere.
@@ -106,10 +114,14 @@ impl Plan {
         if let Some(field) = self.ticket.rearranging_field() {
             refuse!(r#"a view cannot have `{field}`; derive it with "copy": true"#);
         }
-        let Component { dataset, columns, .. } = &self.components[0];
-        let stored =
-            |column: &Column| if let Source::Stored { column, .. } = column.source { Some(column) } else { None };
-        let (stored, table) = (Vec::from_iter(columns.iter().filter_map(stored)), &dataset.chunks);
+        let (component, dataset) = (&self.components[0], &self.components[0].dataset);
+        if dataset.stored.is_some() {
+            refuse!(
+                r#"{} is served on demand, so it has no memory to share; derive with "copy": true"#,
+                quoted(&dataset.name)
+            );
+        }
+        let (stored, table) = (Vec::from_iter(component.stored_columns()), &dataset.chunks);
         let ranges = self.order.runs(0..self.rows()).into_iter().flat_map(|rows| table.locate(rows));
         let ranges: Vec<_> = ranges.collect();
         charge.grow((ranges.len() + 1).saturating_mul(block_overhead(&self.schema)))?;
@@ -119,41 +131,5 @@ impl Plan {
             None => table.parts()[part].block().slice(start, len),
         });
         Table::new(self.schema.clone(), blocks)
-    }
-
-    /// The most memory that [`Self::into_partitions`] takes, if the ticket's JSON had `ticket_len` bytes.
-    pub fn partitions_bytes(&self, ticket_len: usize) -> usize {
-        let versions = self.versions.iter().flatten().map(|version| version.len() + 16).sum::<usize>();
-        let (one, parts) = (ticket_len + versions + 512, self.ticket.partitions.unwrap_or(1).min(MAX_PARTITIONS));
-        2 * (parts * one).min(MAX_PARTITIONS_BYTES.max(one) + parts * 256)
-    }
-
-    /// The JSON of tickets that pin the versions, and whose streams, joined in order, are this one.
-    pub fn into_partitions(mut self) -> Vec<Vec<u8>> {
-        let (rows, wanted) = (self.rows(), self.ticket.partitions.take());
-        let mut ticket = self.ticket;
-        ticket.components_mut().iter_mut().zip(self.versions).for_each(|(own, version)| own.version = version);
-        let whole = ticket.to_json();
-        let unit = ticket.batch_rows.unwrap_or(1);
-        let units = rows.div_ceil(unit);
-        let affordable = (MAX_PARTITIONS_BYTES / whole.len().saturating_add(64)).min(MAX_PARTITIONS);
-        let Some(parts) = wanted.map(|wanted| wanted.min(units).min(affordable).max(1)) else { return vec![whole] };
-        drop(whole);
-        let edge = |part: usize| {
-            let units_before = part * (units / parts) + part.min(units % parts);
-            self.order.skipped() + units_before.saturating_mul(unit).min(rows)
-        };
-        let first_row = ticket.start.unwrap_or(0);
-        let part = |at: usize| {
-            let (from, to) = (edge(at), edge(at + 1));
-            if self.order.is_scattered() {
-                (ticket.skip, ticket.limit) = (Some(from), Some(to - from));
-            } else {
-                (ticket.start, ticket.stop) = (Some(first_row + from), Some(first_row + to));
-                (ticket.skip, ticket.limit) = (None, None);
-            }
-            ticket.to_json()
-        };
-        (0..parts).map(part).collect()
     }
 }

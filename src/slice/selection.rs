@@ -89,10 +89,19 @@ impl Selection {
         &self.lists[self.list_of_column[column]]
     }
 
+    fn ranges(&self) -> impl Iterator<Item = &PartRange> {
+        let documents = self.lists.iter().flat_map(List::pieces).filter_map(|piece| piece.document.as_ref());
+        self.lists.iter().flat_map(List::ranges).chain(documents)
+    }
+
+    /// The dataset's rows that it needs, in no order.
+    pub fn stored_rows(&self, chunks: &Chunks) -> Vec<Range<usize>> {
+        self.ranges().map(|range| chunks.rows_in(range)).collect()
+    }
+
     /// The numbers of the chunks that it needs.
     pub fn chunks(&self) -> Vec<usize> {
-        let documents = self.lists.iter().flat_map(List::pieces).filter_map(|piece| piece.document.as_ref());
-        let mut chunks: Vec<_> = self.lists.iter().flat_map(List::ranges).chain(documents).map(|it| it.part).collect();
+        let mut chunks: Vec<_> = self.ranges().map(|it| it.part).collect();
         chunks.sort_unstable();
         chunks.dedup();
         chunks

@@ -5,6 +5,7 @@ use super::component::Estimate;
 use crate::cut::{Delivery, Overflow};
 use crate::error::{Error, Result};
 use crate::ipc::MAX_MESSAGE_BYTES;
+use crate::segment::Budget;
 
 /// pyarrow's client is fastest with messages of this size.
 const TARGET_MESSAGE_BYTES: usize = 1 << 20;
@@ -32,11 +33,13 @@ pub struct Sizer {
 }
 
 impl Sizer {
-    pub fn new(plan: &Plan, delivery: Delivery) -> Self {
+    pub fn new(plan: &Plan, delivery: Delivery, budget: &Budget) -> Self {
         let asked = plan.ticket.max_message_bytes.unwrap_or(usize::MAX);
         let is_viewed = delivery == Delivery::Mapped && !plan.goes_row_by_row();
         // An eighth of the message is left for its header.
         let target_bytes = if is_viewed { TARGET_MAPPED_BYTES } else { TARGET_MESSAGE_BYTES }.min(asked - asked / 8);
+        // Many streams must fit beside the chunks that they are cut from.
+        let target_bytes = if plan.is_on_demand() { target_bytes.min(budget.limit() / 64) } else { target_bytes };
         let max_rows = if plan.goes_row_by_row() { MAX_SCATTERED_ROWS } else { MAX_ROWS_IN_ORDER };
         let mut sizer = Self { guess: 1, target_bytes, max_rows };
         sizer.learn(plan.row_bytes());

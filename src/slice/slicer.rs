@@ -1,16 +1,19 @@
 //! Walks a plan from its first batch to its last.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
 use super::batch::{Batch, BatchCutter};
 use super::cost::Meter;
 use super::sizing::{self, DEFAULT_MAX_MESSAGE_BYTES, Sizer};
+use super::staging::{Fetch, Staged, Stager};
 use super::{Plan, nanos_since};
 use crate::cpu::Effort;
 use crate::cut::{Delivery, Dictionaries, Overflow};
 use crate::error::Result;
-use crate::segment::Budget;
+use crate::fetch::Fetcher;
+use crate::segment::{Budget, Reservation};
 
 /// Dictionaries are sent whole, which is cheaper to cut, while that adds no more than this to each row of a stream.
 const DICTIONARY_CREDIT_PER_ROW: usize = 8;
@@ -21,6 +24,8 @@ pub struct Slicer {
     position: usize,
     sizer: Sizer,
     cutter: BatchCutter,
+    /// For a plan with on-demand rows.
+    stager: Option<Box<Stager>>,
     pub meter: Meter,
 }
 
@@ -43,7 +48,60 @@ impl Slicer {
     fn with(plan: Plan, cutter: BatchCutter) -> Self {
         let mut meter = Meter::default();
         meter.cost.index_ns = plan.index_ns;
-        Self { position: 0, sizer: Sizer::new(&plan, cutter.delivery), cutter, meter, plan }
+        meter.cost.take_from(&plan.tab);
+        Self {
+            position: 0,
+            sizer: Sizer::new(&plan, cutter.delivery, &cutter.budget),
+            cutter,
+            stager: None,
+            meter,
+            plan,
+        }
+    }
+
+    /// Lets it read on-demand datasets. Before each proposal that [`Self::is_supplied`] does not allow, it then needs
+    /// [`Self::next_fetch`] and [`Self::supply`].
+    pub fn fetch_with(&mut self, fetcher: &Arc<Fetcher>) -> Result<()> {
+        if self.plan.is_on_demand() {
+            self.stager = Some(Stager::new(&self.plan, fetcher, &self.cutter.budget)?.into());
+        }
+        Ok(())
+    }
+
+    fn next_positions(&self) -> Range<usize> {
+        self.position..self.position + self.sizer.next_rows(&self.plan, self.position)
+    }
+
+    /// Whether the rows of the next batch are in memory.
+    pub fn is_supplied(&self) -> bool {
+        self.stager.as_ref().is_none_or(|stager| stager.holding_for(&self.next_positions()).is_some())
+    }
+
+    /// What the next call of [`Self::next_fetch`] will do to its thread.
+    pub fn fetch_effort(&self) -> Effort {
+        self.stager.as_ref().map_or(Effort::Short, |stager| stager.effort(&self.plan, &self.next_positions()))
+    }
+
+    /// `None` for a plan whose rows are all in memory.
+    pub fn next_fetch(&mut self) -> Result<Option<Fetch>> {
+        loop {
+            let positions = self.next_positions();
+            match self.stager.as_mut().map(|stager| stager.fetch(&self.plan, positions.clone())).transpose() {
+                Ok(fetch) => return Ok(fetch),
+                Err(overflow) => self.reject(positions.len(), overflow)?,
+            }
+        }
+    }
+
+    /// If the batches go to a client, who may be slow to take them, it `lends` the chunks or has them copied.
+    pub fn supply(&mut self, staged: Staged, lends: bool) {
+        self.stager.iter_mut().zip([staged]).for_each(|(stager, staged)| stager.supply(staged, lends));
+        self.meter.cost.take_from(&self.plan.tab);
+    }
+
+    /// See [`Stager::let_go`].
+    pub fn let_go(&mut self) -> Option<Reservation> {
+        self.stager.as_mut()?.let_go()
     }
 
     pub fn plan(&self) -> &Plan {
@@ -66,9 +124,9 @@ impl Slicer {
 
     /// What the next call of [`Self::propose`] will do to its thread.
     pub fn next_effort(&self) -> Effort {
-        match self.plan.datasets().all(|dataset| dataset.chunks.is_resident()) {
-            true => Effort::long_if(self.sizer.next_is_long(&self.plan, self.position)),
-            false => Effort::Waits,
+        match self.plan.datasets().any(|dataset| dataset.chunks.has_mapped()) {
+            false => Effort::long_if(self.sizer.next_is_long(&self.plan, self.position)),
+            true => Effort::Waits,
         }
     }
 
@@ -82,8 +140,11 @@ impl Slicer {
 
     fn cut_what_fits(&mut self) -> Result<Batch> {
         loop {
-            let rows = self.sizer.next_rows(&self.plan, self.position);
-            match self.cutter.cut(&self.plan, self.position..self.position + rows) {
+            let positions = self.next_positions();
+            let (rows, held) = (positions.len(), self.stager.as_ref().and_then(|it| it.holding_for(&positions)));
+            let batch = self.cutter.cut(&self.plan, positions, held.map(|(holding, _)| holding));
+            let may_share = held.is_none_or(|(_, may_share)| may_share);
+            match batch.and_then(|mut batch| if may_share { Ok(batch) } else { batch.detach().map(|()| batch) }) {
                 Ok(batch) => return Ok(batch),
                 Err(overflow) => self.reject(rows, overflow)?,
             }

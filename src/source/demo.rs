@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::assemble::{Assembler, Loaded};
+use super::assemble::{Assembler, Depth, Loaded};
 use super::format::Reading;
 use super::load::column_names;
 use super::storage::{SourceFile, Storage};
@@ -21,8 +21,8 @@ pub fn load(budget: &Arc<Budget>) -> Result<Dataset> {
     let file = SourceFile::in_memory(bytes::Bytes::from_static(include_bytes!("../../assets/digits.parquet")));
     let (arena, options, progress, path) = (Arena::new(budget), SourceOptions::default(), unseen(), Path::new(NAME));
     let storage = Storage::default();
-    let assembler = Assembler { reading: Reading::new(&arena, &options, &storage, &progress), is_dry_run: false };
-    let Loaded { table, version, .. } = Loaded::only(assembler.read(&file, path, NAME)?, path)?;
+    let assembler = Assembler { reading: Reading::new(&arena, &options, &storage, &progress), depth: Depth::Rows };
+    let Loaded { table, version, .. } = Loaded::only(assembler.read(&file, path, NAME, None)?, path)?;
     let version = version.finish(&column_names(&table));
     Ok(Dataset::new(NAME.to_owned(), version, table.with_metadata([("credit", CREDIT)]).into_chunks(budget)))
 }

@@ -3,15 +3,20 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::assemble::{Assembler, Estimate, Loaded, reshape};
+use super::assemble::on_demand::conversion;
+use super::assemble::{Assembler, Depth, Estimate, Loaded, reshape};
 use super::format::Reading;
 use super::layout::{self, Files, Part, Skipped, hive};
 use super::spec::Spec;
-use super::storage::{Location, list};
-use crate::dataset::{Dataset, Table, check_name, pair_columns};
+use super::storage::{Location, is_url, list};
+use crate::dataset::stored::{StoredColumn, StoredRows};
+use crate::dataset::{Dataset, MAX_ROWS, Table, check_name, pair_columns};
 use crate::error::{Error, Result, Tag, quoted, refuse};
 use crate::progress::SharedProgress;
 use crate::segment::{Arena, ArenaScope, Budget, ShareScope};
+
+/// A store takes tens of milliseconds to answer, and each header that is waited for takes a thread.
+const HEADERS_AT_ONCE: usize = 64;
 
 /// Which files of one location make which datasets.
 pub enum Arrangement<'a> {
@@ -30,14 +35,21 @@ pub struct Named {
 
 /// The source's dataset, or one for each of its splits or members.
 pub fn load(spec: &Spec, budget: &Arc<Budget>, progress: &SharedProgress) -> Result<Vec<Dataset>> {
-    let arena = Arena::new(budget);
-    let assembler =
-        Assembler { reading: Reading::new(&arena, &spec.options, &spec.storage, progress), is_dry_run: false };
+    if !spec.options.on_demand || !spec.locations.iter().any(|location| is_url(location.path())) {
+        return load_here(spec, budget, progress);
+    }
+    let threads = rayon::ThreadPoolBuilder::new().num_threads(HEADERS_AT_ONCE).build();
+    threads.map_err(|cause| Tag::Internal.error(cause))?.install(|| load_here(spec, budget, progress))
+}
+
+fn load_here(spec: &Spec, budget: &Arc<Budget>, progress: &SharedProgress) -> Result<Vec<Dataset>> {
+    let (arena, depth) = (Arena::new(budget), if spec.options.on_demand { Depth::Chunks } else { Depth::Rows });
+    let assembler = Assembler { reading: Reading::new(&arena, &spec.options, &spec.storage, progress), depth };
     let (arrangements, skipped) = arrange(spec, &assembler)?;
     for Skipped { path, why, is_surprising } in skipped {
         if is_surprising { tracing::warn!(?path, why, "skipped") } else { tracing::info!(?path, why, "skipped") }
     }
-    assembler.reading.expect(arrangements.iter().flat_map(Arrangement::files));
+    assembler.reading.expect(arrangements.iter().filter(|_| depth == Depth::Rows).flat_map(Arrangement::files));
     let named = read(spec, &arrangements, &assembler)?;
     drop(assembler);
     // A column that was read and then left out may lie among the others.
@@ -166,15 +178,23 @@ fn read_side_by_side<'a>(
 
 /// Applies the source's options, and gives the dataset its name and version. If the source
 /// `is_by_member`, each dataset has just one of the columns that the options name.
-fn finish(spec: &Spec, loaded: Loaded, files: &[&Path], is_by_member: bool, assembler: &Assembler) -> Result<Named> {
-    let Loaded { part, mut table, version, former, estimate } = loaded;
+fn finish(
+    spec: &Spec,
+    mut loaded: Loaded,
+    files: &[&Path],
+    is_by_member: bool,
+    assembler: &Assembler,
+) -> Result<Named> {
     let (options, arena) = (&spec.options, assembler.reading.arena);
-    let name = part.map_or_else(|| spec.name.clone(), |part| format!("{}/{part}", spec.name));
+    let name = loaded.part.as_ref().map_or_else(|| spec.name.clone(), |part| format!("{}/{part}", spec.name));
     check_name(&name)?;
-    let read_columns = table.schema().fields().len();
+    let (read_columns, rows) = (loaded.table.schema().fields().len(), loaded.rows());
     if let Some(columns) = options.columns.as_ref().filter(|_| !is_by_member) {
-        table = table.select(&table.find_columns(columns)?)?;
+        let columns = loaded.table.find_columns(columns)?;
+        loaded = loaded.select(&columns)?;
     }
+    let Loaded { mut table, version, former, estimate, stored, .. } = loaded;
+    let joined = table.schema().clone();
     for (column, shape) in &options.shapes {
         let at = table.find_columns(std::slice::from_ref(column))?[0];
         table = reshape::with_shape(table, at, shape, arena).map_err(|error| {
@@ -189,11 +209,29 @@ fn finish(spec: &Spec, loaded: Loaded, files: &[&Path], is_by_member: bool, asse
     let former_version = former.map(|(version, had)| {
         finish(version, &Vec::from_iter(columns.iter().filter(|column| had.contains(column)).cloned()))
     });
-    let chunks = table.into_chunks(arena.budget());
+    let version = finish(version, &columns);
+    let dataset = match stored {
+        None => Dataset::new(name, version, table.into_chunks(arena.budget())),
+        Some(_) if rows > MAX_ROWS => {
+            return Err(Tag::TooLarge.error(format_args!("a dataset holds at most {MAX_ROWS} rows")));
+        }
+        Some(stored) => {
+            // Each chunk has segments of its own, so whoever may read the dataset may map them.
+            let share_scope = ShareScope::from(name.as_str());
+            let stored = stored.into_iter().zip(joined.fields()).map(|(files, field)| {
+                StoredColumn::new(
+                    files,
+                    conversion(field, options.shapes.get(field.name()).cloned()),
+                    share_scope.clone(),
+                )
+            });
+            Dataset::on_demand(name, version, table.schema().clone(), StoredRows::new(stored.collect(), rows), rows)?
+        }
+    };
     Ok(Named {
         serves_all: columns.len() == read_columns,
-        dataset: Dataset { former_version, ..Dataset::new(name, finish(version, &columns), chunks) },
-        files: files.iter().filter(|_| assembler.is_dry_run).map(PathBuf::from).collect(),
+        dataset: Dataset { former_version, ..dataset },
+        files: files.iter().filter(|_| assembler.depth == Depth::Outline).map(PathBuf::from).collect(),
         estimate,
     })
 }

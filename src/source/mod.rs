@@ -29,7 +29,7 @@ use crate::error::Result;
 use crate::progress::SharedProgress;
 use crate::segment::Arena;
 use crate::settings::{Source, SourceOptions};
-use assemble::{Assembler, Loaded};
+use assemble::{Assembler, Depth, Loaded};
 use format::Reading;
 use storage::Storage;
 
@@ -42,7 +42,7 @@ pub fn resolve(source: &Source, shared: &SourceOptions) -> Result<Spec> {
 /// The rows of a file in the data directory.
 pub fn read_stored(path: &Path, arena: &Arena, progress: &SharedProgress) -> Result<Table> {
     let (options, storage) = (SourceOptions::unhashed(), Storage::default());
-    let assembler = Assembler { reading: Reading::new(arena, &options, &storage, progress), is_dry_run: false };
+    let assembler = Assembler { reading: Reading::new(arena, &options, &storage, progress), depth: Depth::Rows };
     Ok(Loaded::only(assembler.read_path(path, "")?, path)?.table)
 }
 
@@ -51,10 +51,10 @@ pub fn read_stored(path: &Path, arena: &Arena, progress: &SharedProgress) -> Res
 pub fn read_bytes(name: &str, bytes: &[u8], arena: &Arena) -> Vec<Table> {
     let (options, storage, file) =
         (SourceOptions::default(), Storage::default(), storage::SourceFile::in_memory(bytes.to_vec().into()));
-    let [_, loaded] = [true, false].map(|is_dry_run| {
+    let [_, loaded] = [Depth::Outline, Depth::Rows].map(|depth| {
         let assembler =
-            Assembler { reading: Reading::new(arena, &options, &storage, &crate::progress::unseen()), is_dry_run };
-        assembler.read(&file, Path::new(name), "x").unwrap_or_default()
+            Assembler { reading: Reading::new(arena, &options, &storage, &crate::progress::unseen()), depth };
+        assembler.read(&file, Path::new(name), "x", None).unwrap_or_default()
     });
     loaded.into_iter().map(|loaded| loaded.table).collect()
 }

@@ -2,9 +2,9 @@
 
 use std::path::{Component, Path};
 
-use super::storage::{Location, Storage, is_url, list};
+use super::storage::{Location, Storage, is_url, list, schemes, without_revision};
 use crate::error::{Result, Tag, invalid, refuse};
-use crate::settings::{Source, SourceOptions};
+use crate::settings::{Source, SourceOptions, without_secrets};
 
 #[derive(Debug)]
 pub struct Spec {
@@ -23,7 +23,10 @@ impl Location {
     /// A path that exists is never a glob, and nor is the part of a glob that exists.
     fn of(text: &str, storage: &mut Storage) -> Result<Self> {
         if is_url(text) {
-            return storage.objects.find(text).map_err(|error| error.context(format_args!("{text:?}")));
+            return storage
+                .objects
+                .find(text)
+                .map_err(|error| error.context(format_args!("{:?}", without_secrets(text))));
         }
         let path = Path::new(text);
         if path.is_dir() {
@@ -35,9 +38,7 @@ impl Location {
         let folder = path.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new(""));
         let pattern = path.strip_prefix(folder).map_err(invalid)?.to_string_lossy().into_owned();
         if text.contains("://") {
-            refuse!(
-                "{text:?} is a URL, and only local files and s3:// can be read; write it so, or copy the data here"
-            );
+            refuse!("{text:?} is a URL of an unknown kind; the known ones begin with {}", schemes());
         }
         if !pattern.contains(['*', '?', '[']) {
             return Err(Tag::NotFound.error(format_args!("{text:?}: No such file or directory")));
@@ -55,7 +56,7 @@ impl Location {
             (_, Some(Component::Normal(name))) => Some(name.to_owned()),
             _ => self.path().canonicalize().map_err(invalid)?.file_name().map(ToOwned::to_owned),
         };
-        Ok(name.unwrap_or_default().to_string_lossy().into_owned())
+        Ok(without_revision(self.path(), &name.unwrap_or_default().to_string_lossy()).to_owned())
     }
 }
 
@@ -80,7 +81,7 @@ impl Spec {
             (None, [only]) => only.default_name()?,
             (None, _) => refuse!("it has several paths, so it needs a name"),
         };
-        if locations.iter().all(|location| is_url(location.path())) {
+        if options.on_demand || locations.iter().all(|location| is_url(location.path())) {
             options.mmap = Some(false);
         }
         Ok(Self { name, locations, options, storage })
@@ -91,7 +92,7 @@ impl Spec {
 fn parse_argument<'a>(argument: &'a str, storage: &mut Storage) -> Result<(Option<&'a str>, Vec<Location>)> {
     if is_url(argument) {
         if argument.split(',').skip(1).any(is_url) {
-            refuse!("files side by side need a name: NAME={argument}");
+            refuse!("files side by side need a name: NAME={}", without_secrets(argument));
         }
         return Ok((None, vec![Location::of(argument, storage)?]));
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_schema::SchemaRef;
 use rayon::prelude::*;
 
-use super::assemble::Assembler;
+use super::assemble::{Assembler, Depth};
 use super::format::Reading;
 use super::layout::{Files, Skipped};
 use super::load::{Arrangement, arrange, read};
@@ -29,11 +29,12 @@ pub struct DatasetSurvey {
     pub schema: SchemaRef,
     pub rows: usize,
     pub bytes: usize,
+    pub is_on_demand: bool,
 }
 
 fn dry_run<T>(spec: &Spec, budget: &Arc<Budget>, run: impl FnOnce(&Assembler) -> Result<T>) -> Result<T> {
     let (arena, progress) = (Arena::new(budget), unseen());
-    run(&Assembler { reading: Reading::new(&arena, &spec.options, &spec.storage, &progress), is_dry_run: true })
+    run(&Assembler { reading: Reading::new(&arena, &spec.options, &spec.storage, &progress), depth: Depth::Outline })
 }
 
 pub fn survey(spec: &Spec, budget: &Arc<Budget>) -> Result<Survey> {
@@ -47,6 +48,7 @@ pub fn survey(spec: &Spec, budget: &Arc<Budget>) -> Result<Survey> {
                 schema,
                 rows: estimate.rows,
                 bytes: estimate.bytes,
+                is_on_demand: spec.options.on_demand,
             }
         });
         Ok(Survey { datasets: datasets.collect(), skipped })
@@ -60,10 +62,13 @@ pub fn explain_shortage(error: Error, specs: &[Spec], limit: usize) -> Error {
     }
     // What was loaded may still fill the real budget, and headers take little.
     let budget = Budget::new(limit.max(256 << 20));
-    let needs = specs.iter().map(|spec| dry_run(spec, &budget, |assembler| sampled_bytes(spec, assembler)));
+    let needs = specs
+        .iter()
+        .filter(|spec| !spec.options.on_demand)
+        .map(|spec| dry_run(spec, &budget, |assembler| sampled_bytes(spec, assembler)));
     match needs.sum::<Result<f64>>() {
-        Ok(bytes) => error.with_need("the data needs", bytes as usize),
-        Err(_) => error,
+        Ok(bytes) if bytes > 0.0 => error.with_need("the data needs", bytes as usize),
+        _ => error,
     }
 }
 

@@ -30,6 +30,9 @@ pub struct PastRead {
     pub slice_ns: u64,
     pub encode_ns: u64,
     pub index_ns: u64,
+    pub bytes_fetched: usize,
+    pub fetch_ns: u64,
+    pub decode_ns: u64,
     pub send_wait_ns: u64,
     /// The server's own work: planning, cutting and encoding.
     pub busy_ns: u64,
@@ -46,7 +49,7 @@ pub struct Activity {
 
 impl Activity {
     pub fn add(&mut self, read: Arc<PastRead>) {
-        let work = |read: &PastRead| read.index_ns + read.slice_ns + read.encode_ns;
+        let work = |read: &PastRead| read.index_ns + read.decode_ns + read.slice_ns + read.encode_ns;
         let place = self.costliest.partition_point(|other| work(other) >= work(&read));
         if place < KEPT && work(&read) > 0 {
             self.costliest.insert(place, read.clone());

@@ -15,6 +15,7 @@ pub struct Metrics {
     rows: Counter,
     bytes_shared: Counter,
     bytes_copied: Counter,
+    bytes_fetched: Counter,
     /// Counted as they go, not at a stream's end.
     pub bytes_sent: Counter,
     slice_seconds: Histogram,
@@ -45,6 +46,12 @@ impl Default for Metrics {
                 Counter::default(),
             ),
             bytes_copied: add(all, "bytes_copied", "Buffer bytes written anew for reads", Counter::default()),
+            bytes_fetched: add(
+                all,
+                "bytes_fetched",
+                "Bytes that reads fetched from files and stores",
+                Counter::default(),
+            ),
             bytes_sent: add(
                 all,
                 "bytes_sent",
@@ -74,6 +81,7 @@ impl Metrics {
         self.rows.inc_by(read.rows as u64);
         self.bytes_shared.inc_by(read.bytes_shared as u64);
         self.bytes_copied.inc_by(read.bytes_copied as u64);
+        self.bytes_fetched.inc_by(read.bytes_fetched as u64);
         self.slice_seconds.observe(read.slice_ns as f64 / 1e9);
         self.encode_seconds.observe(read.encode_ns as f64 / 1e9);
         self.read_seconds.observe(read.total_ns as f64 / 1e9);

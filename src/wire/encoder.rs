@@ -61,6 +61,11 @@ impl Encoder {
         self.slicer.plan()
     }
 
+    /// For fetching the rows of an on-demand plan.
+    pub fn slicer(&mut self) -> &mut Slicer {
+        &mut self.slicer
+    }
+
     pub fn cost(&self) -> Cost {
         self.slicer.meter.cost
     }

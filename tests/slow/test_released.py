@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from harness import BINARY, ROOT
+from harness import BINARY, ROOT, STORE_CREDENTIALS
 
 RELEASED = "ea441bb"
 # Tests whose expected result has since been corrected, or that test the release's own files and not a server.
@@ -15,6 +15,7 @@ LEFT_OUT = {
     "test_streams.py::test_the_span_has_the_figures_that_the_client_got": "the cost has more figures",
     "test_folders.py::test_schemas_agree_when_they_mean_the_same": "more schemas agree",
     "test_same_host.py::test_another_word_for_off": "`OFF` is taken in any letter case",
+    "test_object_stores.py::test_a_mistake_is_named[gs:": "gs:// is served, and would look for credentials",
     "test_settings.py::test_the_example_file_works": "its example file lacks the newer flags",
 }
 
@@ -23,7 +24,7 @@ LEFT_OUT = {
 def test_the_released_tests_pass(tmp_path):
     archive = subprocess.check_output(["git", "archive", RELEASED], cwd=ROOT)
     subprocess.run(["tar", "-x", "-C", tmp_path], input=archive, check=True)
-    env = os.environ | {"SLICEWIRE_BINARY": BINARY, "PYTHONPATH": str(tmp_path / "python")}
+    env = os.environ | STORE_CREDENTIALS | {"SLICEWIRE_BINARY": BINARY, "PYTHONPATH": str(tmp_path / "python")}
 
     def python(*arguments):
         return subprocess.run([sys.executable, *arguments], cwd=tmp_path, env=env, capture_output=True, text=True)

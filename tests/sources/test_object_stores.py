@@ -1,67 +1,15 @@
-"""s3:// sources, on a small store that misbehaves to order. tests/slow has them on a real one."""
+"""Sources in stores, on a small one that misbehaves to order. tests/slow has s3:// on a real one."""
 
-import hashlib
 import io
-import re
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qs, unquote, urlsplit
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from harness import Server, failed_start, run
+from harness import Server, failed_start, refused, run
 from input_cases import megatron
-
-PAGE = 7
-MODIFIED = "2026-01-01T00:00:00Z"
-
-
-def tag(content):
-    return f'"{hashlib.md5(content).hexdigest()}"'
-
-
-class Bucket(BaseHTTPRequestHandler):
-    """It ignores If-Match, as some stores do."""
-
-    def log_message(self, *_):
-        pass
-
-    def answer(self, status, body=b"", **headers):
-        self.send_response(status)
-        for name, value in {"Content_Length": len(body), **headers}.items():
-            self.send_header(name.replace("_", "-"), str(value))
-        self.end_headers()
-        self.wfile.write(body if self.command == "GET" else b"")
-
-    def do_GET(self):
-        url, objects = urlsplit(self.path), self.server.objects
-        if status := self.server.before(self):
-            return self.answer(
-                status, b"<?xml version='1.0'?><Error><Code>Nope</Code><Message>a &amp; b</Message></Error>"
-            )
-        if query := {name: value for name, [value] in parse_qs(url.query).items()}:
-            keys = [key for key in sorted(objects) if key.startswith(query.get("prefix", ""))]
-            keys = [key for key in keys if key > query.get("continuation-token", "")]
-            entries = [
-                f"<Contents><Key>{key}</Key><Size>{len(objects[key])}</Size><ETag>{tag(objects[key])}</ETag>"
-                f"<LastModified>{MODIFIED}</LastModified></Contents>"
-                for key in keys[:PAGE]
-            ]
-            more = f"<NextContinuationToken>{keys[PAGE - 1]}</NextContinuationToken>" if keys[PAGE:] else ""
-            return self.answer(200, f"<ListBucketResult>{''.join(entries)}{more}</ListBucketResult>".encode())
-        if (content := objects.get(unquote(url.path).removeprefix("/data/"))) is None:
-            return self.answer(404)
-        if self.command == "HEAD":
-            return self.answer(200, content, ETag=tag(content))
-        first, last = map(int, re.findall(r"\d+", self.headers["Range"]))
-        self.server.sent.append(last + 1 - first)
-        self.answer(
-            206, content[first : last + 1], ETag=tag(content), Content_Range=f"bytes {first}-{last}/{len(content)}"
-        )
-
-    do_HEAD = do_GET
+from stores import mock_store
 
 
 def npy(values):
@@ -71,15 +19,9 @@ def npy(values):
 
 @pytest.fixture
 def store():
-    ThreadingHTTPServer.request_queue_size = 128
-    with ThreadingHTTPServer(("127.0.0.1", 0), Bucket) as server:
-        server.objects = {f"d/x_{shard}.npy": npy(np.arange(3) + 3 * shard) for shard in range(30)}
-        server.objects |= {"d/": b"", "large.npy": npy(np.arange(2_000_000))}
-        server.before, server.sent = lambda _: None, []
-        server.variables = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.server_port}"}
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    objects = {f"d/x_{shard}.npy": npy(np.arange(3) + 3 * shard) for shard in range(30)}
+    with mock_store(objects | {"d/": b"", "large.npy": npy(np.arange(2_000_000))}) as server:
         yield server
-        server.shutdown()
 
 
 def test_prefixes_globs_and_objects_are_downloaded_once_through_passing_failures(store, tmp_path):
@@ -136,7 +78,11 @@ def test_trouble_part_way_ends_the_start_and_names_its_cause(store, interfere, w
         ("s3://data/nope", {}, "no such object"),
         ("s3://data/d/x_0.npy,s3://data/large.npy", {}, "need a name"),
         ("s3://data/d", {"AWS_ENDPOINT_URL": "127.0.0.1"}, "http://HOST:PORT"),
-        ("gs://data/d", {}, "only local files and s3://"),
+        ("gs://data/d", {"GOOGLE_BASE_URL": "127.0.0.1"}, "http://HOST:PORT"),
+        ("az://data/nope", {}, "no such object"),
+        ("hf://owner/name", {}, "hf://datasets/OWNER/NAME"),
+        ("hf://datasets/owner/name@nope", {}, "no such revision"),
+        ("ftp://data/d", {}, "URL of an unknown kind"),
     ],
 )
 def test_a_mistake_is_named(store, source, variables, words):
@@ -172,3 +118,62 @@ def test_what_lies_beside_a_picked_object_is_found(store, tmp_path):
     with Server("s3://data/t.bin", "s3://data/d/part-*", env=store.variables) as server:
         assert server.get("t")["tokens"].to_pylist() == [[1], [2, 3]] and len(server.get("d")) == 1
     assert "rows     2" in run("serve", "--dry-run", "s3://data/t.bin", env=store.variables).stdout
+
+
+ROOTS = [
+    "s3://data",
+    "gs://data",
+    "az://data",
+    "hf://datasets/owner/name",
+    "hf://datasets/owner/name@refs/convert/parquet",
+]
+
+
+@pytest.mark.parametrize("flags", [[], ["--on-demand"]], ids=["loaded", "on demand"])
+@pytest.mark.parametrize("root", ROOTS)
+def test_each_kind_of_store_gives_prefixes_globs_and_objects(store, root, flags):
+    failures = [503, None, 429, None, 500]
+    store.before = lambda _: failures and failures.pop()
+    with Server(f"d={root}/d", f"tens={root}/d/x_1?.npy", f"{root}/large.npy", *flags, env=store.variables) as server:
+        assert server.get("d")["x"].to_pylist() == list(range(90))
+        assert server.get("tens")["x"].to_pylist() == list(range(30, 60))
+        assert server.get("large", rows=[1_999_999, 5])["large"].to_pylist() == [1_999_999, 5] and not failures
+
+
+@pytest.mark.parametrize("root", [*ROOTS[:4], "{url}/data"])
+def test_an_object_that_changes_is_stale_and_never_other_rows(store, root):
+    source = f"d={root.format(url=store.url)}/large.npy"
+    with Server(source, "--on-demand", "--memory-limit=64MiB", env=store.variables) as server:
+        version = server.describe("d")["version"]
+        assert server.get("d", stop=1)["large"].to_pylist() == [0]
+        store.objects["large.npy"] = npy(-np.arange(2_000_000))
+        with refused("stale_version", "large.npy"):
+            server.get("d", start=1_999_999)
+    with Server(source, "--on-demand", env=store.variables) as server:
+        assert server.describe("d")["version"] != version
+
+
+def test_the_hubs_token_goes_to_the_hub_alone_and_its_rate_limit_is_heeded(store):
+    with mock_store(store.objects) as network:
+        store.downloads, tokens, elsewhere = network.url, [], []
+        store.before = lambda request: tokens.append(request.headers["Authorization"])
+        network.before = lambda request: elsewhere.append(request.headers["Authorization"])
+        with Server("hf://datasets/owner/name/d", env=store.variables | {"HF_TOKEN": "hf_secret"}) as server:
+            assert len(server.get("d")) == 90 and "hf_secret" not in server.log()
+        assert set(tokens) == {"Bearer hf_secret"} and set(elsewhere) == {None}
+    store.before = lambda _: (429, {"RateLimit": '"api";r=0;t=250'})
+    assert "asks to wait 250s" in failed_start("hf://datasets/owner/name/d", env=store.variables)
+    store.before = lambda _: 401
+    assert "set HF_TOKEN" in failed_start("hf://datasets/owner/name/d", env=store.variables)
+
+
+def test_a_web_server_needs_ranges_and_a_signature_stays_secret(store):
+    url = f"{store.url}/data/large.npy?signature=s3cret&expires=1"
+    with Server(url, "--on-demand") as server:
+        assert server.get("large", start=1_999_999)["large"].to_pylist() == [1_999_999]
+        assert sum(store.sent) < 5_000_000 and "s3cret" not in server.log()
+    store.before = lambda _: 200
+    message = failed_start(url)
+    assert "range of bytes" in message and "s3cret" not in message
+    store.before = lambda _: None
+    assert "no listings" in failed_start(f"{store.url}/data/d")

@@ -27,23 +27,32 @@ BINARY = os.environ.get("SLICEWIRE_BINARY") or str(
     Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "debug/slicewire"
 )
 ANY_PORTS = {"SLICEWIRE_LISTEN": "127.0.0.1:0", "SLICEWIRE_HTTP": "127.0.0.1:0"}
-# Without these, an S3 client would ask the cloud's metadata address for some. The endpoint is refused.
-S3_CREDENTIALS = {
+# Without these, a store's client would ask the cloud's metadata address for credentials. The endpoints are refused.
+STORE_CREDENTIALS = {
     "AWS_ACCESS_KEY_ID": "test-key",
     "AWS_SECRET_ACCESS_KEY": "test-secret",
     "AWS_REGION": "us-east-1",
     "AWS_ENDPOINT_URL": "none",
+    "GOOGLE_SKIP_SIGNATURE": "true",
+    "GOOGLE_BASE_URL": "none",
+    "AZURE_STORAGE_ACCOUNT_NAME": "account",
+    "AZURE_STORAGE_ACCOUNT_KEY": "dGVzdC1rZXk=",
+    "AZURE_STORAGE_ENDPOINT": "none",
+    "HF_ENDPOINT": "none",
     "NO_PROXY": "127.0.0.1",
 }
+OWN_VARIABLES = ("SLICEWIRE_", "OTEL_", "AWS_", "GOOGLE_", "STORAGE_EMULATOR_", "AZURE_", "HF_TOKEN")
 # Without probing, the client's window stays small, so a stream that is not read backs up into the server.
 SMALL_WINDOW = [("grpc.use_local_subchannel_pool", 1), ("grpc.http2.bdp_probe", 0)]
 MB = 1_000_000
 
 
 def environment(extra=None):
-    own = {name: value for name, value in os.environ.items() if not name.startswith(("SLICEWIRE_", "OTEL_", "AWS_"))}
+    own = {name: value for name, value in os.environ.items() if not name.startswith(OWN_VARIABLES)}
     return {
-        name: value for name, value in (own | ANY_PORTS | S3_CREDENTIALS | (extra or {})).items() if value is not None
+        name: value
+        for name, value in (own | ANY_PORTS | STORE_CREDENTIALS | (extra or {})).items()
+        if value is not None
     }
 
 

@@ -1,6 +1,7 @@
 """A second implementation of a ticket's row order, written from docs/shuffle.md and docs/protocol.md."""
 
 import bisect
+import functools
 import itertools
 from collections import Counter
 from fractions import Fraction
@@ -8,7 +9,7 @@ from fractions import Fraction
 import xxhash
 
 G, WORD = 0x9E3779B97F4A7C15, 2**64
-PURPOSES = {"shuffle": 1, "split": 2, "pack": 3, "sample": 4}
+PURPOSES = {"shuffle": 1, "split": 2, "pack": 3, "sample": 4, "lanes": 5}
 
 
 def mix(x):
@@ -21,7 +22,11 @@ def numbers(purpose, seed, epoch, n, positions):
     state = 0
     for word in (PURPOSES[purpose], seed, epoch, n):
         state = mix((state + G) % WORD ^ word)
-    return [mix((state + G * (i + 1)) % WORD) for i in positions]
+    return [child(state, i) for i in positions]
+
+
+def child(key, i):
+    return mix((key + G * (i + 1)) % WORD)
 
 
 def permuted(purpose, seed, epoch, n, positions):
@@ -40,6 +45,36 @@ def permuted(purpose, seed, epoch, n, positions):
                 return 1 - result if n > 1 and key[8] % 2 and result < 2 else result
 
     return [row(p) for p in positions]
+
+
+def in_lanes(seed, epoch, n, lanes, positions):
+    lanes = min(lanes, n)
+    [s], long = numbers("lanes", seed, epoch, n, [lanes]), n % lanes
+
+    @functools.cache
+    def lane_at(turn):
+        if turn < long:
+            return -(-(permuted("lanes", s, 0, long, [turn])[0] + 1) * lanes // long) - 1
+        return permuted("lanes", s, 1, lanes - long, [turn - long])[0] * lanes // (lanes - long)
+
+    def row(p):
+        round_, turn = divmod(p, lanes)
+        first, length = lane_at(turn) * n // lanes, n // lanes + (turn < long)
+        [key], (stretch, within) = numbers("lanes", s, 2, lanes, [lane_at(turn)]), divmod(round_, 256)
+        tables = [child(child(key, stretch), i) for i in range(6)]
+        while length - 256 * stretch > 1:
+            high, low = divmod(within, 16)
+            for table in tables:
+                high, low = low, high ^ (table >> 4 * low) % 16
+            if 256 * stretch + (within := 16 * high + low) < length:
+                break
+        return first + ((key * length >> 64) + 256 * stretch + within) % length
+
+    return [row(p) for p in positions]
+
+
+def shuffled(n, seed, epoch=0, lanes=None):
+    return in_lanes(seed, epoch, n, lanes, range(n)) if lanes and n else permuted("shuffle", seed, epoch, n, range(n))
 
 
 def in_fraction(key, seed, start=0, stop=1):
@@ -101,10 +136,7 @@ def batches(count, fields):
         positions = range(len(order))[split.get("start") : split.get("stop")]
         order = [order[at] for at in permuted("split", split["seed"], 0, len(order), positions)]
     if shuffle := fields.get("shuffle"):
-        order = [
-            order[at]
-            for at in permuted("shuffle", shuffle["seed"], shuffle.get("epoch", 0), len(order), range(len(order)))
-        ]
+        order = [order[at] for at in shuffled(len(order), **shuffle)]
     if sample := fields.get("sample"):
         positions = range(sample.get("rows", len(order)))
         order = [order[at] for at in sampled(sample["seed"], sample.get("epoch", 0), len(order), positions)]

@@ -11,13 +11,14 @@ from collections import deque
 from contextlib import suppress
 from typing import Any
 
-_GREETING = b"slicew\x00\x01"
+_GREETING = b"slicew\x00"
+_NEWEST_PROTOCOL = 2
 _GREETING_SECONDS = 5
 _FRAME_HEAD = struct.Struct("<QQ")
 
 
 class Kind(enum.IntEnum):
-    END, ERROR, SCHEMA, SEGMENT, DICTIONARY, BATCH = range(6)
+    END, ERROR, SCHEMA, SEGMENT, DICTIONARY, BATCH, RELEASE = range(7)
 
 
 class _Receiver(io.RawIOBase):
@@ -45,15 +46,15 @@ class _Receiver(io.RawIOBase):
 
 
 class Connection:
-    def __init__(self, name: str, key: bytes, proof: bytes, silence_seconds: float) -> None:
-        """Raises `OSError` unless the server that gave out the pass answers at `name`."""
+    def __init__(self, name: str, key: bytes, proof: bytes, protocol: int, silence_seconds: float) -> None:
+        """Raises `OSError` unless the server that gave out the pass answers at `name`. `protocol` is its newest."""
         self._pid, self._socket = os.getpid(), socket.socket(socket.AF_UNIX)
         receiver = _Receiver(self._socket)
         self._incoming, self.descriptors = io.BufferedReader(receiver, 64 << 10), receiver.descriptors
         try:
             self._socket.settimeout(_GREETING_SECONDS)
             self._socket.connect("\0" + name[1:] if name.startswith("@") else name)
-            self._socket.sendall(_GREETING + key, socket.MSG_NOSIGNAL)
+            self._socket.sendall(_GREETING + bytes([min(protocol, _NEWEST_PROTOCOL)]) + key, socket.MSG_NOSIGNAL)
             if not secrets.compare_digest(self._incoming.read(len(proof)), proof):
                 raise ConnectionError(f"{name} is not this server's socket")
             self._socket.settimeout(silence_seconds)

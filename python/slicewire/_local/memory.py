@@ -5,7 +5,6 @@ import functools
 import mmap
 import os
 import weakref
-from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -77,20 +76,27 @@ class Segments:
     """Those of one read, by number. Number 0 is what the present frame carries."""
 
     def __init__(self) -> None:
-        self.views = [memoryview(b"")]
-        self._addresses = np.zeros(1, np.int64)
+        self.views = {0: memoryview(b"")}
+        self._count = 1
+        self._addresses = np.zeros(16, np.int64)
 
     def add(self, key: bytes, size: int, descriptor: int) -> None:
-        """It stays mapped while the read, or any array of its bytes, is in use."""
+        """It stays mapped until the read ends or releases it, and then while any array of its bytes is in use."""
         mapping = _mappings.get(key) or _mappings.setdefault(key, _Mapping(descriptor, size))
-        self.views.append(memoryview(pa.foreign_buffer(mapping.address, size, mapping)))
-        self._addresses = np.append(self._addresses, mapping.address)
+        self.views[self._count] = memoryview(pa.foreign_buffer(mapping.address, size, mapping))
+        if self._count == len(self._addresses):
+            self._addresses = np.concatenate([self._addresses, np.zeros_like(self._addresses)])
+        self._addresses[self._count] = mapping.address
+        self._count += 1
+
+    def release(self, number: int) -> None:
+        del self.views[number]
 
     def joined(self, pieces: NDArray[np.int64]) -> Any:
         """A read-only copy of these rows of segment, offset and length."""
         size = pieces.item(2)
         if size > _MAX_GATHERED_PIECE or not _are_equal(pieces[:, 2]):
-            views: Sequence[memoryview] = self.views
+            views = self.views
             return b"".join([views[number][at : at + length] for number, at, length in pieces.tolist()])
         if self.views[0]:
             self._addresses[0] = pa.py_buffer(self.views[0]).address

@@ -53,6 +53,8 @@ class LocalReader:
                 elif kind == Kind.SEGMENT:
                     segments.add(frame[:16], int.from_bytes(frame[16:], "little"), connection.descriptors[0])
                     os.close(connection.descriptors.popleft())
+                elif kind == Kind.RELEASE:
+                    segments.release(int.from_bytes(frame, "little"))
                 elif kind == Kind.SCHEMA:
                     if (decoder := _decoder(frame, segments)) is None:
                         return False
@@ -102,7 +104,7 @@ class LocalReader:
         key, proof = bytes.fromhex(invitation["pass"]), bytes.fromhex(invitation["proof"])
         for name in [*self._paths, *invitation["sockets"]]:
             with suppress(OSError):
-                return Connection(name, key, proof, self._silence_seconds)
+                return Connection(name, key, proof, invitation.get("protocol", 1), self._silence_seconds)
         return None
 
 

@@ -17,6 +17,7 @@ from .._fields import LoaderFields
 from .._mix import Mix
 from .._tickets import Versions, count_steps
 from . import _ranks
+from ._lanes import Lanes, choose_lanes
 from ._order import epoch_ticket, order_text, shortened
 from ._padding import Padding
 from ._prefetch import prefetched
@@ -31,6 +32,9 @@ class Loader:
 
     Args:
         shuffle: Whether each epoch is a new permutation of all rows. `seed` must be the same on every rank.
+        lanes: How many places of the dataset a shuffle draws from at a time, so that it reads each byte once. By
+            default the loader chooses them if the dataset is served on demand and does not fit in memory. 0 is a full
+            shuffle. A loaded state overrules this.
         rank, world: This data-parallel rank, and their number. By default they come from `torch.distributed`,
             even if its group starts after the loader is made. Every rank must then make and iterate the loader,
             since they agree on a version.
@@ -54,6 +58,7 @@ class Loader:
         *,
         shuffle: bool = False,
         seed: int = 0,
+        lanes: int | None = None,
         rank: int | None = None,
         world: int | None = None,
         tail: Literal["pad", "drop", "exact"] = "pad",
@@ -75,6 +80,9 @@ class Loader:
             )
         if pad_multiple is not None and (not pad or pad_multiple < 1):
             raise ValueError("`pad_multiple` needs `pad`, and is at least 1")
+        is_shuffled = shuffle and fields.get("sample") is None
+        if lanes and not is_shuffled:
+            raise ValueError("`lanes` needs `shuffle=True`, and cannot go with `sample`")
         if follow:
             _check_can_follow(fields)
         version = fields.pop("version", None)
@@ -83,7 +91,7 @@ class Loader:
         self._place = None if rank is None or world is None else (rank, world)
         self._is_placed_by_group = self._place is None
         if self._place is None and _ranks.has_group():
-            self._place, versions = _ranks.rank_and_world(), _ranks.versions_of_rank_0(versions)
+            self._place, versions = _ranks.rank_and_world(), _ranks.of_rank_0(versions)
         if pin_memory and not torch.cuda.is_available():
             warnings.warn("`pin_memory` has no effect without a GPU", stacklevel=2)
 
@@ -101,7 +109,15 @@ class Loader:
         # How far this loader's epochs are ahead of those that a trainer announces through `sampler`.
         self._epochs_ahead = 0
         self.dataset = dataset
+        self._lanes: Lanes = [lanes or 0] * len(versions)
+        self._chooses_lanes = is_shuffled and lanes is None
         self._pin(versions)
+        self._choose_lanes()
+
+    @property
+    def lanes(self) -> int | list[int]:
+        """Those of its shuffle, or 0 for a full one. A mix has a number for each component."""
+        return list(self._lanes) if isinstance(self.dataset, Mix) else self._lanes[0]
 
     @property
     def rank(self) -> int:
@@ -158,7 +174,8 @@ class Loader:
     def __iter__(self) -> Iterator[Any]:
         if self._place is None and _ranks.has_group():
             self._place = _ranks.rank_and_world()
-            self._pin(_ranks.versions_of_rank_0(self.dataset.versions))
+            self._pin(_ranks.of_rank_0(self.dataset.versions))
+            self._choose_lanes()
         elif self._place is None:
             _ranks.warn_if_launched_without_group()
         # A look at one batch costs no epoch, even if that batch is the epoch's last.
@@ -178,6 +195,7 @@ class Loader:
             "version": self.dataset.versions if isinstance(self.dataset, Mix) else self.dataset.version,
             "seed": self.seed,
             "order": self._order(),
+            **({"lanes": self.lanes} if any(self._lanes) else {}),
             **position,
         }
 
@@ -187,6 +205,9 @@ class Loader:
             theirs, ours = f"{state['dataset']!r} {state['order']:.1000}", f"{self.dataset.name!r} {self._order()}"
             raise ValueError(f"the state is of {theirs}, but this loader reads {ours}")
         consumed, is_finished = state["rows_consumed"], state["finished"]
+        lanes = state.get("lanes", 0)
+        self._lanes = [lanes] * len(self._lanes) if isinstance(lanes, int) else lanes
+        self._chooses_lanes = False
         try:
             self._pin([state["version"]] if isinstance(state["version"], str) else state["version"])
         except StaleVersion as gone:
@@ -205,15 +226,25 @@ class Loader:
     def _pin(self, versions: Versions) -> None:
         """Also has the server check the whole ticket, so that a mistake shows now and not in a worker."""
         dataset = self.dataset._at(versions)
-        self._rows = dataset._count(epoch_ticket(dataset, self._fields, self.shuffle, self.seed, self._epoch))
+        self._rows = dataset._count(self._epoch_ticket(dataset))
         self.dataset = dataset
         schema = dataset._transport.outline(self._ticket(0))[0]
         self._padding = Padding(schema, self._pad, self._pad_multiple) if self._pad else None
 
+    def _choose_lanes(self) -> None:
+        if not self._chooses_lanes:
+            return
+        self._lanes = choose_lanes(
+            self.dataset._transport, self.dataset.ticket(**self._fields), self.world, self.batch_rows
+        )
+        # Ranks that asked replicas with other limits would otherwise give some rows twice, and others never.
+        if self._is_placed_by_group and _ranks.has_group():
+            self._lanes = _ranks.of_rank_0(self._lanes)
+
     def _agreed(self, versions: Versions) -> Versions:
         """A loader that was told that it is the only one may be on just one rank of the group."""
         if _ranks.has_group() and (self._is_placed_by_group or self.world > 1):
-            return _ranks.versions_of_rank_0(versions)
+            return _ranks.of_rank_0(versions)
         if self.world > 1:
             warnings.warn("without a process group, ranks that `follow` cannot agree on a version", stacklevel=3)
         return versions
@@ -221,8 +252,11 @@ class Loader:
     def _order(self) -> str:
         return order_text(self.dataset.ticket(**self._fields), self.shuffle)
 
+    def _epoch_ticket(self, dataset: Dataset) -> dict[str, Any]:
+        return epoch_ticket(dataset, self._fields, self.shuffle, self._lanes, self.seed, self._epoch)
+
     def _ticket(self, consumed: int) -> dict[str, Any]:
-        return epoch_ticket(self.dataset, self._fields, self.shuffle, self.seed, self._epoch) | {
+        return self._epoch_ticket(self.dataset) | {
             "skip": (self._fields.get("skip") or 0) + consumed,
             "limit": self._rows - consumed,
             "shard": {"rank": self.rank, "world": self.world, "tail": self.tail},

@@ -2,10 +2,11 @@
 
 import hashlib
 import json
-from typing import Any
+from typing import Any, cast
 
 from .._dataset import Dataset
-from .._tickets import Fields, to_json
+from .._tickets import Fields, components, to_json
+from ._lanes import Lanes
 
 # With the seed and the version, these decide which row stands where.
 _ORDER_FIELDS = frozenset(
@@ -14,7 +15,9 @@ _ORDER_FIELDS = frozenset(
 _MAX_TEXT = 1_000
 
 
-def epoch_ticket(dataset: Dataset, fields: Fields, shuffle: bool, seed: int, epoch: int) -> dict[str, Any]:
+def epoch_ticket(
+    dataset: Dataset, fields: Fields, shuffle: bool, lanes: Lanes, seed: int, epoch: int
+) -> dict[str, Any]:
     """For all ranks together."""
     is_mix = "mix" in dataset.ticket()
     # A mix's components move on to their next epoch by themselves, each when it runs out.
@@ -24,6 +27,9 @@ def epoch_ticket(dataset: Dataset, fields: Fields, shuffle: bool, seed: int, epo
     elif shuffle:
         fields = {**fields, "shuffle": drawn}
     ticket = dataset.ticket(**fields)
+    for component, count in zip(components(ticket), lanes, strict=True):
+        if count:
+            cast(dict[str, Any], component)["shuffle"] = {**drawn, "lanes": count}
     if is_mix:
         start = ticket.get("start", 0)
         rows_before = epoch * (ticket["stop"] - start)

@@ -2,10 +2,11 @@
 
 import os
 import warnings
+from typing import TypeVar
 
 import torch.distributed
 
-from .._tickets import Versions
+T = TypeVar("T")
 
 
 def has_group() -> bool:
@@ -17,11 +18,11 @@ def rank_and_world() -> tuple[int, int]:
     return (torch.distributed.get_rank(), torch.distributed.get_world_size()) if has_group() else (0, 1)
 
 
-def versions_of_rank_0(own: Versions) -> Versions:
+def of_rank_0(own: T) -> T:
     """Every rank of the group must call this."""
-    versions = [own]
-    torch.distributed.broadcast_object_list(versions)
-    return versions[0]
+    values = [own]
+    torch.distributed.broadcast_object_list(values)
+    return values[0]
 
 
 def warn_if_launched_without_group() -> None:

@@ -1,6 +1,7 @@
 """One rank's steps of one epoch, through any break in the stream."""
 
 import itertools
+import math
 import time
 from collections.abc import Generator, Iterator
 from contextlib import closing
@@ -19,6 +20,8 @@ from ._seeding import seeded
 from ._tensors import Transform, to_torch
 
 _MAX_PAUSE_SECONDS = 2
+# Lanes that do not fit will not later either, once the streams of the last epoch have ended.
+_LASTING_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -73,9 +76,10 @@ class Steps(torch.utils.data.IterableDataset[Any]):
                         yield batch
                 if done < steps:
                     raise Unavailable(f"unavailable: the stream ended after {done} of {steps} steps")
-            except (Unavailable, MemoryLimit):
+            except (Unavailable, MemoryLimit) as error:
                 failing_since = failing_since or time.monotonic()
                 waited = time.monotonic() - failing_since
-                if done < steps and waited >= self.retry_seconds:
+                is_lasting = isinstance(error, MemoryLimit) and "`shuffle.lanes`" in str(error)
+                if done < steps and waited >= min(self.retry_seconds, _LASTING_SECONDS if is_lasting else math.inf):
                     raise
                 time.sleep(min(0.05 + waited / 2, _MAX_PAUSE_SECONDS))

@@ -61,8 +61,9 @@ impl Picture {
 
 pub fn of(dataset: &Dataset, budget: &Arc<Budget>) -> Result<Value> {
     let fields = dataset.chunks.schema().fields();
-    let Some((column, picture)) = fields.iter().enumerate().find_map(|(at, field)| Some((at, Picture::of(field)?)))
-    else {
+    let found = fields.iter().enumerate().find_map(|(at, field)| Some((at, Picture::of(field)?)));
+    // A look at the page must not fetch anything.
+    let Some((column, picture)) = found.filter(|_| dataset.stored.is_none()) else {
         return Ok(json!([]));
     };
     let mut scratch = budget.read_scratch();

@@ -12,7 +12,7 @@ use arrow_data::ArrayData;
 use arrow_schema::{DataType, Field, FieldRef};
 
 pub use choose::columns;
-pub use supply::Supply;
+pub use supply::{Supply, Values};
 
 use crate::cut::{Cut, Cutter, Overflow, Run};
 use crate::dataset::{Dataset, same_layout};

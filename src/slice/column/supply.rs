@@ -7,9 +7,12 @@ use arrow_array::{Array, BooleanArray, Int32Array, Int64Array};
 use arrow_buffer::BooleanBufferBuilder;
 use arrow_data::ArrayData;
 
-use super::{Column, Padding, Source};
+use super::{Column, Padding, Reach, Source};
 use crate::cut::{Cutter, Overflow, Run};
-use crate::dataset::{PartRange, Pinned};
+use crate::dataset::stored::StoredRows;
+use crate::dataset::{Chunks, PartRange, Pinned};
+use crate::error::{invalid, quoted};
+use crate::fetch::Holding;
 use crate::slice::selection::{List, Piece, Selection, at_offset};
 use crate::tensor::lists::items_of;
 
@@ -29,20 +32,38 @@ impl Supply<'_> {
     }
 }
 
+/// Where the stored values of one component's batch are.
+pub enum Values<'a> {
+    Pinned(Pinned<'a>),
+    Fetched { chunks: &'a Chunks, stored: &'a StoredRows, holding: &'a Holding },
+}
+
+impl<'a> Values<'a> {
+    /// `range` is of one row.
+    fn row(&self, column: usize, range: &PartRange) -> Run<'a> {
+        match self {
+            Self::Pinned(pinned) => Run { source: pinned.column(range.part, column), start: range.start, len: 1 },
+            Self::Fetched { chunks, stored, holding } => {
+                holding.column(&stored.columns[column]).run(chunks.rows_in(range).start, 1)
+            }
+        }
+    }
+}
+
 impl Column {
     /// `list` is what `selection` has for this column's reach.
     pub fn supply<'a>(
         &'a self,
         selection: &Selection,
         list: &List,
-        pinned: &Pinned<'a>,
+        values: &Values<'a>,
         cutter: &mut Cutter,
     ) -> Result<Supply<'a>, Overflow> {
         let len = selection.rows.saturating_mul(self.form.values_per_row());
         let mut room_for = |bits: usize| cutter.will_write(len.saturating_mul(bits).div_ceil(8));
         Ok(Supply::Written(match &self.source {
-            Source::Stored { column, levels } => return Ok(stored(*column, *levels, list.ranges(), pinned)),
-            Source::Documents { column, padding } => return documents(*column, padding, list.pieces(), pinned, cutter),
+            Source::Stored { column, levels } => return self.stored(*column, *levels, list.ranges(), values),
+            Source::Documents { column, padding } => return documents(*column, padding, list.pieces(), values, cutter),
             Source::PositionIds => room_for(32).map(|()| position_ids(list.pieces(), len))?,
             Source::SegmentIds => room_for(32).map(|()| segment_ids(list.pieces(), len))?,
             Source::IsPad(offsets) => room_for(1).map(|()| is_pad(selection, offsets, len))?,
@@ -57,33 +78,53 @@ impl Column {
             }
         }))
     }
-}
 
-fn stored<'a>(column: usize, levels: usize, ranges: &[PartRange], pinned: &Pinned<'a>) -> Supply<'a> {
-    let items = |Run { source, start, len }: Run<'a>| {
-        let (first, end) = (items_of(source, start).start, items_of(source, start + len - 1).end);
-        Run { source: &source.child_data()[0], start: first, len: end - first }
-    };
-    let run = |&PartRange { part, start, len }| Run { source: pinned.column(part, column), start, len };
-    // Lists of length 0 have no items, and so no place among those of the level below.
-    let elements = |run| (0..levels).try_fold(run, |run: Run<'a>, _| (run.len > 0).then(|| items(run)));
-    Supply::Lying(ranges.iter().map(run).filter_map(elements).collect())
+    fn stored<'a>(
+        &self,
+        column: usize,
+        levels: usize,
+        ranges: &[PartRange],
+        values: &Values<'a>,
+    ) -> Result<Supply<'a>, Overflow> {
+        let items = |Run { source, start, len }: Run<'a>| {
+            let (first, end) = (items_of(source, start).start, items_of(source, start + len - 1).end);
+            Run { source: &source.child_data()[0], start: first, len: end - first }
+        };
+        // Lists of length 0 have no items, and so no place among those of the level below.
+        let elements = |run| (0..levels).try_fold(run, |run: Run<'a>, _| (run.len > 0).then(|| items(run)));
+        Ok(Supply::Lying(match values {
+            Values::Pinned(pinned) => {
+                let run = |&PartRange { part, start, len }| Run { source: pinned.column(part, column), start, len };
+                ranges.iter().map(run).filter_map(elements).collect()
+            }
+            Values::Fetched { chunks, stored, holding } => {
+                let held = holding.column(&stored.columns[column]);
+                // The plan cannot know this of rows that are still in their files.
+                if self.reach != Reach::Own && held.has_nulls() {
+                    let name = quoted(chunks.schema().field(column).name());
+                    let what = format_args!("the column {name} has nulls, which a `window` or a `context` cannot hold");
+                    return Err(Overflow::Failed(invalid(what).advise("leave it out with `columns`")));
+                }
+                ranges.iter().flat_map(|range| held.runs(chunks.rows_in(range))).filter_map(elements).collect()
+            }
+        }))
+    }
 }
 
 fn documents<'a>(
     column: usize,
     padding: &'a Padding,
     pieces: &[Piece],
-    pinned: &Pinned<'a>,
+    values: &Values<'a>,
     cutter: &mut Cutter,
 ) -> Result<Supply<'a>, Overflow> {
     let fill_runs = |piece: &Piece| piece.len.div_ceil(padding.fill.len());
     let most_runs = pieces.iter().map(|piece| piece.document.map_or_else(|| fill_runs(piece), |_| 2)).sum();
     cutter.reserve_spans(most_runs)?;
     // In a loop of their own, these scattered loads overlap.
-    let items_of_piece = |piece: &Piece| piece.document.map(|it| (pinned.column(it.part, column), it.start));
+    let items_of_row = |row: Run<'a>| (row.source, items_of(row.source, row.start));
     let items: Vec<_> =
-        pieces.iter().map(|piece| items_of_piece(piece).map(|(lists, row)| (lists, items_of(lists, row)))).collect();
+        pieces.iter().map(|piece| piece.document.map(|it| items_of_row(values.row(column, &it)))).collect();
     let mut runs = Vec::<Run>::with_capacity(most_runs);
     for (piece, items) in pieces.iter().zip(items) {
         let Some((lists, items)) = items else {

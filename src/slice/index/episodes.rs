@@ -12,8 +12,7 @@ pub fn build(pass: &Pass, job: &mut Job, charge: &mut Reservation) -> Result<Bit
     let column = pass.key_column("context.within", name.expect("only `within` needs this index"))?;
     let (mut words, _scratch) = (Bitmap::words_for(pass.dataset.rows, charge)?, pass.step_scratch(1, 0)?);
     let (mut row, mut last_key) = (0, None::<Vec<u8>>);
-    for rows in pass.all_steps() {
-        job.step()?;
+    pass.each_step(&[column], job, |rows, _| {
         each_key(&plain(rows.column(column))?, |key| {
             if row == 0 || key != last_key.as_deref() {
                 words[row / WORD_BITS] |= 1 << (row % WORD_BITS);
@@ -21,7 +20,7 @@ pub fn build(pass: &Pass, job: &mut Job, charge: &mut Reservation) -> Result<Bit
             }
             row += 1;
             Ok(())
-        })?;
-    }
+        })
+    })?;
     Ok(Bitmap::new(words))
 }

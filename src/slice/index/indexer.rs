@@ -15,6 +15,7 @@ use super::pass::Pass;
 use crate::cpu::{CpuPool, Job};
 use crate::dataset::Dataset;
 use crate::error::{Result, Tag};
+use crate::fetch::{Fetcher, Tab};
 use crate::segment::{Budget, Cached, Reservation};
 use crate::slice::{Ticket, nanos_since};
 use crate::sync::{lock, off_thread};
@@ -55,6 +56,7 @@ type Place = (usize, Arc<str>);
 pub struct Indexer {
     budget: Arc<Budget>,
     cpu: CpuPool,
+    fetcher: Arc<Fetcher>,
     /// Only those who wait for a build keep it alive. When the last of them leaves, it is dropped, which cancels it.
     builds: Mutex<HashMap<Place, WeakShared<Build>>>,
     turns: Arc<Semaphore>,
@@ -62,9 +64,16 @@ pub struct Indexer {
 }
 
 impl Indexer {
-    pub fn new(budget: &Arc<Budget>, cpu: &CpuPool) -> Self {
+    pub fn new(budget: &Arc<Budget>, cpu: &CpuPool, fetcher: &Arc<Fetcher>) -> Self {
         let turns = Arc::new(Semaphore::new(MAX_BUILDS));
-        Self { budget: budget.clone(), cpu: cpu.clone(), builds: Mutex::default(), turns, built: Arc::default() }
+        Self {
+            budget: budget.clone(),
+            cpu: cpu.clone(),
+            fetcher: fetcher.clone(),
+            builds: Mutex::default(),
+            turns,
+            built: Arc::default(),
+        }
     }
 
     /// How many indexes have been built so far.
@@ -106,6 +115,7 @@ pub struct Request<'a> {
     pub indexer: &'a Indexer,
     pub dataset: &'a Arc<Dataset>,
     pub ticket: &'a Ticket,
+    pub tab: &'a Arc<Tab>,
     pub found: Indexes,
     pub waited_ns: u64,
 }
@@ -141,7 +151,8 @@ impl Request<'_> {
         let place: Place = (Arc::as_ptr(&dataset.indexes).addr(), key.into());
         Err(builds.get(&place).and_then(WeakShared::upgrade).unwrap_or_else(|| {
             let (ticket, found) = (self.ticket.clone(), self.found.clone());
-            let pass = Pass { dataset: dataset.clone(), ticket, found, budget: indexer.budget.clone() };
+            let (budget, fetcher, tab) = (indexer.budget.clone(), indexer.fetcher.clone(), self.tab.clone());
+            let pass = Pass { dataset: dataset.clone(), ticket, found, budget, fetcher, tab };
             let build = indexer.start(pass, place.1.clone(), builder);
             builds.extend(build.downgrade().map(|weak| (place, weak)));
             build

@@ -1,12 +1,15 @@
 //! The rows that `where`, `fraction` and a context's `drop` keep.
 
-use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
+use std::ops::Range;
+
+use arrow_buffer::BooleanBuffer;
 use arrow_schema::DataType;
 use twox_hash::XxHash3_64;
 
 use super::bitmap::{Bitmap, WORD_BITS};
 use super::pass::{Pass, STEP_ROWS};
 use crate::cpu::Job;
+use crate::dataset::stored::StoredRows;
 use crate::error::Result;
 use crate::expression::{Condition, Rows};
 use crate::scalars::{Kind, exact, map_bytes, plain, value_type};
@@ -28,21 +31,38 @@ pub fn build(pass: &Pass, job: &mut Job, charge: &mut Reservation) -> Result<Bit
     let mut words = Bitmap::words_for(pass.dataset.rows, charge)?;
     let threads = job.cores().min(pass.dataset.rows.div_ceil(TASK_ROWS));
     let _scratch = pass.step_scratch(threads, condition.as_ref().map_or(0, Condition::scratch_bytes_per_row))?;
-    job.share_out(words.chunks_mut(TASK_ROWS / WORD_BITS).enumerate(), |(task, words), job| {
-        let mut bits = BooleanBufferBuilder::new(words.len() * WORD_BITS);
-        for rows in pass.steps(task * TASK_ROWS..pass.dataset.rows.min((task + 1) * TASK_ROWS)) {
-            job.step()?;
+    let mut columns = condition.as_ref().map_or_else(Vec::new, Condition::columns);
+    columns.extend(fraction.as_ref().and_then(|it| it.column).filter(|column| !columns.contains(column)));
+    let may_keep = |stored: &StoredRows, rows: &Range<usize>| {
+        let bounds_of = |column: usize| stored.columns[column].chunk_at(rows.start).bounds();
+        condition.as_ref().is_none_or(|condition| condition.may_keep(rows, bounds_of))
+    };
+    // On demand, decoding the chunks is most of the work, and that is shared out already.
+    let task_words = if pass.dataset.stored.is_some() { words.len().max(1) } else { TASK_ROWS / WORD_BITS };
+    job.share_out(words.chunks_mut(task_words).enumerate(), |(task, words), job| {
+        let first = task * task_words * WORD_BITS;
+        let of_task = first..pass.dataset.rows.min(first + words.len() * WORD_BITS);
+        pass.each_step_in(of_task, &columns, may_keep, job, |rows, job| {
             let tests = [
                 condition.as_ref().map(|condition| condition.keeps(rows, job)).transpose()?,
                 fraction.as_ref().map(|fraction| fraction.keeps(rows)).transpose()?,
                 margins.map(|margins| have_margins(pass, rows, margins)),
             ];
-            tests.into_iter().flatten().reduce(|one, other| &one & &other).inspect(|kept| bits.append_buffer(kept));
-        }
-        words.iter_mut().zip(bits.finish().bit_chunks().iter_padded()).for_each(|(word, bits)| *word = bits);
-        Ok(())
+            let kept = tests.into_iter().flatten().reduce(|one, other| &one & &other);
+            kept.inspect(|kept| set_bits(words, rows.number - first, kept));
+            Ok(())
+        })
     })?;
     Ok(Bitmap::new(words))
+}
+
+/// Writes `bits` into `words` from the bit `first` on, where all are still 0.
+fn set_bits(words: &mut [u64], first: usize, bits: &BooleanBuffer) {
+    let (shift, mut carried) = (first % WORD_BITS, 0);
+    for (word, bits) in words[first / WORD_BITS..].iter_mut().zip(bits.bit_chunks().iter_padded().chain([0])) {
+        let shifted = u128::from(bits) << shift;
+        *word |= shifted as u64 | std::mem::replace(&mut carried, (shifted >> WORD_BITS) as u64);
+    }
 }
 
 /// Whether each row's episode has enough rows before it, and after it.
@@ -61,7 +81,7 @@ fn have_margins(pass: &Pass, rows: Rows, (before, after): (u64, u64)) -> Boolean
 struct Hashed {
     seed: u64,
     column: Option<usize>,
-    kept: std::ops::Range<f64>,
+    kept: Range<f64>,
 }
 
 impl Hashed {

@@ -32,8 +32,7 @@ pub fn build(pass: &Pass, job: &mut Job, charge: &mut Reservation) -> Result<Lis
     for column in columns_to_measure(&pass.dataset, context)? {
         let field = pass.dataset.chunks.schema().field(column);
         let mut shape = RowLayout::of(field).shape;
-        for rows in pass.all_steps() {
-            job.step()?;
+        pass.each_step(&[column], job, |rows, _| {
             for at in 0..rows.len {
                 let row = rows.start + at..rows.start + at + 1;
                 if let Err((found, usual)) = measure(&rows.block.columns()[column], row, &mut shape) {
@@ -43,7 +42,8 @@ pub fn build(pass: &Pass, job: &mut Job, charge: &mut Reservation) -> Result<Lis
                     );
                 }
             }
-        }
+            Ok(())
+        })?;
         charge.grow(64 + size_of_val(&shape[..]))?;
         shapes.insert(column, shape.into_iter().map(Option::unwrap_or_default).collect());
     }

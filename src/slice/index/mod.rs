@@ -28,6 +28,7 @@ pub use weights::Weights;
 use super::Ticket;
 use crate::dataset::Dataset;
 use crate::error::Result;
+use crate::fetch::Tab;
 use indexer::Request;
 
 /// The indexes of one ticket of one dataset.
@@ -89,8 +90,14 @@ impl Needs {
     }
 
     /// Gets each index, in an order that lets later ones use earlier ones. It also gives how long it waited for them.
-    pub async fn meet(self, indexer: &Indexer, dataset: &Arc<Dataset>, ticket: &Ticket) -> Result<(Indexes, u64)> {
-        let mut request = Request { indexer, dataset, ticket, found: Indexes::default(), waited_ns: 0 };
+    pub async fn meet(
+        self,
+        indexer: &Indexer,
+        dataset: &Arc<Dataset>,
+        ticket: &Ticket,
+        tab: &Arc<Tab>,
+    ) -> Result<(Indexes, u64)> {
+        let mut request = Request { indexer, dataset, ticket, tab, found: Indexes::default(), waited_ns: 0 };
         request.found.list_shapes = request.get(self.list_shapes, list_shapes::build).await?;
         request.found.episodes = request.get(self.episodes, episodes::build).await?;
         request.found.kept = request.get(self.kept, kept::build).await?;

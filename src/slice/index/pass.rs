@@ -3,12 +3,17 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow_array::make_array;
+use arrow_data::ArrayData;
 use arrow_schema::DataType;
 
 use super::Indexes;
-use crate::dataset::{Dataset, Part};
+use crate::cpu::Job;
+use crate::dataset::stored::{StoredColumn, StoredRows, between_edges};
+use crate::dataset::{Block, Dataset, Part};
 use crate::error::{Result, quoted, refuse, shortened};
 use crate::expression::Rows;
+use crate::fetch::{Fetcher, Holding, Reader, Tab, Wants};
 use crate::scalars::Kind;
 use crate::segment::{Budget, Reservation};
 use crate::slice::Ticket;
@@ -17,6 +22,7 @@ use crate::slice::Ticket;
 pub const STEP_ROWS: usize = 1 << 13;
 /// The most memory that reading one column's values takes for each row of a step.
 const STEP_BYTES_PER_ROW: usize = 48;
+const MAX_STRETCHES_AHEAD: usize = 64;
 
 pub struct Pass {
     pub dataset: Arc<Dataset>,
@@ -24,6 +30,8 @@ pub struct Pass {
     /// The ticket's earlier indexes.
     pub found: Indexes,
     pub budget: Arc<Budget>,
+    pub fetcher: Arc<Fetcher>,
+    pub tab: Arc<Tab>,
 }
 
 /// The positions of the columns that the ticket's `field` names.
@@ -66,22 +74,85 @@ impl Pass {
         self.column(field, name, "numbers, strings, times or booleans", |it| Kind::of(it) != Kind::Other)
     }
 
-    /// Some of the dataset's rows, a step at a time.
-    pub fn steps(&self, rows: Range<usize>) -> impl Iterator<Item = Rows<'_>> {
-        let (chunks, mut number) = (&self.dataset.chunks, rows.start);
-        chunks.locate(rows).flat_map(move |range| {
-            let (block, first) = (chunks.parts()[range.part].block(), number);
-            number += range.len;
-            (0..range.len).step_by(STEP_ROWS).map(move |done| Rows {
-                block,
-                start: range.start + done,
-                len: STEP_ROWS.min(range.len - done),
-                number: first + done,
+    /// Shows `visit` all rows, a step at a time. Only `columns` can be read from them.
+    pub fn each_step(
+        &self,
+        columns: &[usize],
+        job: &mut Job,
+        visit: impl FnMut(Rows, &mut Job) -> Result<()>,
+    ) -> Result<()> {
+        self.each_step_in(0..self.dataset.rows, columns, |_, _| true, job, visit)
+    }
+
+    /// The same for some `rows`. On demand, it leaves out the chunks' rows for which `is_worth_fetching` says no.
+    pub fn each_step_in(
+        &self,
+        rows: Range<usize>,
+        columns: &[usize],
+        is_worth_fetching: impl Fn(&StoredRows, &Range<usize>) -> bool,
+        job: &mut Job,
+        mut visit: impl FnMut(Rows, &mut Job) -> Result<()>,
+    ) -> Result<()> {
+        let mut in_steps = |rows: Rows, job: &mut Job| {
+            (0..rows.len).step_by(STEP_ROWS).try_for_each(|done| {
+                job.step()?;
+                let len = STEP_ROWS.min(rows.len - done);
+                visit(Rows { start: rows.start + done, len, number: rows.number + done, ..rows }, job)
             })
+        };
+        let chunks = &self.dataset.chunks;
+        let Some(stored) = &self.dataset.stored else {
+            return chunks.locate(rows).try_for_each(|range| {
+                let (block, number) = (chunks.parts()[range.part].block(), chunks.rows_in(&range).start);
+                in_steps(Rows { block, start: range.start, len: range.len, number }, job)
+            });
+        };
+        let read = Vec::from_iter(columns.iter().map(|&column| stored.columns[column].clone()));
+        let stretches = between_edges(&read, rows).filter_map(|rows| match job.step() {
+            Ok(()) => is_worth_fetching(stored, &rows).then_some(Ok(rows)),
+            Err(cancelled) => Some(Err(cancelled)),
+        });
+        let stretches = stretches.collect::<Result<Vec<_>>>()?;
+        let mut arrays = Vec::from_iter(chunks.schema().fields().iter().map(|it| ArrayData::new_empty(it.data_type())));
+        self.each_fetched(&read, &stretches, job, |mut rows, holding, job| {
+            // Each column lies in arrays with edges of its own.
+            while !rows.is_empty() {
+                let runs = Vec::from_iter(read.iter().map(|column| holding.column(column).run(rows.start, rows.len())));
+                let len = runs.iter().map(|run| run.len).fold(rows.len(), usize::min);
+                for (&column, run) in columns.iter().zip(runs) {
+                    arrays[column] = make_array(run.source.clone()).slice(run.start, len).to_data();
+                }
+                in_steps(Rows { block: &Block::new(len, arrays.clone()), start: 0, len, number: rows.start }, job)?;
+                rows.start += len;
+            }
+            columns.iter().for_each(|&column| arrays[column] = ArrayData::new_empty(arrays[column].data_type()));
+            Ok(())
         })
     }
 
-    pub fn all_steps(&self) -> impl Iterator<Item = Rows<'_>> {
-        self.steps(0..self.dataset.rows)
+    /// Shows `visit` each of `stretches` once it has been fetched, while later ones are on their way.
+    fn each_fetched(
+        &self,
+        columns: &[Arc<StoredColumn>],
+        stretches: &[Range<usize>],
+        job: &mut Job,
+        mut visit: impl FnMut(Range<usize>, &Holding, &mut Job) -> Result<()>,
+    ) -> Result<()> {
+        let wants_of = |rows: &Range<usize>| {
+            let mut wants = Wants::default();
+            wants.add(columns, vec![rows.clone()]);
+            wants
+        };
+        let (mut reader, mut asked) = (Reader::new(&self.fetcher, &self.tab), 0);
+        for (at, rows) in stretches.iter().enumerate() {
+            reader.has_passed(rows.start);
+            let wants = wants_of(rows);
+            let (now, end) = (wants.keys(), stretches.len().min(at + MAX_STRETCHES_AHEAD));
+            asked = asked.max(at + 1);
+            asked +=
+                stretches[asked..end].iter().take_while(|it| reader.fetch_ahead(&wants_of(it), it.end, &now)).count();
+            visit(rows.clone(), &*job.wait_for(reader.hold(wants))?, job)?;
+        }
+        Ok(())
     }
 }

@@ -72,11 +72,11 @@ fn gather(order: &Order, job: &mut Job, mut value_of: impl FnMut(usize) -> Resul
 fn given(pass: &Pass, name: &String, order: &Order, job: &mut Job) -> Result<Vec<f64>> {
     let column = pass.column("sample.weights", name, "numbers", |it| Kind::of(it).is_number())?;
     let (mut of_row, _scratch) = room_for_all(pass)?;
-    for rows in pass.all_steps() {
-        job.step()?;
+    pass.each_step(&[column], job, |rows, _| {
         let array = plain(rows.column(column))?;
         of_row.extend(floats(&array).into_iter().enumerate().map(|(at, it)| if array.is_null(at) { 0.0 } else { it }));
-    }
+        Ok(())
+    })?;
     gather(order, job, |row| match of_row[row] {
         weight if (0.0..f64::INFINITY).contains(&weight) => Ok(weight),
         weight => refuse!(
@@ -92,8 +92,7 @@ fn balanced(pass: &Pass, name: &String, order: &Order, job: &mut Job) -> Result<
     const NULL: f64 = 0.0;
     let column = pass.key_column("sample.balance", name)?;
     let ((mut of_row, mut scratch), mut numbers) = (room_for_all(pass)?, HashMap::<Box<[u8]>, f64>::default());
-    for rows in pass.all_steps() {
-        job.step()?;
+    pass.each_step(&[column], job, |rows, _| {
         each_key(&plain(rows.column(column))?, |key| {
             let number = match key.map(|key| (key, numbers.get(key))) {
                 None => NULL,
@@ -106,8 +105,8 @@ fn balanced(pass: &Pass, name: &String, order: &Order, job: &mut Job) -> Result<
             };
             of_row.push(number);
             Ok(())
-        })?;
-    }
+        })
+    })?;
     let (mut weights, mut counts) = (gather(order, job, |row| Ok(of_row[row]))?, vec![0.0; numbers.len() + 1]);
     weights.iter().for_each(|&number| counts[number as usize] += 1.0);
     weights.iter_mut().filter(|number| **number != NULL).for_each(|number| *number = 1.0 / counts[*number as usize]);

@@ -1,7 +1,8 @@
 //! `shuffle` and `sample`, for one epoch or for one after another.
 
+use super::lanes::{Lanes, STRETCH_ROWS};
 use super::permutation::Permutation;
-use super::random::{Purpose, Random, share_of};
+use super::random::{Purpose, Random, scaled, share_of};
 use super::{Positions, Stage};
 use crate::dataset::MAX_ROWS;
 use crate::error::{Result, refuse};
@@ -21,13 +22,14 @@ pub struct Draw {
 enum Method {
     InOrder,
     Shuffle,
+    Lanes(usize),
     Sample { rows: usize, weights: Option<Index<Weights>> },
 }
 
 impl Draw {
     pub fn new(ticket: &Ticket, below: usize, weights: Option<Index<Weights>>) -> Result<Self> {
         let (seed, epoch, method) = match (&ticket.shuffle, &ticket.sample) {
-            (Some(shuffle), _) => (shuffle.seed, shuffle.epoch, Method::Shuffle),
+            (Some(shuffle), _) => (shuffle.seed, shuffle.epoch, shuffle.lanes.map_or(Method::Shuffle, Method::Lanes)),
             (_, Some(sample)) => match sample.rows.unwrap_or(below) {
                 rows if rows > 0 && below == 0 => refuse!("`sample` cannot draw {rows} rows from none"),
                 rows => (sample.seed, sample.epoch, Method::Sample { rows, weights }),
@@ -43,13 +45,14 @@ impl Draw {
         match &self.method {
             Method::InOrder => {}
             Method::Shuffle => Permutation::new(Purpose::Shuffle, seed, epoch, below).apply(positions),
+            Method::Lanes(lanes) => Lanes::new(seed, epoch, below, *lanes).apply(positions),
             Method::Sample { weights, .. } => {
                 let random = Random::new(Purpose::Sample, seed, epoch, below);
                 for position in positions {
                     let bits = random.at(*position as u64);
                     *position = match weights {
                         Some(weights) => weights.row_at(share_of(bits)),
-                        None => ((u128::from(bits) * below as u128) >> u64::BITS) as usize,
+                        None => scaled(bits, below),
                     };
                 }
             }
@@ -58,7 +61,13 @@ impl Draw {
 
     /// About what a position costs, in steps of a permutation.
     pub fn steps(&self) -> usize {
-        if matches!(self.method, Method::Shuffle) { Permutation::steps_for(self.below) } else { 1 }
+        match self.method {
+            Method::Shuffle => Permutation::steps_for(self.below),
+            Method::Lanes(lanes) => {
+                Permutation::steps_for(self.below) + STRETCH_ROWS / self.below.div_ceil(lanes).max(1)
+            }
+            Method::InOrder | Method::Sample { .. } => 1,
+        }
     }
 }
 

@@ -4,6 +4,7 @@
 //! to rows. No stage has any state but what the ticket and the version give it, so a read can begin anywhere.
 
 mod draw;
+mod lanes;
 mod mix;
 mod permutation;
 mod random;
@@ -16,6 +17,7 @@ use std::fmt::Debug;
 use std::ops::Range;
 
 pub use draw::Draw;
+pub use lanes::STRETCH_ROWS;
 pub use mix::Mixer;
 pub use permutation::Permutation;
 pub use random::{Purpose, share_of};

@@ -11,6 +11,7 @@ pub enum Purpose {
     Split = 2,
     Pack = 3,
     Sample = 4,
+    Lanes = 5,
 }
 
 /// SplitMix64's finaliser.
@@ -29,6 +30,11 @@ impl Random {
         Self(words.into_iter().fold(0, |state: u64, word| mix(state.wrapping_add(GOLDEN) ^ word)))
     }
 
+    /// The numbers that belong to one of another sequence's.
+    pub fn from_key(key: u64) -> Self {
+        Self(key)
+    }
+
     pub fn at(self, position: u64) -> u64 {
         mix(self.0.wrapping_add(GOLDEN.wrapping_mul(position + 1)))
     }
@@ -37,4 +43,9 @@ impl Random {
 /// The top 53 bits, as a number from 0 to just below 1.
 pub fn share_of(bits: u64) -> f64 {
     (bits >> 11) as f64 / (1_u64 << 53) as f64
+}
+
+/// A number below `len`, for which all are equally likely.
+pub fn scaled(bits: u64, len: usize) -> usize {
+    ((u128::from(bits) * len as u128) >> u64::BITS) as usize
 }

@@ -37,7 +37,7 @@ fn epochs() -> impl Strategy<Value = (usize, Ticket)> {
             start: listed.is_none().then_some(start / 2),
             rows: listed.map(Arc::new),
             split: split.map(|(seed, stop)| Split { seed, start: None, stop: Some(stop) }),
-            shuffle: shuffle.map(|(seed, epoch)| Shuffle { seed, epoch: Some(epoch) }),
+            shuffle: shuffle.map(|(seed, epoch)| Shuffle { seed, epoch: Some(epoch), lanes: None }),
             ..Ticket::whole("d")
         };
         (len, ticket)

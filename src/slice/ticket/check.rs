@@ -36,6 +36,7 @@ const CONFLICTS: &[(&str, &[&str], &str)] = &[
         &["where", "fraction", "pack", "context"],
         "it moves rows between its sets whenever their count changes; use `fraction`",
     ),
+    ("split", &["lanes"], "it scatters the rows that a lane would read in order; use `fraction`"),
     ("window", &["where", "fraction"], "it would join rows that are not neighbours; use `context` or `pack`"),
     ("row_number", &["window", "pack"], "its rows are made of several rows of the dataset"),
     ("sample", &["shuffle"], "a sample is in a random order already"),
@@ -137,6 +138,7 @@ impl Ticket {
             ("window.size", self.window.map(|window| window.size)),
             ("window.stride", self.window.map(Window::stride)),
             ("pack.size", self.pack.as_ref().map(|pack| pack.size)),
+            ("shuffle.lanes", self.lanes()),
             ("shard.world", shard.map(|shard| shard.world)),
             ("shard.workers", shard.and_then(|shard| shard.workers)),
         ];

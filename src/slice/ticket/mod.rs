@@ -141,6 +141,7 @@ pub struct Split {
 pub struct Shuffle {
     pub seed: u64,
     pub epoch: Option<u64>,
+    pub lanes: Option<usize>,
 }
 
 #[skip_serializing_none]
@@ -233,6 +234,23 @@ impl Ticket {
         self.first_of(&chooses).or_else(|| self.first_of(&["window", "pack", "context", "crop", "row_number"]))
     }
 
+    pub fn lanes(&self) -> Option<usize> {
+        self.shuffle.as_ref()?.lanes
+    }
+
+    /// A field that makes neighbouring positions lead to rows anywhere in the dataset, again and again.
+    pub fn jumping_field(&self) -> Option<&'static str> {
+        let is_repacked = |pack: &Pack| pack.seed.is_some() || pack.mode == Some(PackMode::Fit);
+        let fields = [
+            ("pack", self.pack.as_deref().is_some_and(is_repacked)),
+            ("rows", self.rows.as_ref().is_some_and(|rows| !rows.is_sorted())),
+            ("split", self.split.is_some()),
+            ("sample", self.sample.is_some()),
+            ("shuffle", self.shuffle.is_some() && self.lanes().is_none()),
+        ];
+        fields.into_iter().find_map(|(name, jumps)| jumps.then_some(name))
+    }
+
     /// The first of the fields with these names that it has.
     fn first_of(&self, names: &[&'static str]) -> Option<&'static str> {
         names.iter().copied().find(|&name| match name {
@@ -250,6 +268,7 @@ impl Ticket {
             "rows" => self.rows.is_some(),
             "split" => self.split.is_some(),
             "shuffle" => self.shuffle.is_some(),
+            "lanes" => self.lanes().is_some(),
             "sample" => self.sample.is_some(),
             "skip" => self.skip.is_some(),
             "limit" => self.limit.is_some(),

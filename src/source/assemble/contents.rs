@@ -1,6 +1,6 @@
 //! Answers a layout's questions about what is in files.
 
-use super::{Assembler, Loaded, image_metadata};
+use super::{Assembler, Depth, Loaded, image_metadata};
 use crate::error::Result;
 use crate::source::format::{Outline, Reading};
 use crate::source::layout::Contents;
@@ -21,7 +21,7 @@ impl Contents for Assembler<'_> {
 
     fn outline(&self, file: &Entry, column: &str) -> Result<Outline> {
         let options = crate::settings::SourceOptions { columns: None, ..self.reading.options.clone() };
-        let dry = Assembler { reading: Reading::beside(&self.reading, &options), is_dry_run: true };
+        let dry = Assembler { reading: Reading::beside(&self.reading, &options), depth: Depth::Outline };
         let loaded = Loaded::only(dry.read_path(&file.path, column)?, &file.path)?;
         Ok(Outline {
             schema: loaded.table.schema().clone(),

@@ -8,7 +8,7 @@ use arrow_schema::{DataType, Field, Schema};
 use twox_hash::XxHash3_128;
 
 use super::text_tables::{json_lines_schema, read_csv, read_json_lines, type_of_cells, typed_cells};
-use super::{Assembler, Loaded, Version};
+use super::{Assembler, Depth, Loaded, Version};
 use crate::blocks::{Joiner, Packer};
 use crate::dataset::{Block, Table, side_by_side};
 use crate::error::{Result, contain, invalid, refuse};
@@ -79,7 +79,7 @@ impl<'a> Drafts<'a> {
     fn parquet(&mut self, file: &Entry) -> Result<Table> {
         let (options, progress) = (SourceOptions::default(), unseen());
         let reading = Reading::new(&self.arena, &options, self.reading.storage, &progress);
-        let loaded = Loaded::only(Assembler { reading, is_dry_run: false }.read_path(&file.path, "")?, &file.path)?;
+        let loaded = Loaded::only(Assembler { reading, depth: Depth::Rows }.read_path(&file.path, "")?, &file.path)?;
         self.version.add_nested(&loaded.version);
         Ok(loaded.table)
     }
@@ -158,19 +158,24 @@ pub fn add_columns(mut loaded: Loaded, images: &Images, assembler: &Assembler) -
         tracing::warn!(?path, count, "some images are in no row of the metadata, and have nulls in its columns");
     }
     loaded.estimate.iter_mut().for_each(|estimate| estimate.bytes += all.bytes());
-    let rows = if assembler.is_dry_run { &[] } else { &rows[..] };
-    let described = in_order(&all.select(&columns)?, Schema::new(fields), rows, reading.arena)?;
+    let rows = if assembler.depth == Depth::Outline { &[] } else { &rows[..] };
+    let mut described = in_order(&all.select(&columns)?, Schema::new(fields), rows, reading.arena)?;
 
     let old_columns = Vec::from_iter(loaded.table.schema().fields().iter().map(|field| field.name().clone()));
-    let mut own = loaded.table;
     if described.schema().column_with_name("label").is_some() {
-        let kept = own.select(&[0, 2])?;
-        own = Table::new(Arc::new(Schema::new(kept.schema().fields().clone())), kept.into_blocks())?;
+        loaded = loaded.select(&[0, 2])?;
+        loaded.table =
+            Table::new(Arc::new(Schema::new(loaded.table.schema().fields().clone())), loaded.table.into_blocks())?;
     } else {
         loaded.former = Some((loaded.version.clone(), old_columns));
     }
     loaded.version.add_nested(&drafts.version);
-    let parts = [("the images".to_owned(), own), ("their metadata".to_owned(), described)];
+    if let Some(stored) = &mut loaded.stored {
+        let resident = Loaded::of_resident(described)?;
+        stored.extend(resident.stored.into_iter().flatten());
+        described = resident.table;
+    }
+    let parts = [("the images".to_owned(), loaded.table), ("their metadata".to_owned(), described)];
     Ok(Loaded { table: side_by_side(&parts, reading.arena.budget())?, ..loaded })
 }
 

@@ -8,7 +8,7 @@ use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use rayon::prelude::*;
 use twox_hash::XxHash3_128;
 
-use super::{Assembler, Estimate, Loaded, Version, image_metadata};
+use super::{Assembler, Depth, Estimate, Loaded, Version, image_files, image_metadata};
 use crate::blocks::Packer;
 use crate::dataset::{Block, Table};
 use crate::error::{Result, Size, refuse};
@@ -27,7 +27,22 @@ struct Image<'a> {
 }
 
 pub fn read(all: &Images, assembler: &Assembler) -> Result<Loaded> {
-    let (reading, classes) = (&assembler.reading, &all.classes);
+    let class_names = [("classes", serde_json::json!(all.classes).to_string())];
+    let fields = vec![
+        Field::new("image", DataType::Binary, true),
+        Field::new("label", DataType::Int64, true).with_metadata(class_names.clone()),
+        Field::new("path", DataType::Utf8, true),
+    ];
+    let (schema, mut version) = (Arc::new(Schema::new_with_metadata(fields, class_names)), Version::default());
+    version.add_json(&all.classes);
+    let loaded = match assembler.depth {
+        Depth::Chunks => image_files::on_demand(all, schema, version, &assembler.reading),
+        depth => load(all, schema, version, &assembler.reading, depth == Depth::Outline),
+    };
+    image_metadata::add_columns(loaded?, all, assembler)
+}
+
+fn load(all: &Images, schema: SchemaRef, mut version: Version, reading: &Reading, is_dry_run: bool) -> Result<Loaded> {
     let images = all.images.par_iter().map(|image| {
         Ok(Image { file: &image.file, len: reading.storage.len_of(&image.file.path)?, label: image.label })
     });
@@ -42,24 +57,15 @@ pub fn read(all: &Images, assembler: &Assembler) -> Result<Loaded> {
         })
         .collect();
 
-    let class_names = [("classes", serde_json::json!(classes).to_string())];
-    let fields = vec![
-        Field::new("image", DataType::Binary, true),
-        Field::new("label", DataType::Int64, true).with_metadata(class_names.clone()),
-        Field::new("path", DataType::Utf8, true),
-    ];
-    let schema = Arc::new(Schema::new_with_metadata(fields, class_names));
-    let estimate = assembler.is_dry_run.then(|| {
+    let estimate = is_dry_run.then(|| {
         let bytes = images.iter().map(|image| image.len as usize + image.file.relative_path().len() + 16);
         Estimate { rows: images.len(), bytes: bytes.sum() }
     });
-    let groups = groups.par_iter().filter(|_| !assembler.is_dry_run).map(|group| read_group(group, &schema, reading));
+    let groups = groups.par_iter().filter(|_| !is_dry_run).map(|group| read_group(group, &schema, reading));
     let groups = groups.collect::<Result<Vec<_>>>()?;
-    let mut version = Version::default();
-    version.add_json(&classes);
     groups.iter().for_each(|(_, hashed)| version.add_nested(hashed));
     let table = Table::new(schema, groups.into_iter().flat_map(|(table, _)| table.into_blocks()))?;
-    image_metadata::add_columns(Loaded::new(table, version, estimate), all, assembler)
+    Ok(Loaded::new(table, version, estimate))
 }
 
 fn read_group(images: &[Image], schema: &SchemaRef, reading: &Reading) -> Result<(Table, Version)> {

@@ -1,10 +1,13 @@
 //! Reads the files that a layout chose, and joins them into tables.
 //!
-//! A dry run takes the same steps with tables that have no rows, and counts what they would hold.
+//! A dry run takes the same steps with tables that have no rows, and counts what they would hold. So does a source
+//! that is served on demand, which also notes where each column's rows are.
 
 mod contents;
+mod image_files;
 mod image_metadata;
 mod images;
+pub mod on_demand;
 mod partitions;
 pub mod reshape;
 mod shards;
@@ -12,15 +15,17 @@ mod text_tables;
 mod version;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use rayon::prelude::*;
 
 pub use version::Version;
 
 use super::format::{Input, Member, Outline, Reading};
-use super::layout::{Files, Part};
-use super::storage::SourceFile;
+use super::layout::{self, Part};
+use super::storage::{Snapshot, SourceFile};
 use crate::blocks::{Packer, ray};
+use crate::dataset::stored::Files;
 use crate::dataset::{Table, side_by_side};
 use crate::error::{Result, quoted, refuse};
 
@@ -29,7 +34,17 @@ const WAVE: usize = 256;
 
 pub struct Assembler<'a> {
     pub reading: Reading<'a>,
-    pub is_dry_run: bool,
+    pub depth: Depth,
+}
+
+/// How much of each file is read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Depth {
+    /// Its schema and its size, for a dry run.
+    Outline,
+    /// Where its chunks lie.
+    Chunks,
+    Rows,
 }
 
 /// Rows that have been read, before they are named.
@@ -40,8 +55,10 @@ pub struct Loaded {
     pub version: Version,
     /// The version and the columns that these rows had in releases that served only those columns.
     pub former: Option<(Version, Vec<String>)>,
-    /// In a dry run, what the table would hold.
+    /// If the rows were not read, what the table would hold.
     pub estimate: Option<Estimate>,
+    /// On demand, where the rows of each column are.
+    pub stored: Option<Vec<Files>>,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -52,7 +69,13 @@ pub struct Estimate {
 
 impl Loaded {
     fn new(table: Table, version: Version, estimate: Option<Estimate>) -> Self {
-        Self { part: None, table, version, former: None, estimate }
+        Self { part: None, table, version, former: None, estimate, stored: None }
+    }
+
+    /// Some of the columns.
+    pub fn select(self, columns: &[usize]) -> Result<Self> {
+        let stored = self.stored.map(|all| columns.iter().map(|&at| all[at].clone()).collect());
+        Ok(Self { table: self.table.select(columns)?, stored, ..self })
     }
 
     pub fn rows(&self) -> usize {
@@ -80,39 +103,55 @@ impl Loaded {
 impl Assembler<'_> {
     pub fn read_part(&self, part: &Part) -> Result<Vec<Loaded>> {
         let loaded = match &part.files {
-            Files::Shards(shards) => shards::read(shards, self)?,
-            Files::Images(images) => vec![images::read(images, self)?],
+            layout::Files::Shards(shards) => shards::read(shards, self)?,
+            layout::Files::Images(images) => vec![images::read(images, self)?],
         };
         Ok(loaded.into_iter().map(|loaded| loaded.within(part.name.as_deref())).collect())
     }
 
     /// One dataset, or one for each member if those differ in length. `column` names a lone array.
     pub fn read_path(&self, path: &Path, column: &str) -> Result<Vec<Loaded>> {
-        let file = if self.is_dry_run { self.reading.glimpse(path) } else { self.reading.open(path, true) };
-        file.and_then(|file| self.read(&file, path, column)).map_err(|error| error.context(format_args!("{path:?}")))
+        let read = || {
+            // It is taken first, so that any later change to the file shows.
+            let snapshot = (self.depth == Depth::Chunks).then(|| self.reading.storage.snapshot(path).map(Arc::new));
+            let snapshot = snapshot.transpose()?;
+            let file =
+                if self.depth == Depth::Rows { self.reading.open(path, true) } else { self.reading.glimpse(path) };
+            self.read(&file?, path, column, snapshot.as_ref())
+        };
+        read().map_err(|error| error.context(format_args!("{path:?}")))
     }
 
-    pub fn read(&self, file: &SourceFile, path: &Path, column: &str) -> Result<Vec<Loaded>> {
+    /// On demand, later reads are from `snapshot`.
+    pub fn read(
+        &self,
+        file: &SourceFile,
+        path: &Path,
+        column: &str,
+        snapshot: Option<&Arc<Snapshot>>,
+    ) -> Result<Vec<Loaded>> {
         let read = || {
             let input = Input::new(file, path, column, &self.reading)?;
             let opened = input.format()?.open(&input)?;
-            let members = opened.members.iter().map(|(name, member)| match (self.read_member(&**member), name) {
-                (Err(error), Some(name)) => Err(error.context(format_args!("member {}", quoted(name)))),
-                (loaded, _) => Ok(Loaded { part: name.clone(), ..loaded? }),
-            });
+            let members =
+                opened.members.iter().map(|(name, member)| match (self.read_member(&**member, snapshot), name) {
+                    (Err(error), Some(name)) => Err(error.context(format_args!("member {}", quoted(name)))),
+                    (loaded, _) => Ok(Loaded { part: name.clone(), ..loaded? }),
+                });
             Ok((members.collect::<Result<Vec<_>>>()?, opened.parameters))
         };
-        let is_hashed = !self.is_dry_run && self.reading.options.version.is_none();
+        let is_hashed = self.depth == Depth::Rows && self.reading.options.version.is_none();
         let ((members, parameters), hash) = file.read_and_hash(read, is_hashed)?;
         let mut version = Version::default();
         version.add(&hash.to_le_bytes());
+        snapshot.inspect(|it| version.add_json(&(path.file_name().map(|name| name.to_string_lossy()), it.state())));
         parameters.inspect(|parameters| version.add(parameters));
         let loaded = self.join_if_equally_long(members)?;
         Ok(loaded.into_iter().map(|loaded| Loaded { version: version.clone(), ..loaded }).collect())
     }
 
     /// The columns of all `parts`, each of which comes with the name that errors give it.
-    pub fn side_by_side(&self, parts: Vec<(String, Loaded)>) -> Result<Loaded> {
+    pub fn side_by_side(&self, mut parts: Vec<(String, Loaded)>) -> Result<Loaded> {
         if let Some((name, other)) = parts.iter().find(|(_, part)| part.rows() != parts[0].1.rows()) {
             let (first, rows) = (&parts[0].0, parts[0].1.rows());
             refuse!("{name} has {} rows and {first} has {rows}; side by side, lengths must agree", other.rows());
@@ -129,21 +168,32 @@ impl Assembler<'_> {
         let former = parts.iter().any(|(_, part)| part.former.is_some()).then_some((former, former_columns));
         let estimates = parts.iter().filter_map(|(_, part)| part.estimate);
         let estimate = estimates.reduce(|sum, more| Estimate { bytes: sum.bytes.saturating_add(more.bytes), ..sum });
+        let stored =
+            parts.iter_mut().filter_map(|(_, part)| part.stored.take()).reduce(|all, more| [all, more].concat());
         let mut tables: Vec<_> = parts.into_iter().map(|(name, part)| (name, part.table)).collect();
         let table =
             if tables.len() == 1 { tables.remove(0).1 } else { side_by_side(&tables, self.reading.arena.budget())? };
-        Ok(Loaded { former, ..Loaded::new(table, version, estimate) })
+        Ok(Loaded { former, stored, ..Loaded::new(table, version, estimate) })
     }
 
-    fn read_member(&self, member: &dyn Member) -> Result<Loaded> {
-        let (table, estimate) = match self.is_dry_run {
-            true => {
+    fn read_member(&self, member: &dyn Member, snapshot: Option<&Arc<Snapshot>>) -> Result<Loaded> {
+        let arena = self.reading.arena;
+        if let Some(snapshot) = snapshot {
+            if let Some(parts) = member.parts()? {
+                return Loaded::of_parts(parts, snapshot, arena);
+            }
+            tracing::info!(path = ?snapshot.path, "loading a file that cannot be read in parts");
+            let table = self.read_chunks(member).map_err(|error| error.context("it cannot be read in parts"))?;
+            return Loaded::of_resident(ray::name_old_types(table, arena)?);
+        }
+        let (table, estimate) = match self.depth {
+            Depth::Rows => (self.read_chunks(member)?, None),
+            _ => {
                 let Outline { schema, rows, bytes } = member.outline()?;
                 (Table::new(schema, [])?, Some(Estimate { rows, bytes }))
             }
-            false => (self.read_chunks(member)?, None),
         };
-        Ok(Loaded::new(ray::name_old_types(table, self.reading.arena)?, Version::default(), estimate))
+        Ok(Loaded::new(ray::name_old_types(table, arena)?, Version::default(), estimate))
     }
 
     /// Reads them on all cores, and merges the tiny ones.

@@ -1,15 +1,19 @@
 //! Adds the columns that Hive's `key=value` folders stand for.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, Int64Array, StringArray, new_null_array};
-use arrow_schema::{DataType, Field, Schema};
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
+use bytes::Bytes;
 
 use super::{Assembler, Loaded};
 use crate::blocks::Packer;
+use crate::dataset::stored::{Bounds, ChunkSize, Files, StoredFile};
 use crate::dataset::{Block, Table, side_by_side};
 use crate::error::Result;
+use crate::segment::Arena;
 use crate::source::layout::hive::{Partition, are_integers};
 
 const ROWS_AT_ONCE: usize = 1 << 14;
@@ -52,13 +56,18 @@ pub fn add_columns(mut loaded: Loaded, runs: &Runs, assembler: &Assembler) -> Re
         return Ok(loaded);
     }
     let schema = Arc::new(Schema::new(fields));
+    if let Some(stored) = &mut loaded.stored {
+        let ends = chunk_ends(stored.first(), runs);
+        let file: Arc<dyn StoredFile> =
+            Arc::new(Folders { runs: runs.clone(), keys: keys.clone(), schema: schema.clone(), ends });
+        stored.extend((0..keys.len()).map(|column| vec![(file.clone(), column)]));
+    }
     let mut packer = Packer::new(schema.clone(), reading.arena);
     for (partition, rows) in runs {
         let values =
             || keys.iter().zip(schema.fields()).map(|(&at, field)| (partition[at].1.as_deref(), field.data_type()));
         if let Some(estimate) = &mut loaded.estimate {
-            estimate.bytes +=
-                rows.len() * values().map(|(value, _)| 4 + value.map_or(0, str::len).max(4)).sum::<usize>();
+            estimate.bytes += rows.len() * values().map(|(value, _)| row_bytes(value)).sum::<usize>();
             continue;
         }
         for first in rows.clone().step_by(ROWS_AT_ONCE) {
@@ -70,6 +79,68 @@ pub fn add_columns(mut loaded: Loaded, runs: &Runs, assembler: &Assembler) -> Re
     let tables: [(_, Table); 2] =
         [("the files".to_owned(), loaded.table), ("their Hive folders".to_owned(), packer.finish()?)];
     Ok(Loaded { table: side_by_side(&tables, reading.arena.budget())?, ..loaded })
+}
+
+fn row_bytes(value: Option<&str>) -> usize {
+    4 + value.map_or(0, str::len).max(4)
+}
+
+/// Those of the `files` of another column, so that the keys add no chunks. Each lies within one of `runs`.
+fn chunk_ends(files: Option<&Files>, runs: &Runs) -> Vec<usize> {
+    let mut ends = BTreeSet::from_iter(runs.iter().map(|(_, rows)| rows.end));
+    files.into_iter().flatten().fold(0_usize, |first, (file, _)| {
+        ends.extend(file.ends().iter().map(|end| first.saturating_add(*end)));
+        first.saturating_add(file.ends().last().copied().unwrap_or(0))
+    });
+    ends.into_iter().collect()
+}
+
+/// The keys' columns of an on-demand dataset. Their rows are made when they are wanted.
+struct Folders {
+    runs: Runs,
+    /// The position in a partition of each column of `schema`.
+    keys: Vec<usize>,
+    schema: SchemaRef,
+    ends: Vec<usize>,
+}
+
+impl Folders {
+    /// With the number of its rows.
+    fn value(&self, chunk: usize, column: usize) -> (Option<&str>, usize) {
+        let first = chunk.checked_sub(1).map_or(0, |before| self.ends[before]);
+        let (partition, _) = &self.runs[self.runs.partition_point(|(_, rows)| rows.end <= first)];
+        (partition[self.keys[column]].1.as_deref(), self.ends[chunk] - first)
+    }
+}
+
+impl StoredFile for Folders {
+    fn name(&self, _: usize) -> String {
+        "the names of Hive folders".to_owned()
+    }
+
+    fn ends(&self) -> &[usize] {
+        &self.ends
+    }
+
+    fn size(&self, chunk: usize, column: usize) -> ChunkSize {
+        let (value, rows) = self.value(chunk, column);
+        ChunkSize { stored: 0, decoded: rows.saturating_mul(row_bytes(value)) }
+    }
+
+    fn bounds(&self, chunk: usize, column: usize) -> Option<Bounds> {
+        let (value, rows) = self.value(chunk, column);
+        let only = Some(repeated(value, self.schema.field(column).data_type(), 1));
+        Some(Bounds { least: only.clone(), most: only, nulls: Some(if value.is_none() { rows } else { 0 }) })
+    }
+
+    fn decode(&self, chunk: usize, column: usize, _: Bytes, arena: &Arena) -> Result<Table> {
+        let ((value, rows), field) = (self.value(chunk, column), &self.schema.fields()[column]);
+        let mut packer = Packer::new(Schema::new([field.clone()]).into(), arena);
+        for len in (0..rows).step_by(ROWS_AT_ONCE).map(|first| ROWS_AT_ONCE.min(rows - first)) {
+            packer.copy(&Block::new(len, [repeated(value, field.data_type(), len).to_data()]))?;
+        }
+        packer.finish()
+    }
 }
 
 fn repeated(value: Option<&str>, data_type: &DataType, len: usize) -> ArrayRef {

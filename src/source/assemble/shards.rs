@@ -1,10 +1,12 @@
 //! Reads the data files of one dataset, and joins them.
 
+use arrow_schema::{Schema, SchemaRef};
 use rayon::prelude::*;
 
-use super::{Assembler, Estimate, Loaded, Version, WAVE, partitions};
+use super::{Assembler, Depth, Estimate, Loaded, Version, WAVE, partitions};
 use crate::blocks::{Joiner, ray};
-use crate::dataset::{Table, pair_columns};
+use crate::dataset::stored::Files;
+use crate::dataset::{Table, common_schema, pair_columns};
 use crate::error::{Result, invalid, quoted, refuse};
 use crate::segment::Arena;
 use crate::source::layout::{ColumnFiles, Shards, hive};
@@ -54,25 +56,58 @@ fn check_pairs(
 /// Also gives the rows of each file.
 fn join(ColumnFiles { name, files }: &ColumnFiles, assembler: &Assembler) -> Result<(Loaded, Vec<usize>)> {
     let (mut joiner, mut version, mut rows, mut bytes) = (None::<Joiner>, Version::default(), Vec::new(), 0_usize);
-    let arena = assembler.reading.arena;
+    let (arena, mut stored) = (assembler.reading.arena, None::<StoredShards>);
     for wave in files.chunks(WAVE) {
         let read = wave.par_iter().map(|file| Loaded::only(assembler.read_path(&file.path, name)?, &file.path));
-        for (shard, file) in read.collect::<Result<Vec<_>>>()?.into_iter().zip(wave) {
+        for (mut shard, file) in read.collect::<Result<Vec<_>>>()?.into_iter().zip(wave) {
             version.add_nested(&shard.version);
             rows.push(shard.rows());
             bytes = bytes.saturating_add(shard.estimate.unwrap_or_default().bytes);
+            let (schema, columns) = (shard.table.schema().clone(), shard.stored.take());
             joiner = Some(match joiner {
                 None => Joiner::new(shard.table, arena, true)?,
                 Some(joiner) => push(joiner, shard.table, arena).map_err(|error| {
                     error.context(format_args!("{:?} cannot be joined to {:?}", file.path, files[0].path))
                 })?,
             });
+            if let Some(columns) = columns {
+                version.add_json(&file.relative_path());
+                stored.get_or_insert_default().push(schema, columns)?;
+            }
         }
     }
-    let table = joiner.ok_or_else(|| invalid("it has no shards"))?.finish()?;
-    let estimate =
-        assembler.is_dry_run.then(|| Estimate { rows: rows.iter().copied().fold(0, usize::saturating_add), bytes });
-    Ok((Loaded::new(table, version, estimate), rows))
+    let mut table = joiner.ok_or_else(|| invalid("it has no shards"))?.finish()?;
+    if let Some(stored) = &stored {
+        table = Table::new(stored.allowing_nulls(table.schema()), [])?;
+    }
+    let all_rows = rows.iter().copied().fold(0, usize::saturating_add);
+    let estimate = (assembler.depth != Depth::Rows).then_some(Estimate { rows: all_rows, bytes });
+    Ok((Loaded { stored: stored.map(|it| it.columns), ..Loaded::new(table, version, estimate) }, rows))
+}
+
+/// Where the rows of on-demand shards are.
+#[derive(Default)]
+struct StoredShards {
+    /// In the order of the first shard's.
+    columns: Vec<Files>,
+    /// Of the first shard, and of each that differs from the one before it.
+    schemas: Vec<SchemaRef>,
+}
+
+impl StoredShards {
+    fn push(&mut self, schema: SchemaRef, mut columns: Vec<Files>) -> Result<()> {
+        let pairs = pair_columns(self.schemas.first().unwrap_or(&schema), &schema)?;
+        self.columns.resize(pairs.len(), Files::new());
+        self.columns.iter_mut().zip(pairs).for_each(|(files, theirs)| files.append(&mut columns[theirs]));
+        self.schemas.extend((self.schemas.last() != Some(&schema)).then_some(schema));
+        Ok(())
+    }
+
+    /// Only the rows could tell whether a shard that allows nulls has any.
+    fn allowing_nulls(&self, joined: &Schema) -> SchemaRef {
+        let widen = |joined: Schema, shard: &SchemaRef| common_schema(&joined, shard, |_| true).unwrap_or(joined);
+        self.schemas.iter().fold(joined.clone(), widen).into()
+    }
 }
 
 /// Ray tensors that differ in shape between shards become one variable-shaped column.

@@ -3,18 +3,20 @@
 //! The index is a header, then each sequence's int32 length, each one's int64 byte offset, and the
 //! int64 numbers of the sequences at which documents begin.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use arrow_array::{Array, LargeListArray, make_array};
+use arrow_array::{Array, LargeListArray, make_array, new_empty_array};
 use arrow_buffer::OffsetBuffer;
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
+use bytes::Bytes;
 
-use super::dense::StoredArray;
-use super::{Format, Input, Member, Opened, Outline, raw};
+use super::dense::{self, DenseArray, StoredArray, chunk_bytes};
+use super::{Format, Input, Member, Opened, Outline, Parts, raw};
 use crate::dataset::{Block, Table};
 use crate::error::{Result, invalid, refuse};
-use crate::segment::Extent;
+use crate::segment::{Arena, Extent};
 use crate::settings::Dtype;
 
 const MAGIC: &[u8] = b"MMIDIDX\0\0";
@@ -117,6 +119,9 @@ impl Sequences<'_> {
             }
             end += i64::from(length);
         }
+        if total == 0 {
+            refuse!("it holds no tokens");
+        }
         if end != total {
             refuse!("its .idx file lists {end} tokens, but it holds {total}; one is truncated, or they are not a pair");
         }
@@ -126,11 +131,7 @@ impl Sequences<'_> {
 
 impl Member for Sequences<'_> {
     fn read_chunk(&self, chunk: usize) -> Result<Table> {
-        let (offsets, tokens) = (self.offsets()?, self.tokens.read_chunk(chunk)?);
-        let item = Field::new_list_field(tokens.schema().field(0).data_type().clone(), true);
-        let Some(block) = tokens.blocks().first() else { refuse!("it holds no tokens") };
-        let lists = LargeListArray::try_new(item.into(), offsets, make_array(block.columns()[0].clone()), None);
-        Table::new(self.schema.clone(), [Block::new(self.count, [lists.map_err(invalid)?.into_data()])])
+        lists(&self.schema, self.offsets()?, &self.tokens.read_chunk(chunk)?)
     }
 
     fn outline(&self) -> Result<Outline> {
@@ -139,5 +140,78 @@ impl Member for Sequences<'_> {
             rows: self.count,
             bytes: self.tokens.outline()?.bytes + 8 * self.count,
         })
+    }
+
+    fn parts(&self) -> Result<Option<Box<dyn Parts>>> {
+        let (offsets, mut ends) = (self.offsets()?, Vec::new());
+        let step = (chunk_bytes(self.tokens.arena.budget()) / self.tokens.array.element.width()) as i64;
+        while let Some(first) = Some(ends.last().copied().unwrap_or(0)).filter(|&first| first < self.count) {
+            ends.push(offsets.partition_point(|&offset| offset < offsets[first] + step).min(self.count));
+        }
+        Ok(Some(Box::new(SequenceRuns {
+            array: self.tokens.array.clone(),
+            schema: self.schema.clone(),
+            offsets,
+            ends,
+        })))
+    }
+}
+
+/// The sequences between `offsets`, of `tokens`.
+fn lists(schema: &SchemaRef, offsets: OffsetBuffer<i64>, tokens: &Table) -> Result<Table> {
+    let item = Field::new_list_field(tokens.schema().field(0).data_type().clone(), true);
+    let values = tokens
+        .blocks()
+        .first()
+        .map_or_else(|| new_empty_array(item.data_type()), |it| make_array(it.columns()[0].clone()));
+    let lists = LargeListArray::try_new(item.into(), offsets, values, None).map_err(invalid)?;
+    Table::new(schema.clone(), [Block::new(lists.len(), [lists.into_data()])])
+}
+
+/// For reading on demand. The index stays in memory, and the tokens in their file.
+struct SequenceRuns {
+    array: DenseArray,
+    schema: SchemaRef,
+    offsets: OffsetBuffer<i64>,
+    ends: Vec<usize>,
+}
+
+impl SequenceRuns {
+    fn offsets(&self, chunk: usize) -> &[i64] {
+        &self.offsets[chunk.checked_sub(1).map_or(0, |before| self.ends[before])..=self.ends[chunk]]
+    }
+
+    fn bytes(&self, chunk: usize) -> Range<u64> {
+        let width = self.array.element.width() as u64;
+        self.offsets(chunk)[0] as u64 * width..self.offsets[self.ends[chunk]] as u64 * width
+    }
+}
+
+impl Parts for SequenceRuns {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn ends(&self) -> &[usize] {
+        &self.ends
+    }
+
+    fn ranges(&self, chunk: usize, _: usize) -> Vec<Range<u64>> {
+        vec![self.bytes(chunk)]
+    }
+
+    fn decoded_bytes(&self, chunk: usize, _: usize) -> usize {
+        self.bytes(chunk).size_hint().0 + size_of_val(self.offsets(chunk))
+    }
+
+    fn decode(&self, chunk: usize, _: usize, bytes: Bytes, arena: &Arena) -> Result<Table> {
+        let array = DenseArray { shape: vec![bytes.len() / self.array.element.width()], ..self.array.clone() };
+        let (tokens, own) =
+            (dense::read(COLUMN, &array, dense::Input::Stream(&mut &bytes[..]), arena)?, self.offsets(chunk));
+        lists(&self.schema, OffsetBuffer::new(arena.numbers(own.len(), |at| own[at] - own[0])?), &tokens)
+    }
+
+    fn own_bytes(&self) -> usize {
+        size_of_val(&self.ends[..])
     }
 }

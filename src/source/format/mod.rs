@@ -14,15 +14,19 @@ mod raw;
 mod reading;
 mod safetensors;
 
+use std::ops::Range;
 use std::path::Path;
 
 use arrow_schema::SchemaRef;
+use bytes::Bytes;
 
 pub use reading::Reading;
 
 use super::storage::SourceFile;
 use crate::dataset::Table;
+use crate::dataset::stored::Bounds;
 use crate::error::{Result, refuse};
+use crate::segment::Arena;
 use foreign::{Foreign, refuse_lfs_pointer};
 
 /// The first that recognises a file reads it.
@@ -87,6 +91,44 @@ pub trait Member: Sync {
 
     /// What reading all chunks would give, found from headers alone.
     fn outline(&self) -> Result<Outline>;
+
+    /// How to read it on demand, found from headers alone. `None` if it can only be read whole.
+    fn parts(&self) -> Result<Option<Box<dyn Parts>>> {
+        Ok(None)
+    }
+}
+
+/// A member, of which each column of each chunk can be read alone. It outlives its open file.
+pub trait Parts: Send + Sync {
+    fn schema(&self) -> SchemaRef;
+
+    /// The number of rows up to the end of each chunk.
+    fn ends(&self) -> &[usize];
+
+    /// Where its bytes lie in the file.
+    fn ranges(&self, chunk: usize, column: usize) -> Vec<Range<u64>>;
+
+    /// An estimate.
+    fn decoded_bytes(&self, chunk: usize, column: usize) -> usize;
+
+    fn bounds(&self, _chunk: usize, _column: usize) -> Option<Bounds> {
+        None
+    }
+
+    /// A table of that one column. `bytes` are those of its ranges, end to end.
+    fn decode(&self, chunk: usize, column: usize, bytes: Bytes, arena: &Arena) -> Result<Table>;
+
+    /// About the memory that this takes itself.
+    fn own_bytes(&self) -> usize;
+}
+
+/// For [`Parts::ends`].
+fn ends_of(rows: impl IntoIterator<Item = usize>) -> Vec<usize> {
+    let add = |end: &mut usize, rows| {
+        *end = end.saturating_add(rows);
+        Some(*end)
+    };
+    rows.into_iter().scan(0, add).collect()
 }
 
 #[derive(Debug, Clone)]
@@ -105,7 +147,9 @@ impl<'a> Opened<'a> {
 
 impl<'a> Input<'a> {
     pub fn new(bytes: &'a SourceFile, path: &'a Path, column: &'a str, reading: &'a Reading<'a>) -> Result<Self> {
-        Ok(Self { bytes, path, extension: extension(path), start: bytes.peek(0, 256)?, column, reading })
+        let extension = extension(path);
+        let start = parquet::start_by_its_end(bytes, &extension)?.map_or_else(|| bytes.peek(0, 256), Ok)?;
+        Ok(Self { bytes, path, extension, start, column, reading })
     }
 
     fn is_zip(&self) -> bool {

@@ -7,7 +7,7 @@ use arrow_schema::DataType;
 use safetensors::tensor::{Dtype, Metadata};
 
 use super::dense::{DenseArray, Element, Scalar, StoredArray};
-use super::{Format, Input, Member, Opened, Outline};
+use super::{Format, Input, Member, Opened, Outline, Parts};
 use crate::dataset::Table;
 use crate::error::{Result, Size, invalid, quoted, refuse};
 use crate::source::storage::SourceFile;
@@ -57,6 +57,10 @@ impl Member for Tensor<'_> {
 
     fn outline(&self) -> Result<Outline> {
         self.array.outline()
+    }
+
+    fn parts(&self) -> Result<Option<Box<dyn Parts>>> {
+        self.array.parts_with_metadata(HashMap::clone(&self.metadata).into())
     }
 }
 

@@ -13,7 +13,7 @@ use foldhash::HashMap;
 use rayon::prelude::*;
 use twox_hash::XxHash3_128;
 
-use super::remote::{Download, Object};
+use super::remote::{Download, Glimpse, Object};
 use crate::error::{Result, Tag, invalid, io_error, refuse};
 use crate::progress::{SharedProgress, unseen};
 use crate::segment::{Budget, map_file};
@@ -33,9 +33,10 @@ pub fn hash_chunk(bytes: &[u8]) -> ChunkHash {
 enum Content {
     Disk(Arc<DiskFile>),
     Object(Arc<Download>),
-    /// An object of which only a header or a footer is wanted. Each read is a request.
-    Glimpse(Arc<Object>),
-    InMemory(Bytes),
+    /// An object of which only a header or a footer is wanted.
+    Glimpse(Arc<Glimpse>),
+    /// The file from this byte on.
+    InMemory(u64, Bytes),
 }
 
 #[derive(Debug)]
@@ -94,11 +95,26 @@ impl SourceFile {
     }
 
     pub fn glimpse(object: &Arc<Object>) -> Self {
-        Self { content: Content::Glimpse(object.clone()), len: object.len(), mapping: None, progress: unseen() }
+        Self {
+            content: Content::Glimpse(Glimpse::new(object).into()),
+            len: object.len(),
+            mapping: None,
+            progress: unseen(),
+        }
     }
 
     pub fn in_memory(bytes: Bytes) -> Self {
-        Self { len: bytes.len() as u64, content: Content::InMemory(bytes), mapping: None, progress: unseen() }
+        Self::part(0, bytes)
+    }
+
+    /// A file of which only these `bytes` can be read. It seems to end with them.
+    pub fn part(start: u64, bytes: Bytes) -> Self {
+        Self {
+            len: start + bytes.len() as u64,
+            content: Content::InMemory(start, bytes),
+            mapping: None,
+            progress: unseen(),
+        }
     }
 
     /// Part of the file where it lies, if the file is mapped.
@@ -108,6 +124,11 @@ impl SourceFile {
 
     pub fn len(&self) -> u64 {
         self.len
+    }
+
+    /// Whether each look at another place in it takes a request.
+    pub fn is_far(&self) -> bool {
+        matches!(self.content, Content::Glimpse(_))
     }
 
     /// Up to `len` bytes from `start`, for a look at a header.
@@ -145,7 +166,7 @@ impl SourceFile {
         let (disk, known) = match &self.content {
             Content::Object(download) => return download.chunk_hashes(),
             Content::Disk(disk) => (Some(&disk.file), std::mem::take(&mut *lock(&disk.hashes))),
-            Content::InMemory(_) | Content::Glimpse(_) => (None, HashMap::default()),
+            Content::InMemory(..) | Content::Glimpse(_) => (None, HashMap::default()),
         };
         let chunks = (0..self.len.div_ceil(HASHED_CHUNK) as usize).into_par_iter().with_min_len(16);
         let hashes = chunks.map_init(Vec::new, |bytes, chunk| {
@@ -189,7 +210,9 @@ impl SourceFile {
             }
             Content::Object(download) => download.fill(start, bytes).map_err(io::Error::other),
             Content::Glimpse(object) => object.fill(start, bytes).map_err(io::Error::other),
-            Content::InMemory(all) => all.get(start as usize..).unwrap_or_default().read_exact(bytes),
+            Content::InMemory(first, all) => {
+                start.checked_sub(*first).and_then(|at| all.get(at as usize..)).unwrap_or_default().read_exact(bytes)
+            }
         }
     }
 }

@@ -3,13 +3,15 @@
 mod file;
 mod listing;
 mod remote;
+mod snapshot;
 
 use std::path::{Path, PathBuf};
 
 pub use file::{Reader, SourceFile};
 pub use listing::{Entry, Listing, SINK_LOG, digit_runs, is_number, list};
 use remote::Objects;
-pub use remote::{Downloads, is_url};
+pub use remote::{Downloads, is_url, schemes, without_revision};
+pub use snapshot::Snapshot;
 
 use crate::error::{Result, io_error};
 
@@ -39,6 +41,10 @@ impl Storage {
             true => self.objects.get(path).is_some() || self.objects.below(path).next().is_some(),
             false => path.exists(),
         }
+    }
+
+    pub fn snapshot(&self, path: &Path) -> Result<Snapshot> {
+        self.objects.get(path).map_or_else(|| Snapshot::of_file(path), |object| Snapshot::of_object(path, object))
     }
 
     pub fn len_of(&self, path: &Path) -> Result<u64> {

@@ -52,8 +52,10 @@ impl Documents {
         let (count, mut charge) = (kept.as_ref().map_or(pass.dataset.rows, |kept| kept.count()), pass.scratch());
         charge.grow(count * size_of::<u32>())?;
         let mut lengths = Vec::with_capacity(count);
-        for rows in pass.all_steps() {
-            job.step()?;
+        let has_kept = |_: &_, rows: &std::ops::Range<usize>| {
+            kept.as_ref().is_none_or(|kept| rows.clone().any(|row| kept.is_set(row)))
+        };
+        pass.each_step_in(0..pass.dataset.rows, &columns, has_kept, job, |rows, _| {
             for at in (0..rows.len).filter(|at| kept.as_ref().is_none_or(|kept| kept.is_set(rows.number + at))) {
                 let len = length(pack, &columns, rows, at)?;
                 let Ok(len) = u32::try_from(len + usize::from(len > 0 && pack.separator.is_some())) else {
@@ -65,7 +67,8 @@ impl Documents {
                 };
                 lengths.push(len);
             }
-        }
+            Ok(())
+        })?;
         let permutation = pack.seed.map(|seed| Permutation::new(Purpose::Pack, seed, 0, count));
         Ok(Self { rows: pass.dataset.rows, lengths, kept, permutation, _charge: charge })
     }

@@ -1,6 +1,7 @@
 //! Dense n-dimensional arrays, whose first axis is the rows.
 
 mod fortran;
+mod parts;
 mod scalar;
 mod time;
 
@@ -10,8 +11,9 @@ use std::sync::Arc;
 
 use arrow_buffer::Buffer;
 use arrow_data::ArrayData;
-use arrow_schema::{DataType, Field, Schema};
+use arrow_schema::{DataType, Field, Metadata, Schema};
 
+pub use parts::chunk_bytes;
 pub use scalar::Scalar;
 pub use time::TimeKind;
 
@@ -26,7 +28,7 @@ use crate::tensor::{element_count, fixed_shape_field};
 /// Arrays that need converting go this many bytes at a time.
 const CONVERTED_BYTES: usize = 4 << 20;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct DenseArray {
     pub element: Element,
     /// No axes make one row.
@@ -34,7 +36,7 @@ pub struct DenseArray {
     pub fortran: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub enum Element {
     /// With whether it is big-endian.
     Scalar(Scalar, bool),
@@ -42,7 +44,7 @@ pub enum Element {
     Record(Vec<Member>, usize),
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Member {
     pub name: String,
     pub bytes: Range<usize>,
@@ -122,6 +124,10 @@ impl super::Member for StoredArray<'_> {
         let outline = outline(&self.name, &self.array)?;
         let is_mapped = in_place(&self.array, &Input::File(self.file, self.start))?.is_some();
         Ok(Outline { bytes: if is_mapped { 0 } else { outline.bytes }, ..outline })
+    }
+
+    fn parts(&self) -> Result<Option<Box<dyn super::Parts>>> {
+        self.parts_with_metadata(Metadata::default())
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod footer;
 mod pages;
+mod parts;
 mod repair;
 mod sizing;
 
@@ -12,7 +13,7 @@ use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::file::metadata::ParquetMetaData;
 
-use super::{Format, Input, Member, Opened, Outline};
+use super::{Format, Input, Member, Opened, Outline, Parts};
 use crate::blocks::Packer;
 use crate::dataset::{Block, Table};
 use crate::error::{Result, Tag, contain, invalid, quoted, refuse};
@@ -46,6 +47,12 @@ impl Format for Parquet {
         refuse_encrypted(metadata.metadata(), &mask)?;
         Ok(Opened::one(RowGroups { file, metadata, mask, schema, arena }))
     }
+}
+
+/// The first bytes of a file whose name and last bytes say that it is Parquet. That spares one of its two requests.
+pub fn start_by_its_end(file: &SourceFile, extension: &str) -> Result<Option<Vec<u8>>> {
+    let is_likely = file.is_far() && Parquet.extensions().contains(&extension);
+    Ok(is_likely.then(|| file.peek(file.len().saturating_sub(4), 4)).transpose()?.filter(|end| end == MAGIC))
 }
 
 fn refuse_encrypted(footer: &ParquetMetaData, mask: &ProjectionMask) -> Result<()> {
@@ -89,6 +96,10 @@ impl Member for RowGroups<'_> {
             sizing::in_memory(footer, &self.mask, &self.schema, &pages).map_err(|cause| pages.explain(cause))
         })?;
         Ok(Outline { schema: self.schema.clone(), rows: footer.file_metadata().num_rows() as usize, bytes })
+    }
+
+    fn parts(&self) -> Result<Option<Box<dyn Parts>>> {
+        contain(|| Ok(Some(Box::new(parts::Columns::of(self)?) as _)))
     }
 }
 

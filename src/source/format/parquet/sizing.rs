@@ -47,43 +47,61 @@ pub fn of_group(
     Ok(Sizing { batch_rows, scratch_bytes: (batch_rows * row_bytes).saturating_add(open_pages) })
 }
 
-/// An estimate of the memory that the columns of `schema` take once they are decoded.
-pub fn in_memory(footer: &ParquetMetaData, mask: &ProjectionMask, schema: &Schema, pages: &Pages) -> Result<usize> {
-    /// Each leaf's type, and the bytes that the lists above it take for each row.
-    fn add_leaves<'a>(data_type: &'a DataType, offsets: usize, leaves: &mut Vec<(&'a DataType, usize)>) {
+/// A leaf's type, and the bytes that the lists above it take for each row.
+pub struct Leaf<'a>(&'a DataType, usize);
+
+/// Of all the columns, in the file's order.
+pub fn leaves(schema: &Schema) -> Vec<Leaf<'_>> {
+    fn add<'a>(data_type: &'a DataType, offsets: usize, leaves: &mut Vec<Leaf<'a>>) {
         let offsets = offsets + if list_item(data_type).is_some_and(|(_, len)| len.is_none()) { 4 } else { 0 };
         match &children(data_type)[..] {
-            [] => leaves.push((data_type, offsets)),
-            inner => inner.iter().for_each(|child| add_leaves(child.data_type(), offsets, leaves)),
+            [] => leaves.push(Leaf(data_type, offsets)),
+            inner => inner.iter().for_each(|child| add(child.data_type(), offsets, leaves)),
         }
     }
     let mut leaves = Vec::new();
-    schema.fields().iter().for_each(|field| add_leaves(field.data_type(), 0, &mut leaves));
+    schema.fields().iter().for_each(|field| add(field.data_type(), 0, &mut leaves));
+    leaves
+}
+
+impl Leaf<'_> {
+    /// An estimate for one row group. Where the footer does not say how long strings are, it asks for their `mean_len`.
+    pub fn in_memory(
+        &self,
+        column: &ColumnChunkMetaData,
+        rows: usize,
+        mean_len: impl FnOnce() -> Result<f64>,
+    ) -> Result<f64> {
+        let (values, stored) = (count(column.num_values()) as f64, count(column.uncompressed_size()) as f64);
+        let of_values = match (self.0, column.unencoded_byte_array_data_bytes()) {
+            (DataType::Boolean, _) => values / 8.0,
+            (DataType::Dictionary(key, _), _) => values * least_row_bytes(key) as f64 + stored,
+            _ if column.column_type() != Type::BYTE_ARRAY => values * least_row_bytes(self.0) as f64,
+            (_, Some(declared)) => values * 4.0 + count(declared) as f64,
+            (_, None) => values * 4.0 + stored.max(values * mean_len()?),
+        };
+        Ok(self.1 as f64 * rows as f64 + of_values)
+    }
+}
+
+/// An estimate of the memory that the columns of `schema` take once they are decoded.
+pub fn in_memory(footer: &ParquetMetaData, mask: &ProjectionMask, schema: &Schema, pages: &Pages) -> Result<usize> {
     let kept = (0..footer.file_metadata().schema_descr().num_columns()).filter(|&leaf| mask.leaf_included(leaf));
     let mut bytes = 0.0;
-    for (leaf, (data_type, offsets)) in kept.zip(leaves) {
+    for (at, leaf) in kept.zip(leaves(schema)) {
         // One row group's dictionary stands for all, so that this reads next to nothing.
-        let mut mean_entry = None;
-        for (column, rows) in footer.row_groups().iter().map(|group| (group.column(leaf), count(group.num_rows()))) {
-            let (values, stored) = (count(column.num_values()) as f64, count(column.uncompressed_size()) as f64);
-            bytes += offsets as f64 * rows as f64;
-            bytes += match (data_type, column.unencoded_byte_array_data_bytes()) {
-                (DataType::Boolean, _) => values / 8.0,
-                (DataType::Dictionary(key, _), _) => values * least_row_bytes(key) as f64 + stored,
-                _ if column.column_type() != Type::BYTE_ARRAY => values * least_row_bytes(data_type) as f64,
-                (_, Some(declared)) => values * 4.0 + count(declared) as f64,
-                (_, None) => {
-                    let mean =
-                        mean_entry.map_or_else(|| dictionary_entries(column, rows, pages).map(|it| it.mean), Ok)?;
-                    values * 4.0 + stored.max(values * *mean_entry.insert(mean))
-                }
-            };
+        let mut known = None;
+        for (column, rows) in footer.row_groups().iter().map(|group| (group.column(at), count(group.num_rows()))) {
+            bytes += leaf.in_memory(column, rows, || {
+                let mean = known.map_or_else(|| dictionary_entries(column, rows, pages).map(|it| it.mean), Ok)?;
+                Ok(*known.insert(mean))
+            })?;
         }
     }
     Ok(bytes as usize)
 }
 
-fn count(declared: i64) -> usize {
+pub fn count(declared: i64) -> usize {
     usize::try_from(declared).unwrap_or(0)
 }
 

@@ -2,27 +2,45 @@
 //!
 //! An object is known by its URL, held as a path, so that all that reads files and folders reads objects too.
 
+mod azure;
+mod cloud;
 mod download;
+mod glimpse;
+mod google;
+mod hub;
 mod odd_keys;
 mod s3;
 mod store;
+mod web;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use download::{Download, Downloads};
+pub use glimpse::Glimpse;
 pub use store::Object;
 use store::{Bucket, Provider};
 
 use super::Location;
 use crate::error::{Result, Tag, invalid, refuse};
 
-const PROVIDERS: &[Provider] = &[s3::S3];
+const PROVIDERS: &[Provider] = &[s3::S3, google::GOOGLE, azure::AZURE, hub::HUB, web::HTTPS, web::HTTP];
 const GLOB_MARKS: [char; 3] = ['*', '?', '['];
 
 pub fn is_url(path: impl AsRef<Path>) -> bool {
     provider_of(path.as_ref()).is_some()
+}
+
+/// For a message.
+pub fn schemes() -> String {
+    PROVIDERS.iter().map(|provider| provider.scheme).collect::<Vec<_>>().join(", ")
+}
+
+/// The last part of a URL's path, as a dataset's name. That of a repository on the Hub ends with its revision.
+pub fn without_revision<'a>(url: &Path, name: &'a str) -> &'a str {
+    let is_repository = url.starts_with("hf://datasets") && url.components().count() == 4;
+    name.split_once('@').filter(|_| is_repository).map_or(name, |(name, _)| name)
 }
 
 fn provider_of(path: &Path) -> Option<&'static Provider> {
@@ -42,9 +60,8 @@ impl Objects {
     /// Asks the store what `url` means. As on a disk, what exists is never a glob.
     pub fn find(&mut self, url: &str) -> Result<Location> {
         let provider = provider_of(Path::new(url)).ok_or_else(|| invalid("it is not the URL of an object"))?;
-        let after_scheme = &url[provider.scheme.len()..];
-        let (name, key) = after_scheme.split_once('/').unwrap_or((after_scheme, ""));
-        let (bucket, bucket_url) = (Bucket::connect(provider, name)?, &url[..provider.scheme.len() + name.len()]);
+        let (bucket, bucket_url, key) = Bucket::connect(provider, url)?;
+        let (bucket_url, key) = (bucket_url.as_str(), key.as_str());
         let folder = key.trim_end_matches('/');
         // A user may have the right to just one of the three requests below. So a refusal counts only if none finds anything.
         let mut refusal = None;
@@ -53,6 +70,8 @@ impl Objects {
                 refusal = Some(error);
                 Ok(false)
             }
+            // Without the right to a file, there is no telling whether it is there.
+            Err(error) if error.kind() == Tag::NotFound && refusal.is_some() => Ok(false),
             objects => self.add(bucket_url, objects?),
         };
         if folder == key && !key.is_empty() && found(bucket.head(key).map(Vec::from_iter))? {
@@ -83,7 +102,10 @@ impl Objects {
     fn add(&mut self, bucket_url: &str, objects: Vec<Object>) -> Result<bool> {
         let is_any = !objects.is_empty();
         for object in objects {
-            let path = path_of(bucket_url, &object.key());
+            let path = path_of(bucket_url, object.key());
+            if self.0.get(&path).is_some_and(|other| other.key() == object.key() && other.stamp() != object.stamp()) {
+                refuse!("{path:?} is named twice, and has other contents each time");
+            }
             match self.0.get(&path).filter(|other| other.key() != object.key() && other.len() > 0) {
                 Some(other) if object.len() > 0 => refuse!(
                     "the keys {:?} and {:?} differ only in their slashes; remove or rename one",

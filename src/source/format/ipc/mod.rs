@@ -1,12 +1,14 @@
 //! Arrow IPC files and streams, and Feather.
 
+mod parts;
+
 use std::io::{Read, Seek, SeekFrom};
 use std::sync::Arc;
 
 use arrow_ipc::Message;
 use arrow_schema::{Schema, SchemaRef};
 
-use super::{Format, Input, Member, Opened, Outline};
+use super::{Format, Input, Member, Opened, Outline, Parts};
 use crate::blocks::{IpcDecoder, plain_body_len};
 use crate::dataset::Table;
 use crate::error::{Result, Size, invalid, io_error, refuse};
@@ -68,7 +70,7 @@ enum Places {
     From(u64),
 }
 
-/// One chunk, since a batch may need any dictionary before it.
+/// It is loaded as one chunk, since a batch may need any dictionary before it.
 struct Batches<'a> {
     file: &'a Input<'a>,
     schema: SchemaRef,
@@ -132,6 +134,14 @@ impl Member for Batches<'_> {
         })?;
         let kept = self.schema.fields().iter().filter(|field| self.file.reading.keeps(field.name()));
         Ok(Outline { schema: Arc::new(Schema::new(kept.cloned().collect::<Vec<_>>())), rows, bytes })
+    }
+
+    fn parts(&self) -> Result<Option<Box<dyn Parts>>> {
+        let mut parts = parts::Columns::new(self.schema.clone(), |column| self.file.reading.keeps(column))?;
+        self.each_message(|message, messages| {
+            parts.add(message, messages.reader.stream_position().map_err(io_error)?)
+        })?;
+        Ok(Some(Box::new(parts)))
     }
 }
 

@@ -1,0 +1,200 @@
+//! Rows that stay in their files until a read needs them.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use arrow_array::ArrayRef;
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use super::Table;
+use crate::error::Result;
+use crate::segment::{Arena, Key, ShareScope};
+
+/// A table in a file, or anything else whose columns can be had one chunk at a time.
+pub trait StoredFile: Send + Sync {
+    /// What errors call it.
+    fn name(&self, chunk: usize) -> String;
+
+    /// The number of rows up to the end of each chunk.
+    fn ends(&self) -> &[usize];
+
+    fn size(&self, chunk: usize, column: usize) -> ChunkSize;
+
+    fn bounds(&self, _chunk: usize, _column: usize) -> Option<Bounds> {
+        None
+    }
+
+    /// A hash that only these bytes have, in any process. `None` if there are none to fetch.
+    fn identity(&self, _chunk: usize, _column: usize) -> Option<u128> {
+        None
+    }
+
+    /// The stored bytes of each of `columns`.
+    fn fetch<'a>(&'a self, _chunk: usize, columns: &'a [usize]) -> BoxFuture<'a, Result<Vec<Bytes>>> {
+        async { Ok(vec![Bytes::new(); columns.len()]) }.boxed()
+    }
+
+    /// A table of that one column, from what [`Self::fetch`] gave for it.
+    fn decode(&self, chunk: usize, column: usize, bytes: Bytes, arena: &Arena) -> Result<Table>;
+}
+
+#[derive(Debug, Default, Clone, Copy)]
+pub struct ChunkSize {
+    pub stored: usize,
+    /// An estimate. It is 0 for rows that are in memory anyway.
+    pub decoded: usize,
+}
+
+/// What a file's statistics say of one column of a chunk.
+pub struct Bounds {
+    /// Each is one value. No value but null is below the first, or above the second.
+    pub least: Option<ArrayRef>,
+    pub most: Option<ArrayRef>,
+    pub nulls: Option<usize>,
+}
+
+/// Files one after another, each with the position that one column has in it.
+pub type Files = Vec<(Arc<dyn StoredFile>, usize)>;
+
+/// Gives a column, as a file has it, the type that it has in the dataset.
+pub type Conversion = Box<dyn Fn(Table, &Arena) -> Result<Table> + Send + Sync>;
+
+pub struct StoredColumn {
+    /// No other column ever has it.
+    pub id: u64,
+    files: Files,
+    /// The number of rows up to the end of each file.
+    ends: Vec<usize>,
+    convert: Conversion,
+    pub share_scope: ShareScope,
+    /// How much of it is in memory now.
+    pub resident_bytes: Arc<AtomicUsize>,
+}
+
+/// A number that this process has not used before.
+pub fn new_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Relaxed)
+}
+
+impl StoredColumn {
+    pub fn new(files: Files, convert: Conversion, share_scope: ShareScope) -> Arc<Self> {
+        let ends = files.iter().scan(0_usize, |end, (file, _)| {
+            *end = end.saturating_add(file.ends().last().copied().unwrap_or(0));
+            Some(*end)
+        });
+        Arc::new(Self {
+            id: new_id(),
+            ends: ends.collect(),
+            files,
+            convert,
+            share_scope,
+            resident_bytes: Arc::default(),
+        })
+    }
+
+    /// The chunk that holds `row`.
+    pub fn chunk_at(self: &Arc<Self>, row: usize) -> StoredChunk {
+        let end_before = |ends: &[usize], at: usize| at.checked_sub(1).map_or(0, |before| ends[before]);
+        let file = self.ends.partition_point(|&end| end <= row);
+        let (first, ends) = (end_before(&self.ends, file), self.files[file].0.ends());
+        let number = ends.partition_point(|&end| end <= row - first);
+        StoredChunk { column: self.clone(), file, number, rows: first + end_before(ends, number)..first + ends[number] }
+    }
+
+    /// The chunks that hold `rows`.
+    pub fn chunks(self: &Arc<Self>, mut rows: Range<usize>) -> impl Iterator<Item = StoredChunk> {
+        std::iter::from_fn(move || {
+            let chunk = (!rows.is_empty()).then(|| self.chunk_at(rows.start))?;
+            rows.start = chunk.rows.end;
+            Some(chunk)
+        })
+    }
+}
+
+/// One column of one chunk.
+#[derive(Clone)]
+pub struct StoredChunk {
+    pub column: Arc<StoredColumn>,
+    file: usize,
+    /// Among its file's chunks.
+    pub number: usize,
+    /// Of the dataset.
+    pub rows: Range<usize>,
+}
+
+impl StoredChunk {
+    pub fn key(&self) -> Key {
+        (self.column.id, self.rows.start)
+    }
+
+    pub fn file(&self) -> &Arc<dyn StoredFile> {
+        &self.column.files[self.file].0
+    }
+
+    pub fn column_in_file(&self) -> usize {
+        self.column.files[self.file].1
+    }
+
+    pub fn size(&self) -> ChunkSize {
+        self.file().size(self.number, self.column_in_file())
+    }
+
+    pub fn bounds(&self) -> Option<Bounds> {
+        self.file().bounds(self.number, self.column_in_file())
+    }
+
+    pub fn identity(&self) -> Option<u128> {
+        self.file().identity(self.number, self.column_in_file())
+    }
+
+    pub fn decode(&self, bytes: Bytes, arena: &Arena) -> Result<Table> {
+        (self.column.convert)(self.file().decode(self.number, self.column_in_file(), bytes, arena)?, arena)
+    }
+}
+
+/// All the columns of a dataset that is served on demand.
+pub struct StoredRows {
+    pub columns: Vec<Arc<StoredColumn>>,
+    /// For each column, how many chunks it has, and their decoded size in all.
+    pub totals: Vec<(usize, usize)>,
+    pub largest_chunk_bytes: usize,
+    /// Whether the log has said that a read of it jumps between chunks.
+    pub is_warned_of: AtomicBool,
+}
+
+impl std::fmt::Debug for StoredRows {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str("StoredRows")
+    }
+}
+
+impl StoredRows {
+    pub fn new(columns: Vec<Arc<StoredColumn>>, rows: usize) -> Self {
+        let total = |column: &Arc<StoredColumn>| {
+            let sizes = column.chunks(0..rows).map(|chunk| chunk.size().decoded);
+            sizes.fold((0, 0_usize), |(count, sum), bytes| (count + 1, sum.saturating_add(bytes)))
+        };
+        let bytes_at = |rows: Range<usize>| {
+            columns.iter().map(|column| column.chunk_at(rows.start).size().decoded).fold(0, usize::saturating_add)
+        };
+        let largest_chunk_bytes = between_edges(&columns, 0..rows).map(bytes_at).max().unwrap_or(0);
+        Self { totals: columns.iter().map(total).collect(), columns, largest_chunk_bytes, is_warned_of: false.into() }
+    }
+
+    pub fn resident_bytes(&self) -> usize {
+        self.columns.iter().map(|column| column.resident_bytes.load(Relaxed)).sum()
+    }
+}
+
+/// `rows`, cut wherever a chunk of any of `columns` ends.
+pub fn between_edges(columns: &[Arc<StoredColumn>], mut rows: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    std::iter::from_fn(move || {
+        let start = (!rows.is_empty()).then_some(rows.start)?;
+        rows.start = columns.iter().map(|column| column.chunk_at(start).rows.end).fold(rows.end, usize::min);
+        Some(start..rows.start)
+    })
+}

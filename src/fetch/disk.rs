@@ -1,0 +1,142 @@
+//! Keeps fetched bytes on a local disk, across restarts.
+//!
+//! Each entry is a file that is named by the identity of its bytes, and ends with their checksum. Nothing is synced and
+//! there is no index: whatever a crash or a full disk leaves of a file fails its checksum, and is fetched again.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use lru::LruCache;
+use twox_hash::XxHash3_128;
+
+use crate::dataset::Id;
+use crate::error::{Result, io_error, refuse};
+use crate::sync::lock;
+
+const EXTENSION: &str = "chunk";
+const LOCK_FILE: &str = "slicewire-cache.lock";
+const CHECKSUM_BYTES: usize = 16;
+/// A file takes whole blocks of about this size.
+const BLOCK_BYTES: u64 = 4_096;
+
+/// Its functions block.
+pub struct DiskCache {
+    folder: PathBuf,
+    limit: u64,
+    entries: Mutex<Entries>,
+    has_warned: AtomicBool,
+    _lock: File,
+}
+
+struct Entries {
+    /// The room that each takes.
+    sizes: LruCache<u128, u64, foldhash::fast::RandomState>,
+    /// Of those, and of the ones that are being written.
+    bytes: u64,
+}
+
+fn room_for(len: u64) -> u64 {
+    len.next_multiple_of(BLOCK_BYTES).max(BLOCK_BYTES)
+}
+
+/// It covers the identity too, so that one entry's bytes never pass for another's.
+fn checksum(identity: u128, bytes: &[u8]) -> [u8; CHECKSUM_BYTES] {
+    (XxHash3_128::oneshot(bytes) ^ identity).to_le_bytes()
+}
+
+impl DiskCache {
+    /// Without a `limit`, it takes half of the room that it could. Files of other names are left alone.
+    pub fn open(folder: &Path, limit: Option<u64>) -> Result<Self> {
+        let lock_file =
+            fs::create_dir_all(folder).and_then(|()| File::create(folder.join(LOCK_FILE))).map_err(io_error)?;
+        if let Err(fs::TryLockError::WouldBlock) = lock_file.try_lock() {
+            refuse!("another server uses it; give each its own");
+        }
+        let mut found = Vec::new();
+        for entry in fs::read_dir(folder).map_err(io_error)? {
+            let path = entry.map_err(io_error)?.path();
+            let stem = path.file_stem().filter(|_| path.extension().is_some_and(|it| it == EXTENSION));
+            if let (Some(Id(identity)), Ok(file)) = (stem.and_then(|stem| Id::parse(stem.to_str()?)), path.metadata()) {
+                found.push((file.modified().ok(), identity, room_for(file.len())));
+            }
+        }
+        found.sort_unstable();
+        let mut entries = Entries { sizes: LruCache::unbounded_with_hasher(Default::default()), bytes: 0 };
+        for (_, identity, size) in found {
+            entries.sizes.put(identity, size);
+            entries.bytes += size;
+        }
+        let disk = rustix::fs::statvfs(folder).map_err(|cause| io_error(cause.into()))?;
+        let limit = limit.unwrap_or((disk.f_bavail * disk.f_frsize + entries.bytes) / 2);
+        let cache =
+            Self { folder: folder.into(), limit, entries: entries.into(), has_warned: false.into(), _lock: lock_file };
+        cache.shrink(&mut lock(&cache.entries), limit);
+        Ok(cache)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        lock(&self.entries).bytes
+    }
+
+    fn path(&self, identity: u128) -> PathBuf {
+        self.folder.join(format!("{}.{EXTENSION}", Id(identity)))
+    }
+
+    /// `len` is how many bytes the entry must have.
+    pub fn read(&self, identity: u128, len: usize) -> Option<Bytes> {
+        lock(&self.entries).sizes.get(&identity)?;
+        let read = || {
+            let (mut file, mut bytes) = (File::open(self.path(identity)).ok()?, vec![0; len + CHECKSUM_BYTES]);
+            io::Read::read_exact(&mut file, &mut bytes).ok()?;
+            // After a restart, this says which entries were used last.
+            _ = file.set_modified(SystemTime::now());
+            (bytes[len..] == checksum(identity, &bytes[..len])).then(|| Bytes::from(bytes).slice(..len))
+        };
+        read().or_else(|| {
+            let entries = &mut *lock(&self.entries);
+            entries.bytes -= entries.sizes.pop(&identity)?;
+            _ = fs::remove_file(self.path(identity));
+            None
+        })
+    }
+
+    /// A failure only costs a later fetch.
+    pub fn write(&self, identity: u128, bytes: &[u8]) {
+        let (size, path) = (room_for((bytes.len() + CHECKSUM_BYTES) as u64), self.path(identity));
+        {
+            let entries = &mut *lock(&self.entries);
+            let Some(left) = self.limit.checked_sub(size).filter(|_| !entries.sizes.contains(&identity)) else {
+                return;
+            };
+            self.shrink(entries, left);
+            if entries.bytes > left {
+                return;
+            }
+            entries.bytes += size;
+        }
+        let write = |mut file: File| file.write_all(bytes).and_then(|()| file.write_all(&checksum(identity, bytes)));
+        let written = File::create(&path).and_then(write);
+        let entries = &mut *lock(&self.entries);
+        let Err(cause) = written else { return entries.bytes -= entries.sizes.put(identity, size).unwrap_or(0) };
+        _ = fs::remove_file(&path);
+        entries.bytes -= size;
+        if !self.has_warned.swap(true, Relaxed) {
+            tracing::warn!(?path, %cause, "cannot write to the disk cache, so some chunks will be fetched again");
+        }
+    }
+
+    /// Removes the entries that have been unused the longest, until the others take no more than `bytes`.
+    fn shrink(&self, entries: &mut Entries, bytes: u64) {
+        while entries.bytes > bytes
+            && let Some((identity, size)) = entries.sizes.pop_lru()
+        {
+            _ = fs::remove_file(self.path(identity));
+            entries.bytes -= size;
+        }
+    }
+}

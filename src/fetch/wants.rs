@@ -1,0 +1,87 @@
+//! The rows that a reader needs next, by the chunks that hold them.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use foldhash::HashSet;
+
+use crate::dataset::stored::{ChunkSize, StoredChunk, StoredColumn};
+use crate::segment::Key;
+
+/// The columns of one chunk of one file. They are fetched together.
+pub type Group = Vec<StoredChunk>;
+
+#[derive(Default, Clone)]
+pub struct Wants {
+    /// By the chunk's first row and the address of its file.
+    groups: BTreeMap<(usize, usize), Group>,
+    /// By the column's id. They are in order, and no two touch.
+    rows: BTreeMap<u64, Arc<[Range<usize>]>>,
+}
+
+fn merged(mut rows: Vec<Range<usize>>) -> Arc<[Range<usize>]> {
+    rows.sort_unstable_by_key(|rows| rows.start);
+    rows.dedup_by(|next, rows| {
+        let touches = next.start <= rows.end;
+        rows.end = if touches { rows.end.max(next.end) } else { rows.end };
+        touches
+    });
+    rows.into()
+}
+
+impl Wants {
+    /// Adds `rows` of each of `columns`.
+    pub fn add<'a>(&mut self, columns: impl IntoIterator<Item = &'a Arc<StoredColumn>>, rows: Vec<Range<usize>>) {
+        let rows = merged(rows);
+        for column in columns {
+            let mut end = 0;
+            for wanted in rows.iter() {
+                for chunk in column.chunks(wanted.start.max(end)..wanted.end) {
+                    end = chunk.rows.end;
+                    let place = (chunk.rows.start, Arc::as_ptr(chunk.file()).addr());
+                    let group = self.groups.entry(place).or_default();
+                    // The components of a mix may want the same chunk.
+                    if !self.rows.contains_key(&column.id) || group.iter().all(|other| other.key() != chunk.key()) {
+                        group.push(chunk);
+                    }
+                }
+            }
+            let all = self.rows.remove(&column.id).map(|earlier| merged([&earlier[..], &rows].concat()));
+            self.rows.insert(column.id, all.unwrap_or_else(|| rows.clone()));
+        }
+    }
+
+    pub fn keys(&self) -> HashSet<Key> {
+        self.groups().flatten().map(StoredChunk::key).collect()
+    }
+
+    pub(super) fn groups(&self) -> impl Iterator<Item = &Group> {
+        self.groups.values()
+    }
+
+    /// The wanted rows that lie in `chunk`.
+    pub(super) fn rows_in(&self, chunk: &StoredChunk) -> Vec<Range<usize>> {
+        let (all, Range { start, end }) = (&self.rows[&chunk.column.id], chunk.rows.clone());
+        let from_here = all[all.partition_point(|rows| rows.end <= start)..].iter();
+        from_here.take_while(|rows| rows.start < end).map(|rows| rows.start.max(start)..rows.end.min(end)).collect()
+    }
+
+    /// Of all its chunks, whole.
+    pub(super) fn decoded_bytes(&self) -> usize {
+        self.groups().map(|group| size_of_group(group).decoded).fold(0, usize::saturating_add)
+    }
+
+    /// The group that takes the most memory to fetch and decode, with that amount.
+    pub(super) fn largest(&self) -> Option<(&Group, usize)> {
+        let sizes = self.groups().map(|group| (group, size_of_group(group)));
+        sizes.map(|(group, size)| (group, size.stored.saturating_add(size.decoded))).max_by_key(|&(_, bytes)| bytes)
+    }
+}
+
+pub fn size_of_group(group: &[StoredChunk]) -> ChunkSize {
+    group.iter().map(StoredChunk::size).fold(ChunkSize::default(), |sum, size| ChunkSize {
+        stored: sum.stored.saturating_add(size.stored),
+        decoded: sum.decoded.saturating_add(size.decoded),
+    })
+}

@@ -1,0 +1,129 @@
+//! Reads one column of one row group at a time, and tells what the footer's statistics say of it.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::ArrayRef;
+use arrow_schema::SchemaRef;
+use bytes::Bytes;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::ArrowReaderMetadata;
+use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+use parquet::basic::SortOrder;
+
+use super::RowGroups;
+use super::sizing::{count, leaves};
+use crate::dataset::Table;
+use crate::dataset::size::schema_bytes;
+use crate::dataset::stored::Bounds;
+use crate::error::{Result, contain, invalid};
+use crate::scalars::{Kind, floats};
+use crate::segment::Arena;
+use crate::source::format::{Member, Parts, ends_of};
+use crate::source::storage::SourceFile;
+
+/// The most that an old writer leaves out of a column's size. See [`super::repair::with_true_sizes`].
+const UNDECLARED_BYTES: u64 = 100;
+
+pub struct Columns {
+    metadata: ArrowReaderMetadata,
+    schema: SchemaRef,
+    /// For each column of `schema`, the positions of its leaves in the file.
+    leaves: Vec<Range<usize>>,
+    ends: Vec<usize>,
+    /// For each row group and then each column: where it lies, and its size once it is decoded.
+    sizes: Vec<(Range<u64>, usize)>,
+}
+
+impl Columns {
+    pub(super) fn of(all: &RowGroups) -> Result<Self> {
+        let (file, groups) = (all.metadata.parquet_schema(), all.metadata.metadata().row_groups());
+        let kept = Vec::from_iter(
+            (0..file.num_columns()).filter(|&leaf| all.mask.leaf_included(leaf)).zip(leaves(&all.schema)),
+        );
+        let columns = Vec::from_iter(
+            kept.chunk_by(|one, next| file.get_column_root_idx(one.0) == file.get_column_root_idx(next.0)),
+        );
+        if columns.len() != all.schema.fields().len() {
+            return Err(invalid("it has a column without values of any kind"));
+        }
+        let mut sizes = Vec::with_capacity(groups.len() * columns.len());
+        for (group, column) in groups.iter().flat_map(|group| columns.iter().map(move |column| (group, column))) {
+            let (mut start, mut end, mut decoded) = (u64::MAX, 0, 0.0);
+            for (stored, leaf) in column.iter().map(|(at, leaf)| (group.column(*at), leaf)) {
+                let (first, len) = stored.byte_range();
+                (start, end) = (start.min(first), end.max(first.saturating_add(len)));
+                decoded += leaf.in_memory(stored, count(group.num_rows()), || Ok(0.0)).map_err(invalid)?;
+            }
+            let end = end.saturating_add(UNDECLARED_BYTES).min(all.file.len());
+            sizes.push((start.min(end)..end, (decoded as usize).max(1)));
+        }
+        Ok(Self {
+            metadata: all.metadata.clone(),
+            schema: all.schema.clone(),
+            leaves: columns.iter().map(|leaves| leaves[0].0..leaves[0].0 + leaves.len()).collect(),
+            ends: ends_of(groups.iter().map(|group| count(group.num_rows()))),
+            sizes,
+        })
+    }
+
+    fn size(&self, group: usize, column: usize) -> &(Range<u64>, usize) {
+        &self.sizes[group * self.leaves.len() + column]
+    }
+
+    fn find_bounds(&self, group: usize, column: usize) -> Option<Bounds> {
+        let (field, leaf, file) =
+            (self.schema.field(column), self.leaves[column].start, self.metadata.parquet_schema());
+        let (kind, group) = (Kind::of(field.data_type()), self.metadata.metadata().row_group(group));
+        let statistics = group.column(leaf).statistics().filter(|_| kind != Kind::Other)?;
+        // Old writers compared everything as signed, even strings and decimals.
+        let is_number = !matches!(
+            statistics.physical_type(),
+            parquet::basic::Type::BYTE_ARRAY | parquet::basic::Type::FIXED_LEN_BYTE_ARRAY
+        );
+        let is_sound =
+            !statistics.is_min_max_deprecated() || (is_number && file.column(leaf).sort_order() == SortOrder::SIGNED);
+        let converter = StatisticsConverter::from_column_index(leaf, field, file).ok()?;
+        let is_usable = |bound: &ArrayRef| is_sound && !(kind == Kind::Float && floats(bound)[0].is_nan());
+        // NaN exceeds every number, and is left out of the statistics.
+        let may_have_nan = kind == Kind::Float && statistics.nan_count_opt() != Some(0);
+        Some(Bounds {
+            least: converter.row_group_mins([group]).ok().filter(is_usable),
+            most: converter.row_group_maxes([group]).ok().filter(|most| is_usable(most) && !may_have_nan),
+            nulls: statistics.null_count_opt().map(|nulls| nulls as usize),
+        })
+    }
+}
+
+impl Parts for Columns {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn ends(&self) -> &[usize] {
+        &self.ends
+    }
+
+    fn ranges(&self, group: usize, column: usize) -> Vec<Range<u64>> {
+        vec![self.size(group, column).0.clone()]
+    }
+
+    fn decoded_bytes(&self, group: usize, column: usize) -> usize {
+        self.size(group, column).1
+    }
+
+    fn bounds(&self, group: usize, column: usize) -> Option<Bounds> {
+        contain(|| Ok(self.find_bounds(group, column))).ok()?
+    }
+
+    fn decode(&self, group: usize, column: usize, bytes: Bytes, arena: &Arena) -> Result<Table> {
+        let file = SourceFile::part(self.size(group, column).0.start, bytes);
+        let mask = ProjectionMask::leaves(self.metadata.parquet_schema(), self.leaves[column].clone());
+        let schema = Arc::new(self.schema.project(&[column]).map_err(invalid)?);
+        RowGroups { file: &file, metadata: self.metadata.clone(), mask, schema, arena }.read_chunk(group)
+    }
+
+    fn own_bytes(&self) -> usize {
+        self.metadata.metadata().memory_size() + 3 * schema_bytes(&self.schema) + size_of_val(&self.sizes[..])
+    }
+}

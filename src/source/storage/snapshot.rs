@@ -1,0 +1,123 @@
+//! A file or an object as it was at the start, from which ranges are read for as long as it stays so.
+
+use std::fs::{File, Metadata};
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::{Bytes, BytesMut};
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::sync::Semaphore;
+use twox_hash::XxHash3_128;
+
+use super::remote::Object;
+use crate::error::{Result, Tag, io_error, refuse};
+use crate::sync::off_thread;
+
+/// Ranges this close are read as one. Formats put a little padding or metadata between their columns.
+const MAX_GAP_BYTES: u64 = 256;
+/// One connection to a store is slow, so a larger range is read in several requests at once.
+const MAX_REQUEST_BYTES: u64 = 8 << 20;
+const REQUESTS_AT_ONCE: usize = 8;
+/// Each read of a disk takes a thread and a descriptor.
+static DISK_READS: Semaphore = Semaphore::const_new(32);
+
+#[derive(Debug)]
+pub struct Snapshot {
+    pub path: PathBuf,
+    pub len: u64,
+    content: Content,
+}
+
+#[derive(Debug)]
+enum Content {
+    /// With its time of modification, in nanoseconds.
+    Disk(i128),
+    Object(Arc<Object>),
+}
+
+fn state_of(file: &Metadata) -> (u64, i128) {
+    (file.len(), i128::from(file.mtime()) * 1_000_000_000 + i128::from(file.mtime_nsec()))
+}
+
+impl Snapshot {
+    pub(super) fn of_file(path: &Path) -> Result<Self> {
+        let (len, modified) = state_of(&path.metadata().map_err(io_error)?);
+        Ok(Self { path: std::path::absolute(path).map_err(io_error)?, len, content: Content::Disk(modified) })
+    }
+
+    pub(super) fn of_object(path: &Path, object: &Arc<Object>) -> Result<Self> {
+        if object.stamp().is_none() {
+            refuse!("its server gives neither ETag nor Last-Modified, so a change would go unnoticed; load it whole");
+        }
+        Ok(Self { path: path.to_owned(), len: object.len(), content: Content::Object(object.clone()) })
+    }
+
+    /// Its size, and what changes whenever its contents do.
+    pub fn state(&self) -> String {
+        match &self.content {
+            Content::Disk(modified) => format!("{} {modified}", self.len),
+            Content::Object(object) => format!("{} {}", self.len, object.stamp().unwrap_or_default()),
+        }
+    }
+
+    /// A hash that only the bytes of these `ranges` have.
+    pub fn identity(&self, ranges: &[Range<u64>]) -> u128 {
+        XxHash3_128::oneshot(format!("{:?} {:?} {ranges:?}", self.path, self.state()).as_bytes())
+    }
+
+    /// For each list of ranges, their bytes end to end.
+    pub async fn read(&self, lists: &[Vec<Range<u64>>]) -> Result<Vec<Bytes>> {
+        let mut wanted: Vec<_> = lists.iter().flatten().filter(|range| !range.is_empty()).cloned().collect();
+        wanted.sort_unstable_by_key(|range| range.start);
+        wanted.dedup_by(|next, range| {
+            let is_near = next.start <= range.end + MAX_GAP_BYTES;
+            range.end = if is_near { range.end.max(next.end) } else { range.end };
+            is_near
+        });
+        let reads: Vec<_> = wanted.iter().map(|range| self.read_range(range.clone())).collect();
+        let read: Vec<_> = stream::iter(reads).buffered(REQUESTS_AT_ONCE).try_collect().await?;
+        let bytes_of = |range: &Range<u64>| {
+            let at = wanted.partition_point(|wanted| wanted.end < range.end);
+            read[at].slice((range.start - wanted[at].start) as usize..(range.end - wanted[at].start) as usize)
+        };
+        let joined =
+            |list: &Vec<Range<u64>>| match Vec::from_iter(list.iter().filter(|it| !it.is_empty()).map(bytes_of)) {
+                mut only if only.len() == 1 => only.remove(0),
+                several => several.concat().into(),
+            };
+        Ok(lists.iter().map(joined).collect())
+    }
+
+    async fn read_range(&self, range: Range<u64>) -> Result<Bytes> {
+        let object = match &self.content {
+            Content::Object(object) if range.end - range.start <= MAX_REQUEST_BYTES => return object.read(range).await,
+            Content::Object(object) => object,
+            Content::Disk(modified) => {
+                let (path, state, _turn) = (self.path.clone(), (self.len, *modified), DISK_READS.acquire().await);
+                return off_thread(move || read_file(&path, state, range)).await;
+            }
+        };
+        let starts = range.clone().step_by(MAX_REQUEST_BYTES as usize);
+        let parts: Vec<_> = starts.map(|start| object.read(start..range.end.min(start + MAX_REQUEST_BYTES))).collect();
+        let all = BytesMut::with_capacity((range.end - range.start) as usize);
+        let add = async |mut all: BytesMut, part: Bytes| Ok((all.extend_from_slice(&part), all).1);
+        Ok(stream::iter(parts).buffered(REQUESTS_AT_ONCE / 2).try_fold(all, add).await?.freeze())
+    }
+}
+
+fn read_file(path: &Path, state: (u64, i128), range: Range<u64>) -> Result<Bytes> {
+    let changed = || Tag::StaleVersion.error("it was changed or removed after the server read its header");
+    // Opening a pipe in its place would wait for a writer.
+    if path.metadata().map_or_else(|cause| cause.kind() == std::io::ErrorKind::NotFound, |now| state_of(&now) != state)
+    {
+        return Err(changed());
+    }
+    let (file, mut bytes) = (File::open(path).map_err(io_error)?, vec![0; (range.end - range.start) as usize]);
+    let read = file.read_exact_at(&mut bytes, range.start);
+    if state_of(&file.metadata().map_err(io_error)?) != state {
+        return Err(changed());
+    }
+    read.map(|()| bytes.into()).map_err(io_error)
+}
