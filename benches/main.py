@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import choosing
+import images
 import larger
 import loads
 import mixing
@@ -51,6 +52,8 @@ SUITES = {
     "fetches": larger.fetches,
     "footers": larger.start,
     "lanes": mixing.accuracy,
+    "crops": images.crops,
+    "decoding": images.reads_while_decoding,
     "stalls": pressure.stalls,
     "connections": pressure.connections,
     "cancels": pressure.cancels,

@@ -158,19 +158,27 @@ def keep_busy(url: str, uploads: bool, started: Event) -> None:
             pass
 
 
+def small_reads_beside(
+    work: Callable[[str, bool, Event], None], uploads: bool, server: Running, values: Array
+) -> dict[str, float]:
+    """`work` runs in another process, until it is killed."""
+    spawn = multiprocessing.get_context("spawn")  # a forked child hangs in Flight
+    with flight.connect(server.url) as client:
+        rng, started, times = random.Random(0), spawn.Event(), []
+        (load := spawn.Process(target=work, args=(server.url, uploads, started), daemon=True)).start()
+        started.wait(60)
+        for _ in range(1_500):
+            times.append(small_read(client, values, rng))
+            time.sleep(0.002)
+        if not load.is_alive():
+            raise RuntimeError("the load stopped")
+        load.kill()
+        load.join()
+    return latency(times)
+
+
 def reads_under_load(data: Data, report: Report) -> None:
-    values, spawn = data.small_rows, multiprocessing.get_context("spawn")  # a forked child hangs in Flight
     for name, uploads in report.turns({"during a scan": False, "during an upload": True}):
-        with serving(SLICEWIRE, data.arrow("small", values)) as server, flight.connect(server.url) as client:
-            rng, started, times = random.Random(0), spawn.Event(), []
-            (load := spawn.Process(target=keep_busy, args=(server.url, uploads, started), daemon=True)).start()
-            started.wait(60)
-            for _ in range(1_500):
-                times.append(small_read(client, values, rng))
-                time.sleep(0.002)
-            if not load.is_alive():
-                raise RuntimeError("the load stopped")
-            load.kill()
-            load.join()
-            report.add(name, latency(times))
+        with serving(SLICEWIRE, data.arrow("small", data.small_rows)) as server:
+            report.add(name, small_reads_beside(keep_busy, uploads, server, data.small_rows))
     report.ratio("p99 µs", "during an upload", "during a scan", "at most", 2)

@@ -4,6 +4,8 @@ ARG BUILD_IMAGE=rust:1.95-slim-bookworm
 ARG RUN_IMAGE=debian:bookworm-slim
 
 FROM ${BUILD_IMAGE} AS build
+# For the JPEG decoder's SIMD.
+RUN command -v nasm || (apt-get update && apt-get install --yes --no-install-recommends nasm)
 WORKDIR /source
 COPY Cargo.toml Cargo.lock ./
 COPY assets assets

@@ -48,6 +48,10 @@ impl CpuPool {
         Self { cores: Arc::new(Semaphore::new(cores)), size: cores }
     }
 
+    pub fn cores(&self) -> usize {
+        self.size
+    }
+
     /// If the future is dropped while it waits for a core, `work` never runs.
     pub async fn run<T: Send + 'static>(
         &self,

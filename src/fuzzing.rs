@@ -12,7 +12,8 @@ use crate::cpu::CpuPool;
 use crate::cut::Delivery;
 use crate::dataset::{Block, Dataset, Table};
 use crate::fetch::Fetcher;
-use crate::segment::{Arena, Budget};
+use crate::image::{Fit, Recipe};
+use crate::segment::{Arena, Budget, Extent};
 use crate::slice::{Draft, Indexer, Ticket};
 use crate::source;
 use crate::wire::Encoder;
@@ -23,13 +24,33 @@ const MAX_BATCHES: usize = 8;
 fn read_some(dataset: Arc<Dataset>, ticket: Ticket, budget: &Arc<Budget>) {
     static RUNTIME: LazyLock<tokio::runtime::Runtime> =
         LazyLock::new(|| tokio::runtime::Builder::new_current_thread().build().expect("a runtime starts"));
+    let cpu = CpuPool::new(1);
     let plan = Draft::new(ticket, |_, _| Ok(dataset.clone())).and_then(|mut draft| {
-        let cpu = CpuPool::new(1);
         RUNTIME.block_on(draft.index(&Indexer::new(budget, &cpu, &Fetcher::new(budget, &cpu))))?;
         draft.into_plan()
     });
-    let Ok(mut encoder) = plan.and_then(|plan| Encoder::new(plan, Delivery::Sent, budget)) else { return };
-    (0..MAX_BATCHES).take_while(|_| !encoder.is_done() && encoder.next_messages().is_ok()).for_each(drop);
+    let Ok(mut encoder) = plan.and_then(|plan| Encoder::new(plan, Delivery::Sent, budget, &cpu)) else { return };
+    let next = |encoder: &mut Encoder| {
+        if let Some(decoding) = encoder.begin_decoding()? {
+            encoder.supply(RUNTIME.block_on(decoding)?);
+        }
+        encoder.next_messages()
+    };
+    (0..MAX_BATCHES).take_while(|_| !encoder.is_done() && next(&mut encoder).is_ok()).for_each(drop);
+}
+
+/// Decodes `bytes` whole, and as a crop that their length chooses.
+pub fn image(bytes: &[u8]) {
+    static HOOK: Once = Once::new();
+    HOOK.call_once(crate::error::silence_contained_panics);
+    let (budget, side) = (Budget::new(MEMORY_LIMIT), 1 + bytes.len() % 40);
+    let draw = |at: u64| (bytes.len() as f64 * 0.618 * (at + 1) as f64).fract();
+    for recipe in [Recipe::default(), Recipe { fit: Some(Fit::Random), flip: Some(0.5), ..Recipe::thumbnail(side) }] {
+        let len = recipe.shape_of(bytes).map_or(0, |shape| 3 * shape.pixels());
+        if let Ok(mut tensor) = Extent::for_read(&budget, len, None) {
+            _ = recipe.decode(bytes, draw, &mut tensor, &budget);
+        }
+    }
 }
 
 /// Loads `bytes` as a file of this name, and reads from what loads.
@@ -60,6 +81,7 @@ fn varied(budget: &Arc<Budget>) -> Dataset {
         ("k", Arc::new(DictionaryArray::<Int8Type>::from_iter(words()))),
         ("l", Arc::new(ListArray::from_iter_primitive::<UInt16Type, _, _>(lists))),
         ("o", Arc::new(StructArray::try_from(vec![("i", integers)]).expect("it has one member"))),
+        ("p", arrow_cast::cast(&StringArray::from_iter(words()), &DataType::Binary).expect("text is bytes")),
         ("b", as_type(DataType::Boolean)),
         ("h", as_type(DataType::Float16)),
         ("m", as_type(DataType::Decimal128(38, 10))),

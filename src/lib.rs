@@ -26,6 +26,7 @@ mod cut;
 
 mod cast;
 mod fetch;
+mod image;
 mod ipc;
 mod scalars;
 

@@ -116,13 +116,15 @@ impl Drop for Server {
 fn load(settings: &Settings, service: &Service, progress: &SharedProgress) -> Result<()> {
     // A mistyped path or a locked directory is found before anything is read.
     let shared = settings.source_options();
-    let specs = settings.sources.iter().map(|source| source::resolve(source, &shared)).collect::<Result<Vec<_>>>()?;
+    let mut specs =
+        settings.sources.iter().map(|source| source::resolve(source, &shared)).collect::<Result<Vec<_>>>()?;
     let data_dir = settings.data_dir.as_deref().map(DataDir::open).transpose()?;
     match (&settings.cache_dir, settings.cache_limit.map(|limit| limit.as_u64())) {
         (Some(folder), limit) => {
             let cache =
                 DiskCache::open(folder, limit).map_err(|it| it.context(format_args!("the cache {folder:?}")))?;
-            service.fetcher.disk.get_or_init(|| cache.into());
+            let cache = service.fetcher.disk.get_or_init(|| cache.into());
+            specs.iter_mut().for_each(|spec| spec.storage.cache = Some(cache.clone()));
         }
         (None, Some(_)) => refuse!("--cache-limit needs --cache-dir"),
         (None, None) => {}

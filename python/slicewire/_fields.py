@@ -56,6 +56,25 @@ class Shuffle(TypedDict):
     lanes: NotRequired[int | None]
 
 
+class Decode(TypedDict, total=False):
+    size: Sequence[int] | None
+    fit: Literal["center", "stretch", "random"] | None
+    zoom: float | None
+    scale: Sequence[float] | None
+    ratio: Sequence[float] | None
+    flip: float | None
+    color: Literal["rgb", "gray"] | None
+    layout: Literal["chw", "hwc"] | None
+    orient: bool | None
+    box: str | None
+    on_error: Literal["fail", "null"] | None
+
+
+class Random(TypedDict, total=False):
+    seed: int | None
+    epoch: int | None
+
+
 class Shard(TypedDict):
     rank: int
     world: int
@@ -74,6 +93,7 @@ class ViewFields(TypedDict, total=False):
     pack: Pack | None
     context: Context | None
     columns: Sequence[str] | None
+    decode: Mapping[str, Decode | None] | None
     crop: Mapping[str, Sequence[Sequence[int | None] | None] | None] | None
     row_number: str | None
 
@@ -86,6 +106,7 @@ class LoaderFields(ViewFields, total=False):
     rows: Sequence[int] | npt.NDArray[Any] | None
     split: Split | None
     sample: Sample | None
+    random: Random | None
     skip: int | None
     limit: int | None
     max_message_bytes: int | None

@@ -9,15 +9,15 @@ from ._tickets import Fields, components
 
 # A mix passes these on to each of its components.
 _OF_COMPONENTS = frozenset(["where", "fraction", "window", "pack", "context", "shuffle", "sample"])
+_BY_COLUMN = frozenset(["decode", "crop"])
 
 
 def with_fields(ticket: Fields, schema: pa.Schema, given: Fields) -> dict[str, Any]:
     """`schema` is the ticket's own. A field replaces the ticket's, unless that would bring back left-out rows."""
     if "columns" in given:
         given = {**given, "columns": _stored_columns(ticket, schema, given["columns"])}
-        if "crop" in ticket:
-            kept = {name: axes for name, axes in ticket["crop"].items() if name in given["columns"]}
-            given = {"crop": kept, **given}
+        for field in _BY_COLUMN & ticket.keys():
+            given = {field: {name: how for name, how in ticket[field].items() if name in given["columns"]}, **given}
     if "mix" not in ticket:
         return _narrowed(ticket, given)
     inner = {name: value for name, value in given.items() if name in _OF_COMPONENTS}
@@ -58,6 +58,7 @@ def narrowest_column(ticket: Fields, schema: pa.Schema) -> str:
 def _added_columns(ticket: Fields) -> dict[str, str | None]:
     """Each with the stored column that it comes with, if any."""
     added: dict[str, str | None] = {ticket[key]: None for key in ("row_number", "component_number") if key in ticket}
+    added |= {how["box"]: name for name, how in ticket.get("decode", {}).items() if how and how.get("box")}
     for component in components(ticket):
         if (context := component.get("context")) and context.get("edge") != "drop":
             added |= {f"{name}_is_pad": name for name in context["offsets"]}

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 
 use super::terminal::{print, table, type_name};
 use crate::error::{Result, invalid};
+use crate::image::{Header, encoded_at};
 use crate::tensor::{Encoding, RowLayout, dtype_name};
 
 const MAX_CELL_CHARACTERS: usize = 48;
@@ -25,10 +26,12 @@ pub fn print_table(batches: &[RecordBatch], first_row: u64) -> Result<()> {
     for (batch, row) in each_row(batches) {
         let mut cells = vec![(first_row + rows.len() as u64).to_string()];
         for column in batch.columns() {
-            let text = match value(column, row, MAX_CELL_ELEMENTS)? {
-                Value::String(text) => text,
-                other => other.to_string().replace(',', ", "),
-            };
+            let image = encoded_at(&column.to_data(), row).and_then(|bytes| Header::read(&bytes).ok());
+            let text =
+                match image.map_or_else(|| value(column, row, MAX_CELL_ELEMENTS), |it| Ok(it.to_string().into()))? {
+                    Value::String(text) => text,
+                    other => other.to_string().replace(',', ", "),
+                };
             cells.push(match text.char_indices().nth(MAX_CELL_CHARACTERS) {
                 Some((end, _)) => format!("{}…", &text[..end]),
                 None => text,

@@ -12,6 +12,7 @@ use serde_json::json;
 use super::client::{ClientOptions, act, failed};
 use super::terminal::{print, printable, progress};
 use crate::catalog::{Mode, Receipt};
+use crate::cpu::CpuPool;
 use crate::cut::Delivery;
 use crate::dataset::Dataset;
 use crate::error::{Result, Tag, invalid};
@@ -105,7 +106,7 @@ impl Put {
         bar.set_length(dataset.rows as u64);
         let mut plan = Plan::whole(Arc::new(dataset))?;
         plan.ticket.compression = self.compression;
-        let encoder = Encoder::new(plan, Delivery::Sent, budget)?;
+        let encoder = Encoder::new(plan, Delivery::Sent, budget, &CpuPool::default())?;
         let (sender, messages) = futures::channel::mpsc::channel(2);
         let sending = off_thread(move || send(encoder, FlightDescriptor::new_cmd(command.to_string()), sender, &bar));
         let answer = async { client.do_put(messages.map(Ok)).await?.try_next().await };

@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::SystemTime;
 
 use bytes::Bytes;
+use foldhash::HashSet;
 use lru::LruCache;
 use twox_hash::XxHash3_128;
 
@@ -33,10 +34,18 @@ pub struct DiskCache {
     _lock: File,
 }
 
+impl std::fmt::Debug for DiskCache {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.folder.fmt(out)
+    }
+}
+
 struct Entries {
     /// The room that each takes.
     sizes: LruCache<u128, u64, foldhash::fast::RandomState>,
-    /// Of those, and of the ones that are being written.
+    /// Those that never make way.
+    kept: HashSet<u128>,
+    /// Of all those, and of the ones that are being written.
     bytes: u64,
 }
 
@@ -66,7 +75,8 @@ impl DiskCache {
             }
         }
         found.sort_unstable();
-        let mut entries = Entries { sizes: LruCache::unbounded_with_hasher(Default::default()), bytes: 0 };
+        let mut entries =
+            Entries { sizes: LruCache::unbounded_with_hasher(Default::default()), kept: HashSet::default(), bytes: 0 };
         for (_, identity, size) in found {
             entries.sizes.put(identity, size);
             entries.bytes += size;
@@ -87,12 +97,21 @@ impl DiskCache {
         self.folder.join(format!("{}.{EXTENSION}", Id(identity)))
     }
 
-    /// `len` is how many bytes the entry must have.
-    pub fn read(&self, identity: u128, len: usize) -> Option<Bytes> {
-        lock(&self.entries).sizes.get(&identity)?;
+    /// Has an entry stay for as long as this process runs.
+    pub fn keep(&self, identity: u128) {
+        let entries = &mut *lock(&self.entries);
+        entries.kept.extend(entries.sizes.pop(&identity).map(|_| identity));
+    }
+
+    pub fn read(&self, identity: u128) -> Option<Bytes> {
+        let is_listed =
+            |entries: &mut Entries| entries.sizes.get(&identity).is_some() || entries.kept.contains(&identity);
+        if !is_listed(&mut lock(&self.entries)) {
+            return None;
+        }
         let read = || {
-            let (mut file, mut bytes) = (File::open(self.path(identity)).ok()?, vec![0; len + CHECKSUM_BYTES]);
-            io::Read::read_exact(&mut file, &mut bytes).ok()?;
+            let (mut file, mut bytes) = (File::open(self.path(identity)).ok()?, Vec::new());
+            let len = io::Read::read_to_end(&mut file, &mut bytes).ok()?.checked_sub(CHECKSUM_BYTES)?;
             // After a restart, this says which entries were used last.
             _ = file.set_modified(SystemTime::now());
             (bytes[len..] == checksum(identity, &bytes[..len])).then(|| Bytes::from(bytes).slice(..len))

@@ -188,7 +188,7 @@ impl Underway {
             None => vec![None; self.group.len()],
             Some(disk) => {
                 let group = self.group.clone();
-                let read = move |chunk: StoredChunk| disk.read(chunk.identity()?, chunk.size().stored);
+                let read = move |chunk: StoredChunk| disk.read(chunk.identity()?);
                 off_thread(move || Ok(group.into_iter().map(read).collect())).await?
             }
         };

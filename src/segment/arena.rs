@@ -9,7 +9,7 @@ use arrow_buffer::{ArrowNativeType, Buffer, MutableBuffer, ScalarBuffer, ToByteS
 
 use super::memory_file::MemoryFile;
 use super::pages::{HUGE_PAGE, Pages, make_huge, whole_pages};
-use super::{ALIGNMENT, ArenaScope, Budget, PRIVATE_BYTES, Reservation, SHAREABLE_BYTES, TINY_BYTES};
+use super::{ALIGNMENT, ArenaScope, Budget, PRIVATE_BYTES, Reservation, SHAREABLE_BYTES, ShareScope, TINY_BYTES};
 use crate::error::{Result, Size, Tag};
 use crate::sync::lock;
 
@@ -197,10 +197,48 @@ impl Extent {
         if len >= TINY_BYTES {
             return OpenSegment::new(budget.reserve(whole_pages(len))?, len, None)?.take(len);
         }
-        let charge = budget.reserve(len)?;
-        let mut bytes = MutableBuffer::from_len_zeroed(len);
+        Ok(Self::on_heap(budget.reserve(len)?))
+    }
+
+    fn on_heap(charge: Reservation) -> Self {
+        let (mut bytes, len) = (MutableBuffer::from_len_zeroed(charge.bytes()), charge.bytes());
         let start = NonNull::new(bytes.as_mut_ptr()).expect("a buffer is never at null");
-        Ok(Self { segment: Arc::new(Segment::Heap { _bytes: bytes, _charge: charge }), start, len })
+        Self { segment: Arc::new(Segment::Heap { _bytes: bytes, _charge: charge }), start, len }
+    }
+
+    /// Like [`Self::alone`], for what a read writes. With a `scope`, the read's client may map it.
+    pub fn for_read(budget: &Arc<Budget>, len: usize, scope: Option<&ShareScope>) -> Result<Self> {
+        let mut charge = budget.read_scratch();
+        if len < TINY_BYTES {
+            return charge.grow(len).map(|()| Self::on_heap(charge));
+        }
+        charge.grow(whole_pages(len))?;
+        let file = scope.and_then(|scope| {
+            let own = ArenaScope::evictable();
+            own.set(scope);
+            Some((budget.shared.new_file(whole_pages(len))?, own))
+        });
+        OpenSegment::new(charge, len, file)?.take(len)
+    }
+
+    /// Takes its first `len` bytes away, so that another thread can fill them.
+    pub fn split_off_front(&mut self, len: usize) -> Self {
+        assert!(len <= self.len);
+        let front = Self { segment: self.segment.clone(), start: self.start, len };
+        // SAFETY: `len` is within the extent, as asserted above.
+        (self.start, self.len) = (unsafe { self.start.add(len) }, self.len - len);
+        front
+    }
+
+    /// Undoes [`Self::split_off_front`].
+    pub fn join(self, next: Self) -> Self {
+        assert!(Arc::ptr_eq(&self.segment, &next.segment) && self.as_ptr_range().end == next.as_ptr());
+        Self { len: self.len + next.len, ..self }
+    }
+
+    /// Has the pages of a file be huge, which spares most of their faults. It must not have been written yet.
+    pub fn make_huge(&mut self) {
+        make_huge(self);
     }
 
     /// Ends the filling. The buffer and its slices keep the segment alive.

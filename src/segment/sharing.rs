@@ -54,7 +54,7 @@ impl SharedSegment {
         self.scope.dataset.get()?.upgrade()
     }
 
-    /// Whether it holds a fetched chunk. A client may map it only with a [`Loan`].
+    /// Whether it holds a fetched chunk or a decoded batch. A client may map it only with a [`Loan`].
     pub fn is_evictable(&self) -> bool {
         self.scope.is_evictable
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_schema::Schema;
 use serde::Deserialize;
 
-use super::Call;
+use super::{Call, Service};
 use crate::blocks::{Copier, Joiner, placed, without_unused_entries};
 use crate::catalog::{Mode, NewRows, Origin, Receipt, Write};
 use crate::cpu::Job;
@@ -14,10 +14,10 @@ use crate::cut::Dictionaries;
 use crate::dataset::size::block_overhead;
 use crate::dataset::{Block, Dataset, Table, common_schema, side_by_side};
 use crate::error::{Result, Tag, refuse};
-use crate::fetch::Fetcher;
 use crate::segment::{Arena, Reservation, ShareScope};
 use crate::slice::{Draft, Plan, Slicer, Ticket};
 use crate::tensor::nesting::dictionary_count;
+use crate::transform::Decoder;
 
 const MAX_TICKETS: usize = 100_000;
 
@@ -76,7 +76,7 @@ impl Call {
         let parts = plans.into_iter().enumerate().map(|(at, plan)| {
             job.step()?;
             let part = match copies {
-                true => copy_of(plan, &service.fetcher, &arena, prunes.then_some(&drafts), &mut bookkeeping, job),
+                true => copy_of(plan, &service, &arena, prunes.then_some(&drafts), &mut bookkeeping, job),
                 false => plan.view(&mut bookkeeping),
             };
             Ok((ticket_name(at), part.map_err(|error| error.context(ticket_name(at)))?))
@@ -85,7 +85,7 @@ impl Call {
         if let Some(on) = &on {
             // What is only read from must not share a segment with what is kept.
             let (scraps, rows) = (Arena::new(budget), parts[0].1.rows());
-            for (name, results) in results_of(to_place, copies, &service.fetcher, &scraps, &mut bookkeeping, job)? {
+            for (name, results) in results_of(to_place, copies, &service, &scraps, &mut bookkeeping, job)? {
                 let placed = placed(&results, on, rows, for_dictionaries, job).map_err(|error| error.context(&name))?;
                 parts.push((name, placed));
             }
@@ -167,7 +167,7 @@ fn has_foreign_entries(plan: &Plan) -> bool {
 fn results_of(
     plans: Vec<Plan>,
     copies: bool,
-    fetcher: &Arc<Fetcher>,
+    service: &Service,
     arena: &Arena,
     charge: &mut Reservation,
     job: &mut Job,
@@ -177,7 +177,7 @@ fn results_of(
         job.step()?;
         let columns: BTreeSet<_> = plan.schema.fields().iter().map(|field| field.name().clone()).collect();
         let table = match plan.is_on_demand() || (copies && plan.ticket.rearranging_field().is_some()) {
-            true => copy_of(plan, fetcher, arena, None, charge, job),
+            true => copy_of(plan, service, arena, None, charge, job),
             false => plan.view(charge),
         };
         let group = *group_of.entry(columns).or_insert(groups.len());
@@ -205,7 +205,7 @@ fn join_rows(parts: Vec<(String, Table)>, arena: &Arena, job: &mut Job) -> Resul
 /// share the dictionaries of their source.
 fn copy_of(
     plan: Plan,
-    fetcher: &Arc<Fetcher>,
+    service: &Service,
     arena: &Arena,
     drafts: Option<&Arena>,
     charge: &mut Reservation,
@@ -219,7 +219,8 @@ fn copy_of(
     };
     let (final_schema, draft_schema) = (schema_of(false), schema_of(true));
     let mut slicer = Slicer::for_copying(plan, arena.budget());
-    slicer.fetch_with(fetcher)?;
+    slicer.fetch_with(&service.fetcher)?;
+    let decoder = Decoder::of(&slicer, &service.cpu, &service.budget);
     let mut copier = Copier::new(arena, Dictionaries::always_whole());
     let mut drafter = Copier::for_merging(drafts.unwrap_or(arena));
     let mut table = Table::new(schema.clone(), [])?;
@@ -230,7 +231,11 @@ fn copy_of(
         }
         job.step()?;
         charge.grow(overhead)?;
-        let batch = slicer.propose()?;
+        let batch = match &decoder {
+            Some(decoder) => job.wait_for(decoder.begin(&mut slicer)?)?,
+            None => slicer.propose()?,
+        };
+        job.step()?;
         slicer.accept(&batch, batch.tally.of_rows());
         let mut cuts = [Vec::new(), Vec::new()];
         batch.columns.into_iter().enumerate().for_each(|(at, cut)| cuts[usize::from(is_draft(at))].push(cut));

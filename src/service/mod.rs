@@ -60,6 +60,7 @@ const FEATURES: &[&str] = &[
     "row_number",
     "sample",
     "mix",
+    "decode",
     "pack",
     "context",
     "derive_on",

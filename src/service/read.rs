@@ -1,10 +1,13 @@
 //! One read, from its ticket to its last byte.
 
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use futures::Stream;
+use futures::{Stream, StreamExt};
 use http::HeaderMap;
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::record::ReadRecord;
 use super::{LONG_REQUEST_BYTES, Service};
@@ -108,7 +111,7 @@ impl<P: Protocol> Read<P> {
                 charge.shrink_to(0);
                 charge.grow_if_large(plan.bytes() + Encoder::overhead(&plan.schema))?;
                 let delivery = protocol.begin(&caller, &mut plan);
-                let mut encoder = Encoder::new(plan, delivery, &service.budget)?;
+                let mut encoder = Encoder::new(plan, delivery, &service.budget, &service.cpu)?;
                 encoder.slicer().fetch_with(&service.fetcher)?;
                 Ok(Box::new(Producer { encoder, protocol, _charge: charge }))
             })
@@ -122,11 +125,37 @@ impl<P: Protocol> Read<P> {
     }
 
     /// The stream's bytes. Each chunk is made when the transport asks for it, and an error is the last item.
-    pub fn into_chunks(self) -> impl Stream<Item = Result<Rope>> + Send {
-        futures::stream::try_unfold(
-            self,
-            |mut read| async move { Ok(read.next_chunk().await?.map(|chunk| (chunk, read))) },
-        )
+    pub fn into_chunks(mut self) -> impl Stream<Item = Result<Rope>> + Send {
+        if !self.decodes() {
+            let next = |mut read: Self| async move { Ok(read.next_chunk().await?.map(|chunk| (chunk, read))) };
+            return futures::stream::try_unfold(self, next).left_stream();
+        }
+        // The cores would be idle while a large batch is sent, so the next one is decoded meanwhile.
+        let (sender, mut chunks) = mpsc::channel(1);
+        let task = AbortOnDropHandle::new(tokio::spawn(async move {
+            while let Ok(place) = sender.reserve().await {
+                match self.next_chunk().await {
+                    Ok(Some(chunk)) => place.send(Ok(Some(chunk))),
+                    end => return place.send(end),
+                }
+            }
+        }));
+        let mut has_ended = false;
+        let next = move |context: &mut Context<'_>| {
+            let _aborted_with_the_stream = &task;
+            if has_ended {
+                return Poll::Ready(None);
+            }
+            let next =
+                ready!(chunks.poll_recv(context)).unwrap_or_else(|| Err(Tag::Internal.error("the decoding failed")));
+            has_ended = !matches!(next, Ok(Some(_)));
+            Poll::Ready(next.transpose())
+        };
+        futures::stream::poll_fn(next).right_stream()
+    }
+
+    pub fn decodes(&self) -> bool {
+        self.producer.as_ref().is_some_and(|producer| producer.encoder.plan().ticket.decodes())
     }
 
     /// Ends the read with an error of the transport's.
@@ -149,12 +178,15 @@ impl<P: Protocol> Read<P> {
         if producer.encoder.cost().messages > 0 {
             tokio::task::yield_now().await;
         }
-        let mut pauses = producer.encoder.plan().is_on_demand().then(fetch::pauses).into_iter().flatten();
+        let plan = producer.encoder.plan();
+        let mut pauses = (plan.is_on_demand() || plan.ticket.decodes()).then(fetch::pauses).into_iter().flatten();
         let (producer, chunk, outcome) = loop {
             producer = self.fetch(producer).await?;
+            let decoded;
+            (producer, decoded) = self.decode(producer).await?;
             let fill = move |mut producer: Box<Producer<P>>| {
                 let mut chunk = Rope::default();
-                let outcome = producer.fill(&mut chunk);
+                let outcome = producer.fill(&mut chunk).and(decoded);
                 Ok((producer, chunk, outcome))
             };
             let (filler, chunk, outcome) =
@@ -163,6 +195,7 @@ impl<P: Protocol> Read<P> {
             match outcome.as_ref().err().filter(|error| error.kind() == Tag::MemoryLimit).and_then(|_| pauses.next()) {
                 Some(pause) if chunk.is_empty() => tokio::time::sleep(pause).await,
                 Some(_) => break (filler, chunk, Ok(())),
+                None if chunk.is_empty() && outcome.is_ok() => {}
                 None => break (filler, chunk, outcome),
             }
             producer = filler;
@@ -174,6 +207,21 @@ impl<P: Protocol> Read<P> {
         }
         self.record.handed_over(chunk.len());
         Ok(Some(chunk))
+    }
+
+    /// The producer outlives a failure, since a lack of memory may pass.
+    async fn decode(&mut self, mut producer: Box<Producer<P>>) -> Result<(Box<Producer<P>>, Result<()>)> {
+        if !producer.encoder.plan().ticket.decodes() {
+            return Ok((producer, Ok(())));
+        }
+        let effort = if producer.encoder.next_effort() == Effort::Waits { Effort::Waits } else { Effort::Long };
+        let begin = move || Ok((producer.encoder.begin_decoding(), producer));
+        let (decoding, mut producer) = self.record.work(effort, begin).await?;
+        let outcome = match decoding {
+            Ok(Some(decoding)) => decoding.await.map(|batch| producer.encoder.supply(batch)),
+            none => none.map(drop),
+        };
+        Ok((producer, outcome))
     }
 
     /// Waits until the rows of the next batch are in memory.
@@ -208,7 +256,7 @@ impl<P: Protocol> Producer<P> {
         while bytes < min_bytes
             && messages < MAX_CHUNK_MESSAGES
             && !self.encoder.is_done()
-            && self.encoder.slicer().is_supplied()
+            && self.encoder.is_supplied()
         {
             for message in self.encoder.next_messages()? {
                 (bytes, messages) = (bytes + message.header.len() + message.plain_body_len, messages + 1);

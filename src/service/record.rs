@@ -65,6 +65,7 @@ impl ReadRecord {
             bytes_fetched = Empty,
             fetch_ns = Empty,
             decode_ns = Empty,
+            undecodable = Empty,
             error = Empty,
         );
         continue_trace(&span, headers);
@@ -174,7 +175,7 @@ impl Drop for ReadRecord {
         };
         self.tab.iter().for_each(|tab| self.cost.take_from(tab));
         let Cost { rows, blocks, messages, bytes_shared, bytes_copied, slice_ns, encode_ns, .. } = self.cost;
-        let Cost { index_ns, bytes_fetched, fetch_ns, decode_ns, .. } = self.cost;
+        let Cost { index_ns, bytes_fetched, fetch_ns, decode_ns, undecodable, .. } = self.cost;
         let fetch_ns = fetch_ns + self.fetching_since.map_or(0, nanos_since);
         let (dataset, index_ns) = (self.datasets.join(", "), self.indexing_since.map_or(index_ns, nanos_since));
         // One call, since the JSON formatter rewrites all fields for each. OTLP has no unsigned numbers.
@@ -196,6 +197,7 @@ impl Drop for ReadRecord {
             bytes_fetched = bytes_fetched as i64,
             fetch_ns = fetch_ns as i64,
             decode_ns = decode_ns as i64,
+            undecodable = undecodable as i64,
             error = error.as_deref(),
         );
         let read = Arc::new(PastRead {
@@ -216,6 +218,7 @@ impl Drop for ReadRecord {
             bytes_fetched,
             fetch_ns,
             decode_ns,
+            undecodable,
             send_wait_ns: self.send_wait_ns,
             busy_ns: self.busy_ns,
             total_ns: nanos_since(self.began),

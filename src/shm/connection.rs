@@ -53,7 +53,7 @@ pub async fn serve(socket: UnixStream, service: Arc<Service>, draining: Cancella
         };
         drop(charge);
         let failure = match read {
-            Ok(read) => send_rows(socket.get_mut(), read).await?,
+            Ok(read) => send_rows(&mut socket, read).await?,
             Err(error) => Some(error),
         };
         socket.write_all(&failure.as_ref().map_or_else(frames::end, frames::error)).await?;
@@ -95,9 +95,21 @@ async fn request(socket: &mut BufReader<UnixStream>, ticket_len: usize) -> io::R
 }
 
 /// Gives the error that ended the read, if one did.
-async fn send_rows(socket: &mut UnixStream, mut read: Read<Frames>) -> io::Result<Option<Error>> {
+async fn send_rows(link: &mut BufReader<UnixStream>, mut read: Read<Frames>) -> io::Result<Option<Error>> {
+    let decodes = read.decodes();
     loop {
-        let chunk = match read.next_chunk().await {
+        let chunk = tokio::select! {
+            biased;
+            chunk = read.next_chunk() => chunk,
+            () = closed(link) => return Err(io::ErrorKind::BrokenPipe.into()),
+        };
+        let socket = link.get_mut();
+        if decodes {
+            // A mapped batch is a tiny frame. With the usual buffer, hundreds would be decoded ahead of the client.
+            let bytes = chunk.as_ref().ok().and_then(Option::as_ref).map_or(usize::MAX, Rope::len);
+            socket2::SockRef::from(&*socket).set_send_buffer_size(bytes.min(SOCKET_BUFFER_BYTES))?;
+        }
+        let chunk = match chunk {
             Ok(Some(chunk)) => chunk,
             end => return Ok(end.err()),
         };

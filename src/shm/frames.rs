@@ -61,7 +61,8 @@ pub struct Frames {
     mapping_for: Option<Caller>,
     /// Whether the client can be told that the read has no more use for a segment, and whether it will be.
     releases: bool,
-    is_on_demand: bool,
+    /// Whether it uses fetched chunks or decoded batches.
+    has_passing_segments: bool,
     /// The segments that this read has used so far, in order of address.
     seen: Vec<Seen>,
     numbered: usize,
@@ -95,11 +96,13 @@ impl Protocol for Frames {
         let is_sparse = plan.is_scattered() && bytes < stored_bytes() * MIN_MAPPED_SHARE;
         // Such a read would soon have as many chunks as may be lent, and keep them long after it needed them.
         let would_hoard = plan.is_scattered() && plan.stored_bytes() > self.budget.max_lent();
-        if bytes < MIN_MAPPED_BYTES || is_sparse || would_hoard {
+        // Each decoded batch is a new segment, of which a client that is not told to let go would keep thousands.
+        let decodes = plan.ticket.decodes();
+        if bytes < MIN_MAPPED_BYTES || if decodes { !self.releases } else { is_sparse || would_hoard } {
             return Delivery::Sent;
         }
-        self.releases &= !plan.is_scattered();
-        self.is_on_demand = plan.is_on_demand();
+        self.releases &= decodes || !plan.is_scattered();
+        self.has_passing_segments = decodes || plan.is_on_demand();
         self.mapping_for = Some(caller.clone());
         Delivery::Mapped
     }
@@ -132,7 +135,7 @@ impl Protocol for Frames {
         let padding = &[0; ALIGNMENT][..len.next_multiple_of(ALIGNMENT) - len];
         chunk.append(frame(kind, &[words.as_flattened(), &message.app_metadata, padding], carried.len()).into());
         chunk.append(carried);
-        if self.is_on_demand && matches!(kind, Kind::Batch) {
+        if self.has_passing_segments && matches!(kind, Kind::Batch) {
             self.release_unused(chunk);
         }
         Ok(())
@@ -154,7 +157,7 @@ impl Frames {
             budget: budget.clone(),
             mapping_for: None,
             releases,
-            is_on_demand: false,
+            has_passing_segments: false,
             seen: Vec::new(),
             numbered: 0,
             unsent: Vec::new(),

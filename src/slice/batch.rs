@@ -1,15 +1,21 @@
 //! Makes one batch: selects its rows, pins their chunks, and cuts its columns.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow_buffer::Buffer;
+use arrow_data::ArrayData;
 use arrow_ipc::CompressionType;
+use arrow_schema::DataType;
 
 use super::Plan;
-use super::contribution::{Contribution, cut_column};
+use super::column::Form;
+use super::contribution::{Contribution, cut_column, encoded_rows, row_numbers};
+use super::order::{Purpose, Random, share_of};
 use super::selection::SPANS_PER_ENTRY;
 use super::sizing::message_limit;
-use crate::cut::{Cut, Cutter, Delivery, Dictionaries, Overflow, Tally};
+use crate::cut::{Cut, Cutter, Delivery, Dictionaries, Overflow, Run, Tally};
 use crate::fetch::Holding;
 use crate::ipc::MAX_MESSAGE_BYTES;
 use crate::segment::{Budget, Reservation, page_in};
@@ -26,8 +32,53 @@ pub struct Batch {
     pub tally: Tally,
     /// The reservation for the bytes that were written for this batch.
     pub scratch: Reservation,
+    /// For a ticket with `decode`, until that is done.
+    pub undecoded: Option<Box<Undecoded>>,
+    /// How many images became nulls.
+    pub undecodable: usize,
     /// The chunks that its rows came from: the address of a dataset's list of them, and a number in that.
     pub(super) chunks: Vec<(usize, usize)>,
+}
+
+/// What is needed to fill the columns that the cut left empty.
+#[derive(Debug, Default)]
+pub struct Undecoded {
+    /// By the position of their column.
+    pub columns: BTreeMap<usize, Awaited>,
+    pub origins: Vec<Origin>,
+}
+
+#[derive(Debug)]
+pub struct Awaited {
+    /// Each row's bytes. A column of boxes has none.
+    pub encoded: Vec<Option<Buffer>>,
+    form: Form,
+}
+
+impl Awaited {
+    /// Before any crop.
+    pub fn data_type(&self) -> &DataType {
+        self.form.field.data_type()
+    }
+
+    pub fn kept_share(&self) -> f64 {
+        self.form.kept_share()
+    }
+}
+
+/// Where a row of a stream comes from.
+#[derive(Debug, Clone, Copy)]
+pub struct Origin {
+    /// In its dataset.
+    pub row: usize,
+    seeds: Random,
+}
+
+impl Origin {
+    /// One of the row's seeded numbers, from 0 to just below 1.
+    pub fn draw(self, number: u64) -> f64 {
+        share_of(self.seeds.at(number))
+    }
 }
 
 /// How all the batches of one stream are cut.
@@ -40,6 +91,15 @@ pub struct BatchCutter {
 }
 
 impl Batch {
+    /// Makes `array`, which was written for this batch, the column that was `awaited`.
+    pub fn fill(&mut self, column: usize, awaited: &Awaited, array: &ArrayData) -> Result<(), Overflow> {
+        let dictionaries = Dictionaries::always_whole();
+        let mut cutter = Cutter::new(usize::MAX, &mut self.scratch, &dictionaries);
+        self.columns[column] = awaited.form.cut(&mut cutter, self.rows, &[Run::whole(array)])?;
+        self.tally.copied += cutter.tally().of_rows();
+        Ok(())
+    }
+
     /// Copies what it shares, so that it keeps no chunk alive.
     pub fn detach(&mut self) -> Result<(), Overflow> {
         self.scratch.grow(self.tally.shared).map_err(Overflow::Failed)?;
@@ -67,11 +127,22 @@ impl BatchCutter {
             cutter.reserve_spans(rows.saturating_mul(SPANS_PER_ENTRY))?;
         }
 
-        let turns = plan.turns(positions);
+        let turns = plan.turns(positions.clone());
         let contribute = |(component, rows)| Contribution::new(&plan.components[component], rows, holding, &mut cutter);
         let contributions = turns.rows.into_iter().map(contribute).collect::<Result<Vec<_>, _>>()?;
-        let columns = plan.schema.fields().iter().enumerate();
-        let columns = columns.map(|(at, field)| cut_column(at, field, &contributions, &turns.sequence, &mut cutter));
+        let mut undecoded = plan.ticket.decodes().then(|| {
+            let origins = origins(plan, positions, row_numbers(&contributions, &turns.sequence));
+            Box::new(Undecoded { origins, ..Undecoded::default() })
+        });
+        let columns =
+            plan.schema.fields().iter().zip(&plan.components[0].columns).enumerate().map(|(at, (field, column))| {
+                let Some(undecoded) = undecoded.as_mut().filter(|_| column.is_decoded()) else {
+                    return cut_column(at, field, &contributions, &turns.sequence, &mut cutter);
+                };
+                let encoded = encoded_rows(at, &contributions, &turns.sequence, &mut cutter)?;
+                undecoded.columns.insert(at, Awaited { encoded, form: column.form.clone() });
+                Ok(Cut::default())
+            });
         let columns = columns.collect::<Result<Vec<_>, _>>()?;
         // Only the cut says which pages of a mapped file are needed, since a crop may want few of a row's bytes.
         // They are read now, so that whoever sends them need not wait.
@@ -85,6 +156,28 @@ impl BatchCutter {
             chunks.dedup();
         }
         scratch.shrink_to(tally.copied);
-        Ok(Batch { rows, columns, compression: None, max_message_bytes, tally, scratch, chunks })
+        Ok(Batch {
+            rows,
+            columns,
+            compression: None,
+            max_message_bytes,
+            tally,
+            scratch,
+            undecoded,
+            undecodable: 0,
+            chunks,
+        })
     }
+}
+
+/// `rows` are those at `places` of the stream.
+fn origins(plan: &Plan, places: Range<usize>, rows: Vec<usize>) -> Vec<Origin> {
+    let (seed, epoch) = plan.ticket.random_seeds();
+    // A mix's `start` is a position in its endless order.
+    let first = plan.ticket.start.filter(|_| plan.mix.is_some()).unwrap_or(0);
+    let origin = |(row, position): (usize, usize)| {
+        let key = Random::new(Purpose::Row, seed, epoch, row).at((first + position) as u64);
+        Origin { row, seeds: Random::from_key(key) }
+    };
+    rows.into_iter().zip(plan.order.positions(places)).map(origin).collect()
 }

@@ -10,7 +10,6 @@ use super::index::Indexes;
 use super::order::{Draw, Order};
 use crate::dataset::Dataset;
 use crate::error::Result;
-use crate::tensor::Crop;
 
 #[derive(Debug)]
 pub struct Component {
@@ -69,7 +68,9 @@ impl Component {
     /// The positions of the dataset's columns that it reads.
     pub fn stored_columns(&self) -> impl Iterator<Item = usize> {
         self.columns.iter().filter_map(|column| match column.source {
-            Source::Stored { column, .. } | Source::Documents { column, .. } => Some(column),
+            Source::Stored { column, .. } | Source::Documents { column, .. } | Source::Encoded { column } => {
+                Some(column)
+            }
             _ => None,
         })
     }
@@ -82,7 +83,7 @@ impl Component {
                 (_, Some(packing)) => packing.parts_per_row(),
                 _ => 1,
             };
-            let bytes = stored_bytes * column.form.crop.as_deref().map_or(1.0, Crop::fraction);
+            let bytes = column.served_bytes(&self.dataset);
             Estimate { bytes, stored_bytes, cells: cells as f64 }
         };
         self.columns.iter().map(of_column).fold(Estimate::default(), |sum, column| sum.add(column, 1.0))

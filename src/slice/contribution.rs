@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow_buffer::Buffer;
 use arrow_data::ArrayData;
 use arrow_schema::FieldRef;
 
@@ -16,6 +17,8 @@ use crate::cut::{Cut, Cutter, Dictionaries, Overflow, Run};
 use crate::dataset::{mismatch, same_layout};
 use crate::error::{Tag, contain};
 use crate::fetch::Holding;
+use crate::image::encoded_at;
+use crate::segment::page_in;
 
 /// One component's rows of one batch.
 pub struct Contribution<'a> {
@@ -129,6 +132,39 @@ pub fn cut_column(
         None => first.cut(column, rows, &runs, cutter),
     };
     if supplies.iter().any(|supply| matches!(supply, Supply::Written(_))) { cutter.written(cut) } else { cut(cutter) }
+}
+
+/// The encoded bytes of each row of a column that will be decoded.
+pub fn encoded_rows(
+    column: usize,
+    contributions: &[Contribution],
+    sequence: &[(usize, usize)],
+    cutter: &mut Cutter,
+) -> Result<Vec<Option<Buffer>>, Overflow> {
+    let mut each = Vec::with_capacity(contributions.len());
+    for contribution in contributions {
+        let supply = contribution.supply(column, cutter)?;
+        let rows =
+            Vec::from_iter(supply.runs().iter().flat_map(|run| run.range().map(|row| encoded_at(run.source, row))));
+        if contribution.has_mapped() {
+            rows.iter().flatten().for_each(|bytes| page_in(bytes));
+        }
+        each.push(rows.into_iter());
+    }
+    Ok(in_turns(each, sequence))
+}
+
+/// Each row's number in its dataset.
+pub fn row_numbers(contributions: &[Contribution], sequence: &[(usize, usize)]) -> Vec<usize> {
+    in_turns(contributions.iter().map(|contribution| contribution.selection.each_row()).collect(), sequence)
+}
+
+fn in_turns<T>(mut each: Vec<impl Iterator<Item = T>>, sequence: &[(usize, usize)]) -> Vec<T> {
+    let mut all = Vec::new();
+    sequence.iter().for_each(|&(whose, rows)| all.extend(each[whose].by_ref().take(rows)));
+    // Without a mix there are no turns.
+    all.extend(each.into_iter().flatten());
+    all
 }
 
 fn interleave<'a>(supplies: &'a [Supply], sequence: &[(usize, usize)], values_per_row: usize) -> Vec<Run<'a>> {

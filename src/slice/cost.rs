@@ -28,8 +28,10 @@ pub struct Cost {
     pub bytes_fetched: usize,
     /// Waiting for chunks.
     pub fetch_ns: u64,
-    /// Decoding the chunks that it fetched, mostly while it did not wait.
+    /// Of all cores, in decoding its images and the chunks that it fetched.
     pub decode_ns: u64,
+    /// Images that became nulls.
+    pub undecodable: usize,
 }
 
 impl Cost {
@@ -58,6 +60,7 @@ impl Meter {
             messages: self.cost.messages + 1,
             bytes_shared: self.cost.bytes_shared + batch.tally.shared,
             bytes_copied: self.cost.bytes_copied + batch.tally.copied,
+            undecodable: self.cost.undecodable + batch.undecodable,
             ..self.cost
         }
     }

@@ -21,7 +21,7 @@ mod slicer;
 mod staging;
 mod ticket;
 
-pub use batch::Batch;
+pub use batch::{Batch, Origin, Undecoded};
 pub use cost::{Cost, nanos_since};
 pub use draft::Draft;
 pub use index::Indexer;

@@ -26,7 +26,8 @@ impl Plan {
         let first_row = ticket.start.unwrap_or(0);
         let part = |edges: &[usize; 2]| {
             let [from, to] = edges.map(|edge| self.order.skipped() + edge);
-            if self.order.is_scattered() {
+            // What is drawn for a row depends on its position, which another `start` would move.
+            if self.order.is_scattered() || ticket.decodes() {
                 (ticket.skip, ticket.limit) = (Some(from), Some(to - from));
             } else {
                 (ticket.start, ticket.stop) = (Some(first_row + from), Some(first_row + to));

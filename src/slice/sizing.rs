@@ -35,9 +35,10 @@ pub struct Sizer {
 impl Sizer {
     pub fn new(plan: &Plan, delivery: Delivery, budget: &Budget) -> Self {
         let asked = plan.ticket.max_message_bytes.unwrap_or(usize::MAX);
-        let is_viewed = delivery == Delivery::Mapped && !plan.goes_row_by_row();
+        // Decoded batches are large too, so that each core has several images of one.
+        let is_large = (delivery == Delivery::Mapped && !plan.goes_row_by_row()) || plan.ticket.decodes();
         // An eighth of the message is left for its header.
-        let target_bytes = if is_viewed { TARGET_MAPPED_BYTES } else { TARGET_MESSAGE_BYTES }.min(asked - asked / 8);
+        let target_bytes = if is_large { TARGET_MAPPED_BYTES } else { TARGET_MESSAGE_BYTES }.min(asked - asked / 8);
         // Many streams must fit beside the chunks that they are cut from.
         let target_bytes = if plan.is_on_demand() { target_bytes.min(budget.limit() / 64) } else { target_bytes };
         let max_rows = if plan.goes_row_by_row() { MAX_SCATTERED_ROWS } else { MAX_ROWS_IN_ORDER };

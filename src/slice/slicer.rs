@@ -99,6 +99,10 @@ impl Slicer {
         self.meter.cost.take_from(&self.plan.tab);
     }
 
+    pub fn delivery(&self) -> Delivery {
+        self.cutter.delivery
+    }
+
     /// See [`Stager::let_go`].
     pub fn let_go(&mut self) -> Option<Reservation> {
         self.stager.as_mut()?.let_go()

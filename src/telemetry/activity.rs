@@ -33,6 +33,7 @@ pub struct PastRead {
     pub bytes_fetched: usize,
     pub fetch_ns: u64,
     pub decode_ns: u64,
+    pub undecodable: usize,
     pub send_wait_ns: u64,
     /// The server's own work: planning, cutting and encoding.
     pub busy_ns: u64,

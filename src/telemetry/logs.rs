@@ -45,13 +45,13 @@ pub fn log_read(read: &Arc<PastRead>) {
 fn write_read(out: &mut Vec<u8>, read: &PastRead, ended: SystemTime) -> io::Result<()> {
     let PastRead { dataset, version, status, rows, blocks, messages, bytes_shared, bytes_copied, .. } = read;
     let PastRead { bytes_sent, slice_ns, encode_ns, send_wait_ns, index_ns, busy_ns, total_ns, error, .. } = read;
-    let PastRead { bytes_fetched, fetch_ns, decode_ns, .. } = read;
+    let PastRead { bytes_fetched, fetch_ns, decode_ns, undecodable, .. } = read;
     write!(
         out,
         "{}  INFO do_get{{dataset={dataset:?} version={version:?} status={status:?} rows={rows} blocks={blocks} \
          messages={messages} bytes_shared={bytes_shared} bytes_copied={bytes_copied} bytes_sent={bytes_sent} \
          slice_ns={slice_ns} encode_ns={encode_ns} send_wait_ns={send_wait_ns} index_ns={index_ns} \
-         bytes_fetched={bytes_fetched} fetch_ns={fetch_ns} decode_ns={decode_ns}",
+         bytes_fetched={bytes_fetched} fetch_ns={fetch_ns} decode_ns={decode_ns} undecodable={undecodable}",
         DateTime::<Utc>::from(ended).to_rfc3339_opts(SecondsFormat::Micros, true)
     )?;
     error.iter().try_for_each(|error| write!(out, " error={error:?}"))?;

@@ -160,3 +160,11 @@ pub fn fixed_shape_field(name: &str, element: DataType, shape: &[usize]) -> Resu
     let storage = DataType::FixedSizeList(Arc::new(Field::new_list_field(element, true)), len);
     Ok(with_extension(Field::new(name, storage, true), ARROW_FIXED, &serde_json::json!({"shape": shape})))
 }
+
+/// A column of `arrow.variable_shape_tensor`. `shape` has the axes that are the same in every row.
+pub fn variable_shape_field(name: &str, element: DataType, shape: &[Option<usize>]) -> Field {
+    let sides =
+        Field::new_fixed_size_list("shape", Field::new_list_field(DataType::Int32, true), shape.len() as i32, true);
+    let members = vec![Field::new_list("data", Field::new_list_field(element, true), true), sides];
+    with_extension(Field::new_struct(name, members, true), ARROW_VARIABLE, &serde_json::json!({"uniform_shape": shape}))
+}

@@ -1,8 +1,12 @@
 //! Work on a batch after it is cut and before it is encoded.
 //!
 //! A transform rewrites bytes, which the cutter only shares. So a read that has one runs on the CPU pool.
+//! Decoding comes first. It is no [`Transform`], since it waits for several cores.
 
 mod compress;
+mod decode;
+
+pub use decode::{Decoder, Decoding};
 
 use crate::error::Result;
 use crate::slice::{Batch, Plan};

@@ -7,17 +7,20 @@ use arrow_schema::Schema;
 use serde::Serialize;
 
 use super::grpc;
-use crate::cpu::Effort;
+use crate::cpu::{CpuPool, Effort};
 use crate::cut::{Delivery, Overflow};
 use crate::dataset::size::{block_overhead, schema_bytes};
 use crate::error::Result;
 use crate::ipc::Message;
 use crate::segment::Budget;
 use crate::slice::{Batch, Cost, Plan, Slicer, Versions, nanos_since};
-use crate::transform::{self, Transform};
+use crate::transform::{self, Decoder, Decoding, Transform};
 
 pub struct Encoder {
     slicer: Slicer,
+    decoder: Option<Arc<Decoder>>,
+    /// The next batch, if its decoding is done.
+    decoded: Option<Batch>,
     transforms: Vec<Box<dyn Transform>>,
     schema: Option<Message>,
 }
@@ -40,7 +43,7 @@ struct Outline<'a> {
 }
 
 impl Encoder {
-    pub fn new(plan: Plan, delivery: Delivery, budget: &Arc<Budget>) -> Result<Self> {
+    pub fn new(plan: Plan, delivery: Delivery, budget: &Arc<Budget>, cpu: &CpuPool) -> Result<Self> {
         let began = Instant::now();
         let schema = Message::schema(&plan.schema);
         if let Some(limit) = plan.ticket.max_message_bytes.filter(|&limit| grpc::message_len(&schema) > limit) {
@@ -49,7 +52,7 @@ impl Encoder {
         let transforms = transform::of(&plan);
         let mut slicer = Slicer::new(plan, delivery, budget);
         slicer.meter.cost.encode_ns += nanos_since(began);
-        Ok(Self { slicer, transforms, schema: Some(schema) })
+        Ok(Self { decoder: Decoder::of(&slicer, cpu, budget), decoded: None, slicer, transforms, schema: Some(schema) })
     }
 
     /// The memory for the schema's message and for the headers of one batch, which grows with the columns.
@@ -82,10 +85,31 @@ impl Encoder {
         }
     }
 
-    /// The next record batch, after the schema and dictionaries that it needs.
+    /// For a ticket with `decode`, each batch needs this and then [`Self::supply`]. It may take long.
+    pub fn begin_decoding(&mut self) -> Result<Option<Decoding>> {
+        self.decoder.as_ref().map(|decoder| decoder.begin(&mut self.slicer)).transpose()
+    }
+
+    pub fn supply(&mut self, decoded: Batch) {
+        let tab = self.plan().tab.clone();
+        self.slicer.meter.cost.take_from(&tab);
+        self.decoded = Some(decoded);
+    }
+
+    /// Whether nothing must be fetched or decoded for the next batch.
+    pub fn is_supplied(&self) -> bool {
+        if self.decoder.is_some() { self.decoded.is_some() } else { self.slicer.is_supplied() }
+    }
+
+    /// The next record batch, after the schema and dictionaries that it needs. There are none if a decoded batch proved too
+    /// large, and a smaller one must be supplied.
     pub fn next_messages(&mut self) -> Result<Vec<Message>> {
         loop {
-            let mut batch = self.slicer.propose()?;
+            let mut batch = match (self.decoded.take(), &self.decoder) {
+                (Some(batch), _) => batch,
+                (None, Some(_)) => return Ok(Vec::new()),
+                (None, None) => self.slicer.propose()?,
+            };
             let row_bytes = batch.tally.of_rows();
             let mut messages = self.encode(&mut batch)?;
             let largest = |whole_dictionary: bool| {
@@ -164,7 +188,7 @@ mod tests {
         let ticket = Ticket { start: Some(3), batch_rows: Some(16), ..Ticket::whole("d") };
 
         let plan = Draft::new(ticket, |_, _| Ok(dataset.clone())).and_then(Draft::into_plan).unwrap();
-        let mut encoder = Encoder::new(plan, Delivery::Sent, &Budget::new(0)).unwrap();
+        let mut encoder = Encoder::new(plan, Delivery::Sent, &Budget::new(0), &CpuPool::new(1)).unwrap();
         let mut sent = Rope::default();
         while !encoder.is_done() {
             encoder.next_messages().unwrap().into_iter().for_each(|message| grpc::frame(message, &mut sent));

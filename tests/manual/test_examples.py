@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import reference
 import slicewire
 from harness import Server, documents, run_example, trained_on
+from photos import encoded, photo
 
 
 def test_ddp_stops_mid_epoch_resumes_on_more_ranks_and_sees_each_row_once_an_epoch(tmp_path):
@@ -67,3 +68,16 @@ def test_the_policy_gets_each_frame_of_its_episodes_once_an_epoch_across_a_stop(
     assert len(kept) < len(before) < 2 * len(kept) < 2 * len(episode)
     assert sorted(before + after) == sorted(kept * 3)
     assert first_losses[0] > 0.3 and losses[-5] < 0.02
+
+
+def test_the_imagenet_recipe_learns_from_a_folder_and_resumes(tmp_path):
+    for split, count in {"train": 96, "val": 20}.items():
+        for number in range(count):
+            (folder := tmp_path / f"d/{split}/{['green', 'red'][number % 2]}").mkdir(parents=True, exist_ok=True)
+            tinted = np.array(photo(40 + number % 9, 50, number)) // np.uint8([[4, 1, 4], [1, 4, 4]][number % 2])
+            (folder / f"{number}.JPEG").write_bytes(encoded(tinted))
+    train = ["imagenet.py", "d", "--model=resnet18", "--size=32", "--step-rows=16", f"--checkpoint={tmp_path / 'c.pt'}"]
+    with Server(tmp_path / "d", "--on-demand") as server:
+        assert run_example(server, *train, "--epochs=1", ranks=2).startswith("epoch 0")
+        lines = run_example(server, *train, "--epochs=3", ranks=1).splitlines()
+    assert len(lines) == 2 and float(lines[-1].split()[-1]) >= 0.9

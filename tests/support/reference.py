@@ -3,13 +3,14 @@
 import bisect
 import functools
 import itertools
+import math
 from collections import Counter
 from fractions import Fraction
 
 import xxhash
 
 G, WORD = 0x9E3779B97F4A7C15, 2**64
-PURPOSES = {"shuffle": 1, "split": 2, "pack": 3, "sample": 4, "lanes": 5}
+PURPOSES = {"shuffle": 1, "split": 2, "pack": 3, "sample": 4, "lanes": 5, "row": 6}
 
 
 def mix(x):
@@ -75,6 +76,30 @@ def in_lanes(seed, epoch, n, lanes, positions):
 
 def shuffled(n, seed, epoch=0, lanes=None):
     return in_lanes(seed, epoch, n, lanes, range(n)) if lanes and n else permuted("shuffle", seed, epoch, n, range(n))
+
+
+def box_of(height, width, recipe, seed=0, epoch=0, row=0, position=0):
+    """The top, left, height and width, and whether it is flipped."""
+    [key] = numbers("row", seed, epoch, row, [position])
+    u, fit = [(child(key, i) >> 11) / 2**53 for i in range(41)], recipe.get("fit", "center")
+    is_flipped = int(u[0] < recipe.get("flip", 0))
+
+    def middle(h, w):
+        h, w = min(max(round(h), 1), height), min(max(round(w), 1), width)
+        return [(height - h) // 2, (width - w) // 2, h, w, is_flipped]
+
+    if fit == "stretch" or "size" not in recipe:
+        return middle(height, width)
+    if fit == "center":
+        (high, wide), zoom = recipe["size"], recipe.get("zoom", 1)
+        return middle(min(height, width * high / wide) * zoom, min(width, height * wide / high) * zoom)
+    (s0, s1), (r0, r1) = recipe.get("scale", (0.08, 1)), recipe.get("ratio", (3 / 4, 4 / 3))
+    for a, b, c, d in zip(u[1::4], u[2::4], u[3::4], u[4::4]):
+        area, ratio = height * width * (s0 + (s1 - s0) * a), math.exp(math.log(r0) + (math.log(r1) - math.log(r0)) * b)
+        h, w = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
+        if 0 < h <= height and 0 < w <= width:
+            return [int(c * (height - h + 1)), int(d * (width - w + 1)), h, w, is_flipped]
+    return middle(min(height, width / r0), min(width, height * r1))
 
 
 def in_fraction(key, seed, start=0, stop=1):

@@ -27,6 +27,9 @@ def epoch_ticket(
     elif shuffle:
         fields = {**fields, "shuffle": drawn}
     ticket = dataset.ticket(**fields)
+    if ticket.get("decode"):
+        random = {name: value for name, value in ticket.get("random", {}).items() if value is not None}
+        ticket["random"] = {"seed": seed, **random, "epoch": random.get("epoch", 0) + epoch}
     for component, count in zip(components(ticket), lanes, strict=True):
         if count:
             cast(dict[str, Any], component)["shuffle"] = {**drawn, "lanes": count}

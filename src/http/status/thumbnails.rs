@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use crate::dataset::Dataset;
 use crate::error::{Result, invalid};
+use crate::image::{Header, Recipe, encoded_at, holds_encoded};
 use crate::segment::Budget;
 use crate::tensor::lists::all_items;
 use crate::tensor::{RowLayout, element_count};
@@ -63,8 +64,16 @@ pub fn of(dataset: &Dataset, budget: &Arc<Budget>) -> Result<Value> {
     let fields = dataset.chunks.schema().fields();
     let found = fields.iter().enumerate().find_map(|(at, field)| Some((at, Picture::of(field)?)));
     // A look at the page must not fetch anything.
-    let Some((column, picture)) = found.filter(|_| dataset.stored.is_none()) else {
+    if dataset.stored.is_some() {
         return Ok(json!([]));
+    }
+    let Some((column, picture)) = found else {
+        let encoded = (0..fields.len()).filter(|&at| holds_encoded(fields[at].data_type())).take(ROWS);
+        return Ok(encoded
+            .map(|at| of_encoded(dataset, at, budget))
+            .find(|it| !it.is_empty())
+            .unwrap_or_default()
+            .into());
     };
     let mut scratch = budget.read_scratch();
     scratch.grow(picture.elements * size_of::<f32>())?;
@@ -78,6 +87,20 @@ pub fn of(dataset: &Dataset, budget: &Arc<Budget>) -> Result<Value> {
         }
     }
     Ok(pictures.into())
+}
+
+/// What is no image, or is too large for a quick look, is left out.
+fn of_encoded(dataset: &Dataset, column: usize, budget: &Arc<Budget>) -> Vec<Value> {
+    let draw = |bytes: &[u8]| {
+        let header = Header::read(bytes).ok().filter(|header| header.shape.pixels() <= MAX_ELEMENTS)?;
+        let mut colours = vec![0; 3 * MAX_SIDE * MAX_SIDE];
+        Recipe::thumbnail(MAX_SIDE).decode(bytes, |_| 0.0, &mut colours, budget).ok()?;
+        Some(
+            json!({"width": MAX_SIDE, "height": MAX_SIDE, "rgb": BASE64_STANDARD.encode(colours), "title": header.to_string()}),
+        )
+    };
+    let rows = (0..dataset.rows.min(ROWS)).flat_map(|row| dataset.chunks.blocks_of(row..row + 1));
+    rows.filter_map(|row| draw(&encoded_at(&row.columns()[column], 0)?)).collect()
 }
 
 /// What lists hold, through all their levels.

@@ -1,11 +1,11 @@
-//! The last step of a ticket: `columns`, `crop`, and the added columns.
+//! The last step of a ticket: `columns`, `decode`, `crop`, and the added columns.
 
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Schema, SchemaRef};
 use foldhash::{HashMap, HashSet};
 
-use super::{Axes, Column, Served, Source, packed, stacked};
+use super::{Axes, Column, Served, Source, decoded, packed, stacked};
 use crate::dataset::Dataset;
 use crate::error::{Result, Tag, quoted, refuse};
 use crate::slice::Ticket;
@@ -24,7 +24,7 @@ pub fn columns(
     let names = outer.columns.as_ref().or(ticket.columns.as_ref());
     let is_shaped = ticket.window.is_some() || ticket.pack.is_some() || ticket.context.is_some();
     let adds = outer.row_number.is_some() || outer.component_number.is_some();
-    if names.is_none() && !is_shaped && !adds && outer.crop.is_none() {
+    if names.is_none() && !is_shaped && !adds && outer.crop.is_none() && !outer.decodes() {
         return Ok((
             all.fields().iter().enumerate().map(|(at, field)| Column::whole(at, field)).collect(),
             all.clone(),
@@ -78,7 +78,7 @@ pub(super) fn each_chosen<T>(
     }
 }
 
-/// For a ticket without `pack`: the chosen columns, and those that a context adds.
+/// For a ticket without `pack`: the chosen columns, and those that a context or a decoding adds.
 fn stored_columns(
     dataset: &Dataset,
     ticket: &Ticket,
@@ -91,6 +91,9 @@ fn stored_columns(
         let columns = find_columns(dataset, &Vec::from_iter(context.offsets.keys().cloned()), "context.offsets")?;
         offsets.extend(columns.into_iter().zip(context.offsets.values()));
     }
+    let (decoded, recipes): (Vec<_>, Vec<_>) = outer.recipes().map(|(name, recipe)| (name.clone(), recipe)).unzip();
+    let decoded = if decoded.is_empty() { Vec::new() } else { find_columns(dataset, &decoded, "decode")? };
+    let mut recipes: HashMap<_, _> = decoded.into_iter().zip(recipes).collect();
     let is_clamped = ticket.context.as_ref().is_some_and(|context| context.margins().is_none());
     let served = each_chosen(
         all,
@@ -99,6 +102,11 @@ fn stored_columns(
         outer,
         |at, axes| {
             let field = &all.fields()[at];
+            if let Some(recipe) = recipes.remove(&at).filter(|_| !offsets.contains_key(&at)) {
+                let (images, boxes) = decoded::columns(at, field, recipe, axes)?;
+                added.extend(boxes);
+                return Ok(images);
+            }
             match (ticket.window, offsets.get(&at), axes) {
                 (Some(window), ..) => stacked::window(dataset, at, window, axes),
                 (_, Some(offsets), _) => {
@@ -112,5 +120,8 @@ fn stored_columns(
             }
         },
     )?;
-    Ok((served, added))
+    match recipes.keys().min() {
+        Some(&left) => refuse!("the column {} is in `decode` but not in `columns`", quoted(all.field(left).name())),
+        None => Ok((served, added)),
+    }
 }

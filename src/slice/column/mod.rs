@@ -1,6 +1,7 @@
 //! The columns that a ticket makes of one dataset: where the values of each come from, and how they are cut.
 
 mod choose;
+mod decoded;
 mod packed;
 mod stacked;
 mod supply;
@@ -18,6 +19,9 @@ use crate::cut::{Cut, Cutter, Overflow, Run};
 use crate::dataset::{Dataset, same_layout};
 use crate::error::{Result, refuse};
 use crate::tensor::{AxisCrop, Crop, RowLayout};
+
+/// About how many times larger a photograph is once it is decoded.
+const USUAL_COMPRESSION: f64 = 10.0;
 
 #[derive(Debug)]
 pub struct Column {
@@ -39,6 +43,11 @@ pub enum Source {
         column: usize,
         padding: Box<Padding>,
     },
+    /// The images in the dataset's column at this position. They, and their boxes, are filled in after the cut.
+    Encoded {
+        column: usize,
+    },
+    Boxes,
     PositionIds,
     SegmentIds,
     IsPad(Arc<[i64]>),
@@ -93,6 +102,11 @@ impl Form {
         self.stack.unwrap_or(1)
     }
 
+    /// About how much of each value its crop leaves.
+    pub fn kept_share(&self) -> f64 {
+        self.crop.as_deref().map_or(1.0, Crop::fraction)
+    }
+
     /// Whether runs for the two can be cut together.
     pub fn is_like(&self, other: &Self) -> bool {
         (self.stack, &self.crop) == (other.stack, &other.crop)
@@ -142,13 +156,27 @@ impl Column {
     }
 
     pub fn is_reshaped(&self) -> bool {
-        self.reach != Reach::Own || self.form.crop.is_some()
+        self.reach != Reach::Own || self.form.crop.is_some() || self.is_decoded()
+    }
+
+    pub fn is_decoded(&self) -> bool {
+        matches!(self.source, Source::Encoded { .. } | Source::Boxes)
+    }
+
+    /// The mean size of a served row's values.
+    pub fn served_bytes(&self, dataset: &Dataset) -> f64 {
+        let whole = match (self.is_decoded(), self.form.field.data_type()) {
+            (true, DataType::FixedSizeList(_, len)) => f64::from(*len),
+            (true, _) => USUAL_COMPRESSION * self.stored_bytes(dataset),
+            _ => self.stored_bytes(dataset),
+        };
+        whole * self.form.kept_share()
     }
 
     /// The mean size of the stored values that a served row takes, before any crop.
     pub fn stored_bytes(&self, dataset: &Dataset) -> f64 {
         let value_bytes = match self.source {
-            Source::Stored { column, levels: 0 } => dataset.chunks.row_bytes(column),
+            Source::Stored { column, levels: 0 } | Source::Encoded { column } => dataset.chunks.row_bytes(column),
             _ => self.form.field.data_type().primitive_width().map_or(0.125, |width| width as f64),
         };
         value_bytes * self.form.values_per_row() as f64

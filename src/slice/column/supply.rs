@@ -63,6 +63,8 @@ impl Column {
         let mut room_for = |bits: usize| cutter.will_write(len.saturating_mul(bits).div_ceil(8));
         Ok(Supply::Written(match &self.source {
             Source::Stored { column, levels } => return self.stored(*column, *levels, list.ranges(), values),
+            Source::Encoded { column } => return self.stored(*column, 0, list.ranges(), values),
+            Source::Boxes => return Ok(Supply::Lying(Vec::new())),
             Source::Documents { column, padding } => return documents(*column, padding, list.pieces(), values, cutter),
             Source::PositionIds => room_for(32).map(|()| position_ids(list.pieces(), len))?,
             Source::SegmentIds => room_for(32).map(|()| segment_ids(list.pieces(), len))?,

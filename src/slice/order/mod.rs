@@ -20,7 +20,7 @@ pub use draw::Draw;
 pub use lanes::STRETCH_ROWS;
 pub use mix::Mixer;
 pub use permutation::Permutation;
-pub use random::{Purpose, share_of};
+pub use random::{Purpose, Random, share_of};
 
 use super::Ticket;
 use super::index::{Bitmap, Index};
@@ -80,6 +80,8 @@ impl Positions {
 pub struct Order {
     /// The lowest first. There is always one.
     stages: Vec<Box<dyn Stage>>,
+    /// Whether the top stage is that of `skip`, `limit` and `shard`.
+    is_dealt: bool,
     skipped: usize,
     padded_rows: usize,
     min_batches: usize,
@@ -99,7 +101,8 @@ impl Order {
     /// The rows that a checked ticket chooses by `start`, `stop`, `rows` and `split`. They are among `len` rows, or
     /// among those of them that are `kept`, which errors call `name`.
     pub fn chosen(ticket: &Ticket, len: usize, kept: Option<Index<Bitmap>>, name: &str) -> Result<Self> {
-        let mut order = Self { stages: Vec::with_capacity(3), skipped: 0, padded_rows: 0, min_batches: 1 };
+        let mut order =
+            Self { stages: Vec::with_capacity(3), is_dealt: false, skipped: 0, padded_rows: 0, min_batches: 1 };
         let len = kept.as_ref().map_or(len, |kept| kept.count());
         kept.into_iter().for_each(|kept| order.push(Kept(kept)));
         match &ticket.rows {
@@ -129,7 +132,7 @@ impl Order {
 
     /// The part that the ticket's `skip`, `limit` and `shard` leave to this stream.
     pub fn dealt(mut self, ticket: &Ticket) -> Self {
-        let epoch_rows = self.rows();
+        let (epoch_rows, stages) = (self.rows(), self.stages.len());
         self.skipped = ticket.skip.unwrap_or(0).min(epoch_rows);
         let kept = self.skipped..self.skipped + ticket.limit.unwrap_or(epoch_rows).min(epoch_rows - self.skipped);
         match ticket.shard.as_ref().zip(ticket.batch_rows) {
@@ -141,7 +144,7 @@ impl Order {
             None if kept.len() < epoch_rows => self.push(Within(kept)),
             None => {}
         }
-        self
+        Self { is_dealt: self.stages.len() > stages, ..self }
     }
 
     fn push(&mut self, stage: impl Stage + 'static) {
@@ -175,6 +178,12 @@ impl Order {
     /// The rows at `positions` of the stream, with neighbours joined.
     pub fn runs(&self, positions: Range<usize>) -> Vec<Range<usize>> {
         self.map(Positions::Runs(std::iter::once(positions).collect()))
+    }
+
+    /// For these `places` of the stream, their positions in the order before `skip`, `limit` and `shard`.
+    pub fn positions(&self, places: Range<usize>) -> Vec<usize> {
+        let (places, dealing) = (Positions::Runs(std::iter::once(places).collect()), self.stages.last());
+        dealing.filter(|_| self.is_dealt).into_iter().fold(places, |places, stage| stage.map(places)).into_each()
     }
 
     pub fn map(&self, top: Positions) -> Vec<Range<usize>> {

@@ -12,6 +12,8 @@ pub enum Purpose {
     Pack = 3,
     Sample = 4,
     Lanes = 5,
+    /// What is drawn for one row, such as its crop.
+    Row = 6,
 }
 
 /// SplitMix64's finaliser.

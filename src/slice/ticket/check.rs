@@ -17,6 +17,8 @@ const NOT_IN_COMPONENTS: &[&str] = &[
     "skip",
     "limit",
     "shard",
+    "decode",
+    "random",
     "crop",
     "row_number",
     "component_number",
@@ -39,6 +41,7 @@ const CONFLICTS: &[(&str, &[&str], &str)] = &[
     ("split", &["lanes"], "it scatters the rows that a lane would read in order; use `fraction`"),
     ("window", &["where", "fraction"], "it would join rows that are not neighbours; use `context` or `pack`"),
     ("row_number", &["window", "pack"], "its rows are made of several rows of the dataset"),
+    ("decode", &["window", "pack"], "an image is one row of the dataset"),
     ("sample", &["shuffle"], "a sample is in a random order already"),
 ];
 
@@ -93,6 +96,9 @@ impl Ticket {
         {
             refuse!("`row_number` cannot go with `{shape}`: its rows are made of several rows of the dataset");
         }
+        if let Some(shape) = self.first_of(&["window", "pack"]).filter(|_| outer.decodes() && self.is_read()) {
+            refuse!("`decode` cannot go with `{shape}`: an image is one row of the dataset");
+        }
         match self.weight {
             None => refuse!("it needs a `weight`"),
             Some(weight) if weight < 0.0 => refuse!("its `weight` is {weight}; it cannot be negative"),
@@ -128,6 +134,9 @@ impl Ticket {
             let place = format!("the crop of {}", quoted(column));
             axes.iter().flatten().try_for_each(|&(start, stop)| check_range(start, stop, &place))?;
         }
+        for (column, recipe) in self.recipes() {
+            recipe.check().map_err(|error| error.context(format_args!("in the `decode` of {}", quoted(column))))?;
+        }
         if self.rows.is_some() && self.start.or(self.stop).is_some() {
             refuse!("`rows` takes the place of `start` and `stop`; give one or the other");
         }
@@ -151,6 +160,8 @@ impl Ticket {
             ("sample.seed", self.sample.as_ref().map(|sample| sample.seed)),
             ("sample.epoch", self.sample.as_ref().and_then(|sample| sample.epoch)),
             ("sample.rows", self.sample.as_ref().and_then(|sample| sample.rows).map(|rows| rows as u64)),
+            ("random.seed", self.random.and_then(|random| random.seed)),
+            ("random.epoch", self.random.and_then(|random| random.epoch)),
             ("split.seed", split.map(|split| split.seed)),
             ("shuffle.seed", shuffle.map(|shuffle| shuffle.seed)),
             ("shuffle.epoch", shuffle.and_then(|shuffle| shuffle.epoch)),

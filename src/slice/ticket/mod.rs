@@ -10,6 +10,7 @@ use serde_json::Value;
 use serde_with::skip_serializing_none;
 
 use crate::error::{Result, quoted};
+use crate::image::Recipe;
 use crate::json::{optional_object, parse_request};
 use crate::tensor::AxisCrop;
 
@@ -50,6 +51,9 @@ pub struct Ticket {
     #[serde(default, deserialize_with = "optional_object")]
     pub shard: Option<Shard>,
     pub columns: Option<Vec<String>>,
+    pub decode: Option<BTreeMap<String, Option<Arc<Recipe>>>>,
+    #[serde(default, deserialize_with = "optional_object")]
+    pub random: Option<Seeds>,
     pub crop: Option<BTreeMap<String, Option<Vec<AxisCrop>>>>,
     pub row_number: Option<String>,
     pub component_number: Option<String>,
@@ -145,6 +149,14 @@ pub struct Shuffle {
 }
 
 #[skip_serializing_none]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Seeds {
+    pub seed: Option<u64>,
+    pub epoch: Option<u64>,
+}
+
+#[skip_serializing_none]
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Shard {
@@ -205,6 +217,23 @@ impl Ticket {
         self.crop.iter().flatten().filter_map(|(column, axes)| Some((column, axes.as_deref()?)))
     }
 
+    /// Each column that is decoded, with how.
+    pub fn recipes(&self) -> impl Iterator<Item = (&String, &Arc<Recipe>)> {
+        self.decode.iter().flatten().filter_map(|(column, recipe)| Some((column, recipe.as_ref()?)))
+    }
+
+    pub fn decodes(&self) -> bool {
+        self.recipes().next().is_some()
+    }
+
+    /// The seed and the epoch of what is drawn for each row.
+    pub fn random_seeds(&self) -> (u64, u64) {
+        let of_order = self.shuffle.as_ref().map(|it| (it.seed, it.epoch));
+        let (seed, epoch) = of_order.or(self.sample.as_ref().map(|it| (it.seed, it.epoch))).unwrap_or_default();
+        let own = self.random.unwrap_or(Seeds { seed: None, epoch: None });
+        (own.seed.unwrap_or(seed), own.epoch.or(epoch).unwrap_or(0))
+    }
+
     /// The tickets that name its datasets: the components of its mix, or else itself.
     pub fn components(&self) -> &[Self] {
         self.mix.as_deref().unwrap_or(std::slice::from_ref(self))
@@ -231,7 +260,8 @@ impl Ticket {
     /// A field that makes the slice more than a range of stored rows.
     pub fn rearranging_field(&self) -> Option<&'static str> {
         let chooses = ["mix", "where", "fraction", "rows", "split", "shuffle", "sample", "shard"];
-        self.first_of(&chooses).or_else(|| self.first_of(&["window", "pack", "context", "crop", "row_number"]))
+        self.first_of(&chooses)
+            .or_else(|| self.first_of(&["window", "pack", "context", "decode", "random", "crop", "row_number"]))
     }
 
     pub fn lanes(&self) -> Option<usize> {
@@ -273,6 +303,8 @@ impl Ticket {
             "skip" => self.skip.is_some(),
             "limit" => self.limit.is_some(),
             "shard" => self.shard.is_some(),
+            "decode" => self.decode.is_some(),
+            "random" => self.random.is_some(),
             "crop" => self.crop.is_some(),
             "row_number" => self.row_number.is_some(),
             "component_number" => self.component_number.is_some(),

@@ -82,7 +82,7 @@ impl StoredFile for ImageFiles {
 
     fn fetch<'a>(&'a self, image: usize, _: &'a [usize]) -> BoxFuture<'a, Result<Vec<Bytes>>> {
         let whole = 0..self.files[image].len;
-        async move { self.files[image].read(&[vec![whole]]).await }.boxed()
+        async move { self.files[image].read(&[vec![whole]], 0).await }.boxed()
     }
 
     fn decode(&self, _: usize, _: usize, bytes: Bytes, arena: &Arena) -> Result<Table> {

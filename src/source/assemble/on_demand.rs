@@ -81,12 +81,12 @@ impl StoredFile for InFile {
     }
 
     fn identity(&self, chunk: usize, column: usize) -> Option<u128> {
-        Some(self.file.identity(&self.parts.ranges(chunk, column)))
+        Some(self.parts.ranges(chunk, column)).filter(|ranges| !ranges.is_empty()).map(|it| self.file.identity(&it))
     }
 
     fn fetch<'a>(&'a self, chunk: usize, columns: &'a [usize]) -> BoxFuture<'a, Result<Vec<Bytes>>> {
         let ranges: Vec<_> = columns.iter().map(|&column| self.parts.ranges(chunk, column)).collect();
-        async move { self.file.read(&ranges).await }.boxed()
+        async move { self.file.read(&ranges, self.parts.max_gap()).await }.boxed()
     }
 
     fn decode(&self, chunk: usize, column: usize, bytes: Bytes, arena: &Arena) -> Result<Table> {

@@ -1,14 +1,19 @@
 //! Reads the data files of one dataset, and joins them.
 
-use arrow_schema::{Schema, SchemaRef};
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow_data::ArrayData;
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use rayon::prelude::*;
 
 use super::{Assembler, Depth, Estimate, Loaded, Version, WAVE, partitions};
 use crate::blocks::{Joiner, ray};
 use crate::dataset::stored::Files;
-use crate::dataset::{Table, common_schema, pair_columns};
+use crate::dataset::{Block, Table, common_schema, pair_columns};
 use crate::error::{Result, invalid, quoted, refuse};
 use crate::segment::Arena;
+use crate::source::format::named_by;
 use crate::source::layout::{ColumnFiles, Shards, hive};
 
 pub fn read(shards: &Shards, assembler: &Assembler) -> Result<Vec<Loaded>> {
@@ -57,9 +62,12 @@ fn check_pairs(
 fn join(ColumnFiles { name, files }: &ColumnFiles, assembler: &Assembler) -> Result<(Loaded, Vec<usize>)> {
     let (mut joiner, mut version, mut rows, mut bytes) = (None::<Joiner>, Version::default(), Vec::new(), 0_usize);
     let (arena, mut stored) = (assembler.reading.arena, None::<StoredShards>);
-    for wave in files.chunks(WAVE) {
+    let may_lack_columns = files.iter().all(|file| named_by(&file.path).is_some_and(|it| it.may_lack_columns()));
+    for wave in files.chunks(if may_lack_columns { usize::MAX } else { WAVE }) {
         let read = wave.par_iter().map(|file| Loaded::only(assembler.read_path(&file.path, name)?, &file.path));
-        for (mut shard, file) in read.collect::<Result<Vec<_>>>()?.into_iter().zip(wave) {
+        let read = read.collect::<Result<Vec<_>>>()?;
+        let read = if may_lack_columns { with_all_columns(read, assembler)? } else { read };
+        for (mut shard, file) in read.into_iter().zip(wave) {
             version.add_nested(&shard.version);
             rows.push(shard.rows());
             bytes = bytes.saturating_add(shard.estimate.unwrap_or_default().bytes);
@@ -83,6 +91,28 @@ fn join(ColumnFiles { name, files }: &ColumnFiles, assembler: &Assembler) -> Res
     let all_rows = rows.iter().copied().fold(0, usize::saturating_add);
     let estimate = (assembler.depth != Depth::Rows).then_some(Estimate { rows: all_rows, bytes });
     Ok((Loaded { stored: stored.map(|it| it.columns), ..Loaded::new(table, version, estimate) }, rows))
+}
+
+/// Gives each shard nulls for the columns that only others have.
+fn with_all_columns(shards: Vec<Loaded>, assembler: &Assembler) -> Result<Vec<Loaded>> {
+    let (mut seen, fields) = (HashSet::new(), shards.iter().flat_map(|shard| shard.table.schema().fields()));
+    let names = Vec::from_iter(fields.map(|field| field.name().clone()).filter(|name| seen.insert(name.clone())));
+    let filled = |shard: Loaded| {
+        let lacking = names.iter().filter(|name| shard.table.schema().column_with_name(name).is_none());
+        let schema = Arc::new(Schema::new(Vec::from_iter(lacking.map(|name| Field::new(name, DataType::Null, true)))));
+        let (rows, count) = (shard.rows(), schema.fields().len());
+        let nulls = (rows > 0).then(|| Block::new(rows, vec![ArrayData::new_null(&DataType::Null, rows); count]));
+        let nulls = match assembler.depth {
+            _ if count == 0 => return Ok(shard),
+            Depth::Outline => {
+                Loaded::new(Table::new(schema, [])?, Version::default(), Some(Estimate { rows, bytes: 0 }))
+            }
+            Depth::Chunks => Loaded::of_resident(Table::new(schema, nulls)?)?,
+            Depth::Rows => Loaded::new(Table::new(schema, nulls)?, Version::default(), None),
+        };
+        assembler.side_by_side(vec![("a shard".to_owned(), shard), ("its nulls".to_owned(), nulls)])
+    };
+    shards.into_iter().map(filled).collect()
 }
 
 /// Where the rows of on-demand shards are.

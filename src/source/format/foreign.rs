@@ -51,7 +51,7 @@ const FOREIGN: &[Foreign] = &[
     Foreign { is_often_aside: true, ..foreign("text", &["csv", "tsv", "json", "jsonl"], &[], TO_PARQUET) },
     Foreign {
         is_often_aside: true,
-        ..foreign("an archive", &["gz", "zst", "bz2", "xz", "tar", "tgz", "zip"], &[], "unpack it")
+        ..foreign("an archive", &["gz", "zst", "bz2", "xz", "tgz", "zip"], &[], "unpack it")
     },
 ];
 

@@ -13,6 +13,7 @@ mod parquet;
 mod raw;
 mod reading;
 mod safetensors;
+mod tar;
 
 use std::ops::Range;
 use std::path::Path;
@@ -40,6 +41,7 @@ const FORMATS: &[&dyn Format] = &[
     &safetensors::Safetensors,
     &npz::Npz,
     &ipc::IpcStream,
+    &tar::Tar,
 ];
 
 pub trait Format: Sync {
@@ -54,6 +56,16 @@ pub trait Format: Sync {
     /// The contents should decide where they can, since extensions mislead.
     fn recognises(&self, file: &Input) -> bool {
         self.magic().is_some_and(|magic| file.start.starts_with(magic))
+    }
+
+    /// Whether such a file, in a folder with data of another format, is more likely a leftover than a shard.
+    fn is_often_aside(&self) -> bool {
+        false
+    }
+
+    /// Whether a shard has no column for what none of its rows has. Its rows then get nulls in the others' columns.
+    fn may_lack_columns(&self) -> bool {
+        false
     }
 
     /// Reads no more than the file's header or footer.
@@ -107,6 +119,11 @@ pub trait Parts: Send + Sync {
 
     /// Where its bytes lie in the file.
     fn ranges(&self, chunk: usize, column: usize) -> Vec<Range<u64>>;
+
+    /// Ranges this close are read as one. Most formats put only a little padding or metadata between their columns.
+    fn max_gap(&self) -> u64 {
+        256
+    }
 
     /// An estimate.
     fn decoded_bytes(&self, chunk: usize, column: usize) -> usize;
@@ -182,7 +199,7 @@ impl<'a> Input<'a> {
             }
             _ => refuse!(
                 "its format is unknown; the known ones are Arrow IPC, Feather, Parquet, .npy, .npz, .safetensors, \
-                 and raw values with --dtype"
+                 WebDataset's .tar, and raw values with --dtype"
             ),
         }
     }
@@ -193,9 +210,14 @@ pub fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
-pub fn has_known_extension(path: &Path) -> bool {
+/// The first format that has the extension of `path`.
+pub fn named_by(path: &Path) -> Option<&'static dyn Format> {
     let extension = extension(path);
-    FORMATS.iter().any(|format| format.extensions().contains(&extension.as_str()))
+    FORMATS.iter().find(|format| format.extensions().contains(&extension.as_str())).copied()
+}
+
+pub fn has_known_extension(path: &Path) -> bool {
+    named_by(path).is_some()
 }
 
 /// Whether a file's first eight bytes prove a format.

@@ -7,7 +7,7 @@ use super::{Folder, images};
 use crate::error::{Result, refuse};
 use crate::settings::Layout;
 use crate::source::format::foreign::{Foreign, TO_NPY};
-use crate::source::format::{extension, has_known_extension, has_known_magic};
+use crate::source::format::{extension, has_known_extension, has_known_magic, named_by};
 use crate::source::storage::{Entry, Listing};
 
 /// With more images than this for each data file, the images are not just a README's figures.
@@ -41,6 +41,10 @@ fn is_scratch(file: &Entry) -> bool {
     file.name.starts_with('_') || file.folders.iter().any(|name| name.starts_with('_') && !name.contains('='))
 }
 
+fn is_often_aside(file: &Entry) -> bool {
+    named_by(&file.path).is_some_and(|format| format.is_often_aside())
+}
+
 pub fn sort_out<'a>(files: &[&'a Entry], folder: &Folder) -> Result<Kind<'a>> {
     if matches!(folder.layout, Layout::Classes | Layout::SplitClasses | Layout::Images) {
         return Ok(Kind::Images);
@@ -52,6 +56,11 @@ pub fn sort_out<'a>(files: &[&'a Entry], folder: &Folder) -> Result<Kind<'a>> {
             !is_scratch(file) && is_data(file, folder)? && !(may_be_images && images::describes_images(file, folder)?);
         if is_data { data.push(file) } else { others.push(file) }
     }
+    // The archive that a folder was unpacked from is no part of its data.
+    let image_count = others.iter().filter(|file| may_be_images && images::is_image(file)).count();
+    if !data.iter().all(|file| is_often_aside(file)) || image_count > data.len() {
+        others.extend(data.extract_if(.., |file| is_often_aside(file)));
+    }
     if may_be_images && data.is_empty() {
         return Ok(Kind::Images);
     }
@@ -59,7 +68,8 @@ pub fn sort_out<'a>(files: &[&'a Entry], folder: &Folder) -> Result<Kind<'a>> {
         others.iter().filter(|file| images::is_image(file)).filter_map(|file| file.folders.first()).collect();
     let are_loose_arrays = data.iter().all(|file| file.folders.is_empty() && extension(&file.path) == "npy");
     let has_classes = class_folders.iter().any(|folder| *folder != class_folders[0]);
-    let has_metadata = others.iter().any(|file| !is_scratch(file) && has_known_extension(&file.path));
+    let has_metadata =
+        others.iter().any(|file| !is_scratch(file) && has_known_extension(&file.path) && !is_often_aside(file));
     if may_be_images
         && (class_folders.len() > IMAGES_PER_STRAY_FILE * data.len()
             || (are_loose_arrays && has_classes)
@@ -137,6 +147,9 @@ fn skip_unless_missed(file: &Entry, shards: &ShardNames, folder: &Folder) -> Res
         }
         None if shards.lack(file) && has_known_extension(Path::new(file.stem())) => {
             refuse!("{:?} is named like a shard that was not written to its end; finish it, or move it", file.path)
+        }
+        None if shards.lack(file) && is_often_aside(file) => {
+            refuse!("{:?} is named like a shard, but has another format than the others; choose with a glob", file.path)
         }
         // It is read with the tokens of the same name.
         None if extension(&file.path) == "idx" && shards.exact.contains(&ShardNames::forms(file).0) => Ok(()),

@@ -6,6 +6,7 @@ mod remote;
 mod snapshot;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub use file::{Reader, SourceFile};
 pub use listing::{Entry, Listing, SINK_LOG, digit_runs, is_number, list};
@@ -14,6 +15,7 @@ pub use remote::{Downloads, is_url, schemes, without_revision};
 pub use snapshot::Snapshot;
 
 use crate::error::{Result, io_error};
+use crate::fetch::DiskCache;
 
 /// What a path that a user typed refers to.
 #[derive(Debug)]
@@ -33,6 +35,8 @@ impl Location {
 #[derive(Debug, Default)]
 pub struct Storage {
     pub objects: Objects,
+    /// For what takes long to find out about a file.
+    pub cache: Option<Arc<DiskCache>>,
 }
 
 impl Storage {

@@ -15,8 +15,6 @@ use super::remote::Object;
 use crate::error::{Result, Tag, io_error, refuse};
 use crate::sync::off_thread;
 
-/// Ranges this close are read as one. Formats put a little padding or metadata between their columns.
-const MAX_GAP_BYTES: u64 = 256;
 /// One connection to a store is slow, so a larger range is read in several requests at once.
 const MAX_REQUEST_BYTES: u64 = 8 << 20;
 const REQUESTS_AT_ONCE: usize = 8;
@@ -67,12 +65,12 @@ impl Snapshot {
         XxHash3_128::oneshot(format!("{:?} {:?} {ranges:?}", self.path, self.state()).as_bytes())
     }
 
-    /// For each list of ranges, their bytes end to end.
-    pub async fn read(&self, lists: &[Vec<Range<u64>>]) -> Result<Vec<Bytes>> {
+    /// For each list of ranges, their bytes end to end. Ranges that are up to `max_gap` apart are read as one.
+    pub async fn read(&self, lists: &[Vec<Range<u64>>], max_gap: u64) -> Result<Vec<Bytes>> {
         let mut wanted: Vec<_> = lists.iter().flatten().filter(|range| !range.is_empty()).cloned().collect();
         wanted.sort_unstable_by_key(|range| range.start);
         wanted.dedup_by(|next, range| {
-            let is_near = next.start <= range.end + MAX_GAP_BYTES;
+            let is_near = next.start <= range.end + max_gap;
             range.end = if is_near { range.end.max(next.end) } else { range.end };
             is_near
         });

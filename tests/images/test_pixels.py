@@ -1,0 +1,192 @@
+"""Files as they really are, against Pillow."""
+
+import random
+import struct
+import zlib
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import slicewire
+from harness import Server, refused
+from photos import by_pillow, difference, encoded, photo
+from PIL import Image
+
+PICTURE = photo(75, 101)
+JPEG, PNG, WEBP = (encoded(PICTURE, kind) for kind in ["JPEG", "PNG", "WEBP"])
+TRANSLUCENT = Image.merge("RGBA", [*PICTURE.split(), photo(75, 101, 1).convert("L")])
+CMYK = Image.merge("CMYK", [*PICTURE.split(), photo(75, 101, 2).convert("L")])
+
+
+def png(width, height, depth, kind, rows, is_interlaced=False):
+    def chunk(name, content):
+        return struct.pack(">I", len(content)) + name + content + struct.pack(">I", zlib.crc32(name + content))
+
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, depth, kind, 0, 0, is_interlaced))
+    return PNG[:8] + header + chunk(b"IDAT", zlib.compress(b"".join(b"\0" + row for row in rows))) + chunk(b"IEND", b"")
+
+
+def interlaced(pixels):
+    passes = [(0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2), (1, 0, 2, 1)]
+    rows = [row.tobytes() for top, left, down, across in passes for row in pixels[top::down, left::across]]
+    return png(101, 75, 8, 2, rows, True)
+
+
+def as_ycck(content):
+    """Adobe's marker says how the four channels are to be read."""
+    transform = content.index(b"Adobe") + 11
+    return content[:transform] + b"\2" + content[transform + 1 :]
+
+
+FILES = {
+    "4:2:0": JPEG,
+    "4:2:2": encoded(PICTURE, subsampling=1),
+    "4:4:4": encoded(PICTURE, subsampling=0, quality=95),
+    "RGB JPEG": encoded(PICTURE, keep_rgb=True, subsampling=0),
+    "progressive": encoded(PICTURE, progressive=True),
+    "restart markers": encoded(PICTURE, restart_marker_blocks=3),
+    "grey": encoded(PICTURE.convert("L")),
+    "CMYK": encoded(CMYK),
+    "YCCK": as_ycck(encoded(CMYK)),
+    "bytes between segments": JPEG.replace(b"\xff\xdb", b"\0\0\xff\xdb", 1),
+    "trailing bytes": JPEG + bytes(range(256)) * 9,
+    "one pixel": encoded(photo(1, 1)),
+    "one line": encoded(photo(1, 90)),
+    "one column": encoded(photo(90, 1), "PNG"),
+    "PNG": PNG + b"trailing",
+    "palette": encoded(PICTURE.quantize(99), "PNG"),
+    "palette of 4 bits, one transparent": encoded(PICTURE.quantize(9), "PNG", transparency=3),
+    "one bit": encoded(PICTURE.convert("1", dither=None), "PNG"),
+    "alpha": encoded(TRANSLUCENT, "PNG"),
+    "grey with alpha": encoded(TRANSLUCENT.convert("LA"), "PNG"),
+    "16 bits": png(101, 75, 16, 2, [row.tobytes() for row in (np.array(PICTURE, "u2") * 257).astype(">u2")]),
+    "interlaced": interlaced(np.array(PICTURE)),
+    "animated PNG": encoded(PICTURE, "PNG", save_all=True, append_images=[photo(75, 101, 3)]),
+    "WebP": WEBP,
+    "lossless WebP with alpha": encoded(TRANSLUCENT, "WEBP", lossless=True),
+}
+
+
+@pytest.fixture(scope="module")
+def client():
+    with Server() as server, slicewire.connect(server.url) as connected:
+        connected.server = server
+        yield connected
+
+
+def decoded(client, contents, **recipe):
+    client.put("d", pa.table({"image": pa.array(contents, pa.binary())}), mode="replace")
+    return client["d"].select(decode={"image": recipe | {"box": "box"}})[:]
+
+
+def assert_like_pillow(client, contents, most=1, **recipe):
+    got = decoded(client, contents, **recipe)
+    for content, image, box in zip(contents, got["image"], got["box"], strict=True):
+        assert difference(image, by_pillow(content, box, **recipe)) < most, box
+
+
+@pytest.mark.filterwarnings("ignore:Palette images")
+@pytest.mark.parametrize("name", FILES)
+def test_each_kind_of_file_gives_pillows_pixels(client, name):
+    assert_like_pillow(client, [FILES[name]], most=0.6)
+    assert_like_pillow(client, [FILES[name]] * 6, size=[24, 31], fit="random", flip=0.5)
+    assert_like_pillow(client, [FILES[name]], size=[120, 90], zoom=0.875, color="gray", layout="hwc")
+
+
+def test_grey_of_16_bits_is_scaled_where_pillow_would_make_it_white(client):
+    grey = np.array(PICTURE.convert("L"))
+    assert np.array_equal(decoded(client, [encoded(grey.astype("u2") * 257, "PNG")], color="gray")["image"][0][0], grey)
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"subsampling": 0}])
+def test_a_reduced_scale_keeps_close(client, options):
+    large = [encoded(photo(60, 77).resize((1_003, 781), Image.BICUBIC), quality=90, **options)] * 4
+    for side in [20, 60, 150]:
+        assert_like_pillow(client, large, size=[side, side + 3], fit="random", scale=[0.3, 1])
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+def test_each_exif_orientation_is_applied_only_when_asked(client, kind):
+    def turned(code):
+        (exif := Image.Exif())[0x112] = code
+        return encoded(PICTURE, kind, exif=exif)
+
+    contents = [*map(turned, range(10)), encoded(PICTURE, kind, exif=b"Exif\0\0broken")]
+    assert_like_pillow(client, contents)
+    assert_like_pillow(client, contents[:-1], orient=True, layout="hwc", flip=0.5)
+    assert_like_pillow(client, contents[:-1] * 2, orient=True, size=[20, 33], fit="random", flip=0.5)
+    assert decoded(client, contents[-1:], orient=True)["image"][0].shape == (3, 75, 101)
+
+
+def jpeg_declaring(height, width):
+    at = JPEG.index(b"\xff\xc0") + 5
+    return JPEG[:at] + struct.pack(">HH", height, width) + JPEG[at + 4 :]
+
+
+def with_many_scans():
+    content = encoded(PICTURE.convert("L"), progressive=True)
+    first = content.index(b"\xff\xda")
+    return content[:first] + content[first : content.index(b"\xff\xc4", first)] * 200 + b"\xff\xd9"
+
+
+BAD = {
+    "no bytes": (b"", "no bytes"),
+    "a web page": (b"<html>404</html>", "not JPEG, PNG or WebP"),
+    "GIF": (encoded(PICTURE, "GIF"), "GIF8"),
+    "cut in its header": (JPEG[:100], "corrupt"),
+    "cut below the box": (JPEG[:-40], "truncated"),
+    "cut, with a thumbnail": (encoded(PICTURE, exif=b"Exif\0\0" + JPEG)[:-40], "truncated"),
+    "cut and closed": (JPEG[:800] + b"\xff\xd9", "corrupt"),
+    "cut progressive": (FILES["progressive"][:-300], "truncated"),
+    "cut PNG": (PNG[:-400], "truncated"),
+    "damaged PNG": (PNG[:300] + b"damage" + PNG[306:], "corrupt"),
+    "cut WebP": (WEBP[:-40], "truncated"),
+    "a huge JPEG": (jpeg_declaring(60_000, 60_000), "128 million"),
+    "a huge PNG": (png(2**31 - 1, 2**31 - 1, 8, 2, [b""]), "128 million"),
+    "endless scans": (with_many_scans(), "corrupt"),
+}
+
+
+@pytest.mark.parametrize("name", BAD)
+@pytest.mark.parametrize("recipe", [{}, {"size": [9, 40], "zoom": 0.3}], ids=["whole", "crop"])
+def test_a_bad_image_is_named_or_becomes_a_null(client, name, recipe):
+    content, word = BAD[name]
+    with pytest.raises(slicewire.InvalidRequest, match=f'row 2 of the column "image".*{word}'):
+        decoded(client, [JPEG, None, content, content, PNG], **recipe)
+    [(batch, metadata)] = client.server.chunks("d", cost=True, decode={"image": recipe | {"on_error": "null", "box": "box"}})
+    batch.validate(full=True)
+    assert batch["image"].is_valid().to_pylist() == batch["box"].is_valid().to_pylist() == [True, False, False, False, True]
+    assert metadata["cost"]["undecodable"] == 2 and metadata["cost"]["decode_ns"] > 0
+    got = client["d"].select(decode={"image": recipe | {"on_error": "null", "box": "box"}})[:]
+    assert difference(np.asarray(got["image"][4]), by_pillow(PNG, got["box"][4], **recipe)) < 1
+
+
+def test_no_damage_crashes_the_server(client):
+    def damaged(content):
+        changed = bytearray(content)
+        for _ in range(rng.choice([1, 3, 20])):
+            changed[rng.randrange(min(len(content), rng.choice([200, 700, 10**6])))] = rng.choice([0, 1, 255, rng.randrange(256)])
+        return bytes(changed)
+
+    rng = random.Random(0)
+    got = decoded(client, [damaged(it) for it in FILES.values() for _ in range(12)], size=[8, 8], fit="random", orient=True, on_error="null")
+    assert 30 < got["image"].mask[:, 0, 0, 0].sum() < 270
+
+
+def test_scratch_memory_counts_and_a_header_alone_allocates_nothing():
+    large = encoded(Image.new("RGB", (4_000, 4_000)), progressive=True)
+    with Server("--memory-limit=32MiB") as server:
+        server.put("d", pa.table({"image": [large, jpeg_declaring(11_000, 11_000), JPEG]}))
+        used, peak = server.memory_used(), server.peak_resident()
+        for row, recipe in [(0, {"size": [8, 8]}), (1, {})]:
+            with refused("memory_limit"):
+                server.get("d", rows=[row], decode={"image": recipe | {"on_error": "null"}})
+        assert len(server.get("d", rows=[2], decode={"image": {}})) == 1
+        assert server.memory_used() == used and server.peak_resident() - peak < 20e6
+
+
+def test_previews_say_what_an_image_is(client):
+    decoded(client, [JPEG, PNG, WEBP])
+    shown = client.server.cli("get", "d").stdout
+    assert all(f"{kind} 101x75" in shown for kind in ["JPEG", "PNG", "WebP"]) and JPEG[:4].hex() not in shown
+    assert client.server.http_get("/status/thumbnails?d")[1].count("101x75") == 3
