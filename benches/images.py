@@ -32,12 +32,17 @@ def _folder(data: Data, name: str) -> Path:
     width, height, count, _ = SETS[name]
 
     def write(folder: Path) -> None:
-        rng, photographs = random.Random(0), [Image.open(path).convert("RGB") for path in sorted(PHOTOGRAPHS.glob("*.jpg"))]
+        rng, photographs = (
+            random.Random(0),
+            [Image.open(path).convert("RGB") for path in sorted(PHOTOGRAPHS.glob("*.jpg"))],
+        )
         for number in range(count):
             whole = photographs[number % len(photographs)]
             part = min(whole.width / width, whole.height / height) * rng.uniform(0.6, 1)
             left, top = rng.uniform(0, whole.width - part * width), rng.uniform(0, whole.height - part * height)
-            picture = whole.resize((width, height), Image.Resampling.BILINEAR, (left, top, left + part * width, top + part * height))
+            picture = whole.resize(
+                (width, height), Image.Resampling.BILINEAR, (left, top, left + part * width, top + part * height)
+            )
             (own := folder / str(number % len(photographs))).mkdir(parents=True, exist_ok=True)
             picture.save(own / f"{number}.jpg", quality=90)
 
@@ -106,7 +111,9 @@ def _webdataset(folder: Path, count: int) -> dict[str, float]:
 
 def _difference_from_pillow(folder: Path) -> float:
     with serving(SLICEWIRE, f"d={folder}") as server, slicewire.connect(server.url) as client:
-        [batch] = client["d"].batches(100, shuffle=1, limit=100, decode={"image": DECODE | {"box": "box", "layout": "hwc"}})
+        [batch] = client["d"].batches(
+            100, shuffle=1, limit=100, decode={"image": DECODE | {"box": "box", "layout": "hwc"}}
+        )
         differences = []
         for image, path, (top, left, height, width, is_flipped) in zip(batch["image"], batch["path"], batch["box"]):
             part = Image.open(folder / path).crop((left, top, left + width, top + height))
@@ -134,7 +141,9 @@ def crops(data: Data, report: Report) -> None:
 
 
 def _keep_decoding(url: str, _: bool, started: Event) -> None:
-    for _batch in slicewire.connect(url)["photographs"].batches(256, sample={"seed": 1, "rows": 10**9}, decode={"image": DECODE}):
+    for _batch in slicewire.connect(url)["photographs"].batches(
+        256, sample={"seed": 1, "rows": 10**9}, decode={"image": DECODE}
+    ):
         started.set()
 
 

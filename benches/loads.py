@@ -18,7 +18,7 @@ from report import Report
 from servers import MB, SLICEWIRE, serving
 
 PEER = """
-import re, sys, time, numpy, pyarrow.dataset, pyarrow.fs, pyarrow.parquet
+import re, sys, time, {modules}
 began = time.perf_counter()
 loaded = {call}(sys.argv[1])
 print(time.perf_counter() - began, re.findall(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[0])
@@ -27,9 +27,12 @@ print(time.perf_counter() - began, re.findall(r"VmHWM:\\s*(\\d+)", open("/proc/s
 FEW_DESCRIPTORS = ["sh", "-c", 'ulimit -n 1024 && exec "$@"', "sh"]
 
 
-def with_library(call: str, path: Path | str) -> dict[str, float]:
+def with_library(
+    call: str, path: Path | str, modules: str = "numpy, pyarrow.dataset, pyarrow.fs, pyarrow.parquet"
+) -> dict[str, float]:
     """A fresh process too, but its start and imports are not timed."""
-    seconds, peak = subprocess.check_output([sys.executable, "-c", PEER.format(call=call), path], text=True).split()
+    program = PEER.format(call=call, modules=modules)
+    seconds, peak = subprocess.check_output([sys.executable, "-c", program, path], text=True).split()
     return {"seconds": float(seconds), "peak MB": int(peak) * 1024 / MB}
 
 

@@ -7,6 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import arrays
 import choosing
 import images
 import larger
@@ -54,6 +55,9 @@ SUITES = {
     "lanes": mixing.accuracy,
     "crops": images.crops,
     "decoding": images.reads_while_decoding,
+    "arrays": arrays.load,
+    "patches": arrays.patches,
+    "tiles": arrays.patches_on_demand,
     "stalls": pressure.stalls,
     "connections": pressure.connections,
     "cancels": pressure.cancels,

@@ -31,6 +31,7 @@ mod ipc;
 mod scalars;
 
 mod expression;
+mod summary;
 
 // The way in, and the way out. Neither knows the other.
 mod blocks;

@@ -132,14 +132,22 @@ fn load(settings: &Settings, service: &Service, progress: &SharedProgress) -> Re
     if settings.demo {
         service.catalog.add_source(source::demo::NAME, || Ok(vec![source::demo::load(&service.budget)?]))?;
     }
+    let mut unshaped = Vec::from_iter(shared.common_shapes.keys());
     for spec in &specs {
-        let loaded = service.catalog.add_source(&spec.name, || source::load(spec, &service.budget, progress));
+        let loaded = service.catalog.add_source(&spec.name, || {
+            let datasets = source::load(spec, &service.budget, progress)?;
+            unshaped.retain(|column| datasets.iter().all(|it| it.chunks.schema().column_with_name(column).is_none()));
+            Ok(datasets)
+        });
         loaded.map_err(|error| match source::explain_shortage(error, &specs, service.budget.limit()) {
             short if short.kind() == Tag::MemoryLimit && !spec.options.on_demand => {
                 short.advise("or serve it with --on-demand")
             }
             other => other,
         })?;
+    }
+    if !unshaped.is_empty() {
+        refuse!("--shapes names {}, but no source has such a column", crate::error::listed(unshaped));
     }
     data_dir.map(|data_dir| service.catalog.recover(data_dir, progress)).transpose()?;
     release_free_heap();

@@ -108,8 +108,9 @@ class Client:
         return self._transport.ask(lambda server: server.names(prefix))
 
     def put(self, name: str, data: Any, *, mode: Mode = "create", if_version: str | None = None) -> Result:
-        """Uploads a dict of arrays or tensors, a table, or an iterator of either: all of it, or nothing.
+        """Uploads an array, a dict of arrays, a table, or an iterator of those: all of it, or nothing.
 
+        Arrays that lie in files, such as those of xarray, zarr and h5py, are read a piece at a time.
         An append gives arrays the types of the dataset's columns, wherever no value changes.
         """
         server = self._transport.writer()

@@ -1,10 +1,10 @@
 """A dataset on a server, at one version."""
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,12 +12,16 @@ from typing_extensions import Self, Unpack
 
 from ._errors import InvalidRequest, OutOfRange
 from ._fields import StreamFields, Ticket, ViewFields
+from ._html import as_html
 from ._join import join_batches
 from ._selection import with_fields
 from ._server import Rows, as_arrow
 from ._tickets import Fields, Versions, at_versions, components, count_steps, unsharded
 from ._to_numpy import Batch, Layout, converter, row_of
 from ._transport import Transport
+
+if TYPE_CHECKING:
+    import polars
 
 # So many row numbers fit a ticket, however large they are.
 _MAX_LISTED_ROWS = 500_000
@@ -45,6 +49,10 @@ class Dataset:
         """One for each component of a mix, and otherwise just one."""
         return [component["version"] for component in components(self._ticket)]
 
+    @property
+    def columns(self) -> list[str]:
+        return list(self.schema.names)
+
     def __len__(self) -> int:
         return self._rows
 
@@ -56,6 +64,14 @@ class Dataset:
         return (
             f"<slicewire.{type(self).__name__} {self.name!r}, {len(self):,} rows of {columns}, version {self.version}>"
         )
+
+    def _repr_html_(self) -> str:
+        return as_html(self)
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """DuckDB, Polars and pyarrow read a dataset through this. Each call begins at the first row."""
+        batches = (as_arrow(batch) for batch, _ in self._transport.chunks(self._ticket))
+        return pa.RecordBatchReader.from_batches(self.schema, batches).__arrow_c_stream__(requested_schema)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_convert"}
@@ -82,6 +98,34 @@ class Dataset:
     def table(self, **fields: Unpack[Ticket]) -> pa.Table:
         """The rows of a ticket, as Arrow."""
         return pa.Table.from_batches([as_arrow(batch) for batch, _ in self._transport.chunks(self.ticket(**fields))])
+
+    def head(self, rows: int = 5) -> pa.Table:
+        return self.table(limit=rows)
+
+    def to_pandas(self, **fields: Unpack[Ticket]) -> Any:
+        """The rows of a ticket as a data frame. A cell of a tensor column is an array of the tensor's shape."""
+        table = self.table(**fields)
+        tensors = [field.name for field in table.schema if len(Layout.of(field).shape) > 1]
+        frame = table.drop_columns(tensors).to_pandas(ignore_metadata=True)
+        arrays = join_batches(table.select(tensors).to_batches()) if tensors and len(table) else {}
+        frame = frame.assign(**{name: list(arrays.get(name, [])) for name in tensors})
+        return frame[table.column_names] if tensors else frame
+
+    def scan_polars(self) -> "polars.LazyFrame":
+        """A lazy frame. The server sends only the columns that a query uses, and applies its simple filters."""
+        from ._polars import scan
+
+        return scan(self)
+
+    def summarize(
+        self, keep_axes: Mapping[str, Sequence[int]] | None = None, **fields: Unpack[Ticket]
+    ) -> dict[str, dict[str, Any]]:
+        """Each numeric column's `count`, `mean`, `std`, `min` and `max`, without nulls and NaN.
+
+        They are over all rows, and all axes of a row but a column's `keep_axes`, for which they are nested lists.
+        """
+        body = {"from": self.ticket(**fields), "keep_axes": keep_axes}
+        return dict(self._transport.ask(lambda server: server.act("summarize", body))["columns"])
 
     def batches(self, batch_rows: int | None = None, **fields: Unpack[StreamFields]) -> Iterator[Batch]:
         """Dicts of read-only NumPy arrays. The keywords are ticket fields, such as `shuffle` and `columns`."""

@@ -70,6 +70,11 @@ class Decode(TypedDict, total=False):
     on_error: Literal["fail", "null"] | None
 
 
+class Patch(TypedDict):
+    size: Mapping[str, Sequence[int | None]]
+    origin: NotRequired[str | None]
+
+
 class Random(TypedDict, total=False):
     seed: int | None
     epoch: int | None
@@ -95,6 +100,7 @@ class ViewFields(TypedDict, total=False):
     columns: Sequence[str] | None
     decode: Mapping[str, Decode | None] | None
     crop: Mapping[str, Sequence[Sequence[int | None] | None] | None] | None
+    patch: Patch | None
     row_number: str | None
 
 

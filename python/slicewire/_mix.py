@@ -10,7 +10,7 @@ from ._errors import InvalidRequest
 from ._tickets import Fields
 
 # What a ticket says once, for all the components of its mix.
-_SHARED_FIELDS = ("decode", "crop", "row_number")
+_SHARED_FIELDS = ("decode", "crop", "patch", "row_number")
 
 
 class Mix(Dataset):

@@ -18,6 +18,10 @@ def with_fields(ticket: Fields, schema: pa.Schema, given: Fields) -> dict[str, A
         given = {**given, "columns": _stored_columns(ticket, schema, given["columns"])}
         for field in _BY_COLUMN & ticket.keys():
             given = {field: {name: how for name, how in ticket[field].items() if name in given["columns"]}, **given}
+        if (patch := ticket.get("patch")) and "patch" not in given:
+            size = {name: size for name, size in patch["size"].items() if name in given["columns"]}
+            ticket = {name: value for name, value in ticket.items() if name != "patch"}
+            given = {**given, "patch": {**patch, "size": size}} if size else given
     if "mix" not in ticket:
         return _narrowed(ticket, given)
     inner = {name: value for name, value in given.items() if name in _OF_COMPONENTS}
@@ -59,6 +63,8 @@ def _added_columns(ticket: Fields) -> dict[str, str | None]:
     """Each with the stored column that it comes with, if any."""
     added: dict[str, str | None] = {ticket[key]: None for key in ("row_number", "component_number") if key in ticket}
     added |= {how["box"]: name for name, how in ticket.get("decode", {}).items() if how and how.get("box")}
+    if (patch := ticket.get("patch")) and patch.get("origin"):
+        added[patch["origin"]] = max(patch["size"], key=lambda name: len(patch["size"][name]))
     for component in components(ticket):
         if (context := component.get("context")) and context.get("edge") != "drop":
             added |= {f"{name}_is_pad": name for name in context["offsets"]}

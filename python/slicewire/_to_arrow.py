@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from ._arrays import as_numpy, plain_values
 from ._errors import InvalidRequest
+from ._pieces import arrow_tables, as_columns, in_pieces
 from ._refit import refitted
 from ._to_numpy import Array
 
@@ -22,8 +23,10 @@ def record_batches(data: Any, wanted_schema: Callable[[], pa.Schema | None] = la
 
     Arrays that hold what a column of the `wanted_schema` does get its type.
     """
-    if isinstance(data, Mapping):
-        yield from _in_messages(_table(data, wanted_schema()))
+    data = arrow_tables(data)
+    if (columns := as_columns(data)) is not None:
+        for piece in in_pieces(columns):
+            yield from _in_messages(_table(piece, wanted_schema()))
     elif isinstance(data, pa.RecordBatch):
         yield from _in_messages(data)
     elif hasattr(data, "__arrow_c_stream__"):
@@ -35,7 +38,9 @@ def record_batches(data: Any, wanted_schema: Callable[[], pa.Schema | None] = la
         for part in data:
             yield from record_batches(part, wanted_schema)
     else:
-        raise InvalidRequest(f"invalid_request: cannot upload {type(data).__name__}; give dicts of arrays, or tables")
+        raise InvalidRequest(
+            f"invalid_request: cannot upload {type(data).__name__}; give arrays, dicts of them, or tables"
+        )
 
 
 def _in_messages(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
@@ -70,7 +75,7 @@ def _table(columns: Mapping[str, Any], wanted: pa.Schema | None = None) -> pa.Re
 
 def _column(name: str, values: Any) -> tuple[pa.Field, pa.Array]:
     values = as_numpy(values)
-    if isinstance(values, str | bytes):
+    if isinstance(values, str | bytes) or getattr(values, "ndim", None) == 0:
         raise InvalidRequest(f"invalid_request: the column {name!r} is one value; give a list with one for each row")
     if isinstance(values, Mapping):
         array = _table(values).to_struct_array()

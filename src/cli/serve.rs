@@ -13,7 +13,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::stop::StopRequests;
 use super::terminal::{print, progress};
 use crate::error::{Result, invalid};
-use crate::settings::{Access, Dtype, Layout, LogFormat, LogLevel, Settings};
+use crate::settings::{Access, ColumnShape, Dtype, Layout, LogFormat, LogLevel, Settings};
 use crate::source::demo;
 use crate::sync::off_thread;
 use crate::{Server, telemetry};
@@ -29,7 +29,8 @@ use crate::{Server, telemetry};
 Each option is also a key of the settings file (memory_limit) and a variable (SLICEWIRE_MEMORY_LIMIT).")]
 pub struct Serve {
     /// PATH, NAME=PATH, or NAME=PATH,PATH for columns side by side. A path is a file (Arrow, Feather, Parquet, .npy,
-    /// .npz, .safetensors, .bin), a folder or a quoted glob, on a disk or at an s3://, gs://, az://, https:// or hf:// URL
+    /// .npz, .safetensors, .bin, HDF5, NetCDF, CSV, JSON Lines, .tar), a Zarr store, a folder or a quoted glob, on a disk
+    /// or at an s3://, gs://, az://, https:// or hf:// URL
     #[arg(value_name = "SOURCE")]
     sources: Vec<String>,
     /// A TOML settings file
@@ -92,6 +93,17 @@ struct Flags {
     /// How a folder's files make datasets [default: auto]
     #[arg(long, ignore_case = true)]
     layout: Option<Layout>,
+    /// Serve a column of flat lists as tensors, as in image=3,32,32; give it once for each column
+    #[arg(long, alias = "shape", value_name = "COLUMN=SHAPE", value_parser = |text: &str| ColumnShape::try_from(text.to_owned()))]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    shapes: Vec<ColumnShape>,
+    /// The dimension of Zarr, HDF5 and NetCDF arrays that rows run along [default: the unlimited one, or time]
+    #[arg(long, value_name = "NAME")]
+    dimension: Option<String>,
+    /// Serve those arrays as they are stored, without their scale, fill values and units of time
+    #[arg(long)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    raw: bool,
     /// A file with one token that may read and write; SLICEWIRE_TOKEN and the settings file can give others
     #[arg(long, value_name = "FILE")]
     token_file: Option<String>,

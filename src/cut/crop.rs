@@ -1,7 +1,5 @@
 //! Cuts a box out of each row, so that only its bytes travel.
 
-use std::ops::Range;
-
 use arrow_buffer::{ArrowNativeType, Buffer};
 use arrow_data::ArrayData;
 use arrow_schema::{DataType, Field};
@@ -9,11 +7,14 @@ use arrow_schema::{DataType, Field};
 use super::{Cut, Cutter, Cutting, Overflow, Run, Spans};
 use crate::error::{invalid, quoted};
 use crate::segment::Rope;
-use crate::tensor::lists::items_of;
-use crate::tensor::{Axis, Crop, Encoding, list_item};
+use crate::tensor::lists::{items_of, shape_of};
+use crate::tensor::{Axis, Crop, Encoding, Patch, list_item, strides_of};
 
 /// Boxes whose lines are shorter than this are copied line by line, without a list of the lines.
 const MAX_SHORT_LINE_BYTES: usize = 1 << 10;
+
+/// Where a patch begins in the row of the runs that has this number.
+pub type Offsets<'a> = &'a dyn Fn(usize, Patch) -> usize;
 
 fn each_row<'a, 'b>(runs: &'b [Run<'a>]) -> impl Iterator<Item = (&'a ArrayData, usize)> + 'b {
     runs.iter().flat_map(|run| run.range().map(|row| (run.source, row)))
@@ -45,10 +46,10 @@ impl Lines {
 
 impl Cutter<'_> {
     /// Like [`Self::column`], for the part of each row that `crop` keeps. `field` is as it is stored.
-    pub fn cropped(&mut self, field: &Field, crop: &Crop, runs: &[Run]) -> Cutting<Cut> {
+    pub fn cropped(&mut self, field: &Field, crop: &Crop, runs: &[Run], offsets: Offsets) -> Cutting<Cut> {
         match crop.encoding {
-            Encoding::Plain | Encoding::HuggingFace => self.nested_lists(field, &crop.axes, runs),
-            Encoding::ArrowFixed | Encoding::RayFixed => self.fixed_tensors(field, &crop.axes, runs),
+            Encoding::Plain | Encoding::HuggingFace => self.nested_lists(field, &crop.axes, runs, offsets),
+            Encoding::ArrowFixed | Encoding::RayFixed => self.fixed_tensors(field, &crop.axes, runs, offsets),
             Encoding::ArrowVariable | Encoding::RayVariable => self.variable_tensors(field, &crop.axes, runs),
         }
     }
@@ -61,44 +62,56 @@ impl Cutter<'_> {
         Ok(cut)
     }
 
-    fn nested_lists(&mut self, field: &Field, axes: &[Axis], runs: &[Run]) -> Cutting<Cut> {
-        let is_whole = |axis: &Axis| axis.kept == (0..axis.declared.unwrap_or(usize::MAX));
+    fn nested_lists(&mut self, field: &Field, axes: &[Axis], runs: &[Run], offsets: Offsets) -> Cutting<Cut> {
         let (Some((axis, inner)), Some((item, stored_len))) = (axes.split_first(), list_item(field.data_type())) else {
             return self.column(field, runs);
         };
         let mut cut = self.begin(runs)?;
-        let (mut items, mut lens) = (Spans::with_capacity(1), Vec::new());
+        let (mut items, mut lens, mut ends) = (Spans::with_capacity(1), Vec::new(), Vec::new());
         items.push(runs[0].of_child(0).source, 0, 0);
-        if let Some(len) = stored_len.filter(|_| is_whole(axis)) {
+        let whole_len = stored_len.filter(|_| axis.is_whole());
+        if let Some(len) = whole_len {
             runs.iter().for_each(|run| _ = items.push(run.of_child(0).source, run.start * len, run.len * len));
         } else {
-            for (lists, row) in each_row(runs) {
+            for (number, (lists, row)) in each_row(runs).enumerate() {
                 let all = if has_items(lists, row) { items_of(lists, row) } else { 0..0 };
                 if lists.is_valid(row) && axis.declared.is_some_and(|declared| declared != all.len()) {
                     return Err(misshapen(field));
                 }
-                let kept = axis.clamped(all.len());
-                items.push(&lists.child_data()[0], all.start + kept.start, kept.len());
-                lens.push(kept.len());
+                let offset = axis.patch.map_or(0, |patch| offsets(number, patch));
+                let len = axis.places(all.len(), offset).len();
+                if axis.step > 1 {
+                    self.reserve_spans(len)?;
+                }
+                axis.runs(all.len(), offset)
+                    .for_each(|kept| _ = items.push(&lists.child_data()[0], all.start + kept.start, kept.len()));
+                lens.push(len);
+                ends.push(items.len());
             }
         }
         cut.buffers = self.list_buffers(field.data_type(), &lens)?;
-        cut.children.push(self.nested_lists(item, inner, items.as_slice())?);
+        let row_of = |item: usize| whole_len.map_or_else(|| ends.partition_point(|&end| end <= item), |len| item / len);
+        cut.children
+            .push(self.nested_lists(item, inner, items.as_slice(), &|item, patch| offsets(row_of(item), patch))?);
         Ok(cut)
     }
 
-    fn fixed_tensors(&mut self, field: &Field, axes: &[Axis], runs: &[Run]) -> Cutting<Cut> {
+    fn fixed_tensors(&mut self, field: &Field, axes: &[Axis], runs: &[Run], offsets: Offsets) -> Cutting<Cut> {
         let shape: Vec<_> = axes.iter().filter_map(|axis| axis.declared).collect();
         let (item, _) = list_item(field.data_type()).ok_or_else(|| misshapen(field))?;
         let (mut cut, lines) = (self.begin(runs)?, self.lines(&shape, axes)?);
         let (mut tensors, mut lens) = (Vec::with_capacity(cut.len), Vec::with_capacity(cut.len));
-        for (lists, row) in each_row(runs) {
+        let patched =
+            axes.iter().zip(strides_of(&shape, 1)).filter_map(|(axis, stride)| Some((axis.patch?, axis.step, stride)));
+        let patched = Vec::from_iter(patched);
+        for (number, (lists, row)) in each_row(runs).enumerate() {
             if has_items(lists, row) {
                 let all = items_of(lists, row);
                 if Some(all.len()) != crate::tensor::element_count(&shape) {
                     return Err(misshapen(field));
                 }
-                tensors.push((&lists.child_data()[0], all.start));
+                let shift = patched.iter().map(|&(patch, step, stride)| offsets(number, patch) * step * stride);
+                tensors.push((&lists.child_data()[0], all.start + shift.sum::<usize>()));
             }
             lens.push(if has_items(lists, row) { lines.elements() } else { 0 });
         }
@@ -172,7 +185,7 @@ impl Cutter<'_> {
                 .iter()
                 .for_each(|start| _ = elements.push(&lists.child_data()[0], all.start + start, lines.len));
             lens.push(lines.elements());
-            new_shapes.extend(axes.iter().zip(shape).map(|(axis, len)| axis.clamped(len).len()));
+            new_shapes.extend(axes.iter().zip(shape).map(|(axis, len)| axis.places(len, 0).len()));
         }
 
         for (at, member) in members.iter().enumerate() {
@@ -195,24 +208,28 @@ impl Cutter<'_> {
         Ok(cut)
     }
 
+    /// For a patch, those at the offset 0.
     fn lines(&mut self, shape: &[usize], axes: &[Axis]) -> Cutting<Lines> {
-        let kept: Vec<_> = axes.iter().zip(shape).map(|(axis, &len)| axis.clamped(len)).collect();
-        if kept.iter().any(Range::is_empty) {
+        let kept: Vec<_> = axes.iter().zip(shape).map(|(axis, &len)| axis.places(len, 0)).collect();
+        if kept.iter().any(|places| places.len() == 0) {
             return Ok(Lines { starts: Vec::new(), len: 0 });
         }
-        let stride = |axis: usize| shape[axis + 1..].iter().fold(1_usize, |stride, &len| stride.saturating_mul(len));
         // A line runs along the innermost axis that is cropped, over all the whole ones within it.
         let Some(along) = (0..shape.len()).rev().find(|&axis| kept[axis].len() < shape[axis] || axis == 0) else {
             return Ok(Lines { starts: vec![0], len: 1 });
         };
-        self.reserve_spans(kept[..along].iter().map(Range::len).fold(1, usize::saturating_mul))?;
-        let mut starts = vec![kept[along].start.saturating_mul(stride(along))];
-        for (axis, range) in kept[..along].iter().enumerate() {
-            let step = stride(axis);
-            let within = |start: usize| range.clone().map(move |at| start.saturating_add(at.saturating_mul(step)));
+        let (first, run, across) = match axes[along].step {
+            1 => (axes[along].kept.start, kept[along].len(), &kept[..along]),
+            _ => (0, 1, &kept[..=along]),
+        };
+        self.reserve_spans(across.iter().map(ExactSizeIterator::len).fold(1, usize::saturating_mul))?;
+        let strides = strides_of(shape, 1);
+        let mut starts = vec![first.saturating_mul(strides[along])];
+        for (places, &step) in across.iter().zip(&strides) {
+            let within = |start: usize| places.clone().map(move |at| start.saturating_add(at.saturating_mul(step)));
             starts = starts.into_iter().flat_map(within).collect();
         }
-        Ok(Lines { starts, len: kept[along].len().saturating_mul(stride(along)) })
+        Ok(Lines { starts, len: run.saturating_mul(strides[along]) })
     }
 
     /// The offsets, and for a view the sizes, of lists of these lengths.
@@ -250,14 +267,4 @@ impl Cutter<'_> {
             fill(self.numbers::<i32>(len)?, values.take(len))
         }
     }
-}
-
-fn shape_of(shapes: &ArrayData, row: usize) -> Option<Vec<usize>> {
-    let axes = &shapes.child_data()[0];
-    let axis = |at: usize| match axes.data_type() {
-        DataType::Int32 => usize::try_from(axes.buffer::<i32>(0)[at]).ok(),
-        DataType::Int64 => usize::try_from(axes.buffer::<i64>(0)[at]).ok(),
-        _ => None,
-    };
-    items_of(shapes, row).map(axis).collect()
 }

@@ -12,6 +12,7 @@ use futures::future::BoxFuture;
 use super::Table;
 use crate::error::Result;
 use crate::segment::{Arena, Key, ShareScope};
+use crate::tensor::Region;
 
 /// A table in a file, or anything else whose columns can be had one chunk at a time.
 pub trait StoredFile: Send + Sync {
@@ -39,6 +40,24 @@ pub trait StoredFile: Send + Sync {
 
     /// A table of that one column, from what [`Self::fetch`] gave for it.
     fn decode(&self, chunk: usize, column: usize, bytes: Bytes, arena: &Arena) -> Result<Table>;
+
+    /// For one column of tensors of numbers.
+    fn tiling(&self) -> Option<Tiling> {
+        None
+    }
+
+    /// The same rows, with only this part of each. It is there if [`Self::tiling`] is.
+    fn part(&self, _part: &Region) -> Option<Arc<dyn StoredFile>> {
+        None
+    }
+}
+
+/// How each row of a column is stored in boxes.
+#[derive(Debug, Clone)]
+pub struct Tiling {
+    /// Of a row, and of a box.
+    pub shape: Vec<usize>,
+    pub tile: Vec<usize>,
 }
 
 #[derive(Debug, Default, Clone, Copy)]
@@ -65,19 +84,35 @@ pub type Conversion = Box<dyn Fn(Table, &Arena) -> Result<Table> + Send + Sync>;
 pub struct StoredColumn {
     /// No other column ever has it.
     pub id: u64,
-    files: Files,
+    files: Arc<Files>,
     /// The number of rows up to the end of each file.
-    ends: Vec<usize>,
-    convert: Conversion,
+    ends: Arc<[usize]>,
+    content: Content,
+    /// That of its first file, if each file can give a part of its rows.
+    pub tiling: Option<Tiling>,
     pub share_scope: ShareScope,
     /// How much of it is in memory now.
     pub resident_bytes: Arc<AtomicUsize>,
 }
 
+enum Content {
+    Whole(Conversion),
+    /// This part of each of a column's tensors.
+    Tile(Region),
+}
+
+/// A tensor has no more elements than this.
+const MAX_TILES: u64 = 1 << 31;
+
 /// A number that this process has not used before.
 pub fn new_id() -> u64 {
+    new_ids(1)
+}
+
+/// The first of `count` such numbers.
+fn new_ids(count: u64) -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(0);
-    NEXT.fetch_add(1, Relaxed)
+    NEXT.fetch_add(count, Relaxed)
 }
 
 impl StoredColumn {
@@ -86,14 +121,23 @@ impl StoredColumn {
             *end = end.saturating_add(file.ends().last().copied().unwrap_or(0));
             Some(*end)
         });
-        Arc::new(Self {
-            id: new_id(),
-            ends: ends.collect(),
-            files,
-            convert,
-            share_scope,
-            resident_bytes: Arc::default(),
-        })
+        let (ends, content) = (ends.collect(), Content::Whole(convert));
+        let mut tilings = files.iter().filter(|(file, _)| !file.ends().is_empty()).map(|(file, _)| file.tiling());
+        let tiling =
+            tilings.next().flatten().filter(|first| tilings.all(|it| it.is_some_and(|it| it.shape == first.shape)));
+        let id = new_ids(1 + tiling.as_ref().map_or(0, |_| MAX_TILES));
+        Arc::new(Self { id, ends, files: files.into(), content, tiling, share_scope, resident_bytes: Arc::default() })
+    }
+
+    pub fn tile_id(&self, number: usize) -> u64 {
+        self.id + 1 + number as u64
+    }
+
+    /// A column of this `part` of each row. It is fetched and evicted apart from the others.
+    pub fn tile(&self, number: usize, part: Region) -> Arc<Self> {
+        let (files, ends, share_scope) = (self.files.clone(), self.ends.clone(), self.share_scope.clone());
+        let (id, resident_bytes) = (self.tile_id(number), self.resident_bytes.clone());
+        Arc::new(Self { id, files, ends, content: Content::Tile(part), tiling: None, share_scope, resident_bytes })
     }
 
     /// The chunk that holds `row`.
@@ -102,7 +146,19 @@ impl StoredColumn {
         let file = self.ends.partition_point(|&end| end <= row);
         let (first, ends) = (end_before(&self.ends, file), self.files[file].0.ends());
         let number = ends.partition_point(|&end| end <= row - first);
-        StoredChunk { column: self.clone(), file, number, rows: first + end_before(ends, number)..first + ends[number] }
+        let part = match &self.content {
+            Content::Tile(part) => {
+                Some(self.files[file].0.part(part).expect("a column has tiles only if all its files do"))
+            }
+            Content::Whole(_) => None,
+        };
+        StoredChunk {
+            column: self.clone(),
+            file,
+            part,
+            number,
+            rows: first + end_before(ends, number)..first + ends[number],
+        }
     }
 
     /// The chunks that hold `rows`.
@@ -120,6 +176,8 @@ impl StoredColumn {
 pub struct StoredChunk {
     pub column: Arc<StoredColumn>,
     file: usize,
+    /// For a tile, what stands in for that file.
+    part: Option<Arc<dyn StoredFile>>,
     /// Among its file's chunks.
     pub number: usize,
     /// Of the dataset.
@@ -132,7 +190,7 @@ impl StoredChunk {
     }
 
     pub fn file(&self) -> &Arc<dyn StoredFile> {
-        &self.column.files[self.file].0
+        self.part.as_ref().unwrap_or(&self.column.files[self.file].0)
     }
 
     pub fn column_in_file(&self) -> usize {
@@ -152,7 +210,8 @@ impl StoredChunk {
     }
 
     pub fn decode(&self, bytes: Bytes, arena: &Arena) -> Result<Table> {
-        (self.column.convert)(self.file().decode(self.number, self.column_in_file(), bytes, arena)?, arena)
+        let table = self.file().decode(self.number, self.column_in_file(), bytes, arena)?;
+        if let Content::Whole(convert) = &self.column.content { convert(table, arena) } else { Ok(table) }
     }
 }
 

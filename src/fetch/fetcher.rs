@@ -23,6 +23,9 @@ use crate::sync::{lock, off_thread};
 /// The columns of a group that were not in memory, in their order.
 type Arrival = BoxFuture<'static, Result<Arc<[Arc<Held>]>>>;
 
+/// A column that is in memory, or else its place in an arrival.
+type Found = Either<Arc<Held>, (Shared<Arrival>, usize)>;
+
 /// The work that one request has caused. Whoever joins a fetch that another began gets it for nothing.
 #[derive(Debug, Default)]
 pub struct Tab {
@@ -120,11 +123,7 @@ impl Fetcher {
         Ok(all)
     }
 
-    fn find(
-        self: &Arc<Self>,
-        group: &[StoredChunk],
-        tab: &Arc<Tab>,
-    ) -> Vec<Either<Arc<Held>, (Shared<Arrival>, usize)>> {
+    fn find(self: &Arc<Self>, group: &[StoredChunk], tab: &Arc<Tab>) -> Vec<Found> {
         let mut coming = lock(&self.coming);
         let known = |chunk: &StoredChunk| match self.cache.get(chunk.key()) {
             Some(held) => Some(Either::Left(held)),
@@ -173,7 +172,11 @@ impl Underway {
         if let Some(disk) = fetcher.disk.get().cloned() {
             let fresh = self.group.iter().zip(all).filter(|(_, (_, is_fresh))| *is_fresh);
             let fresh: Vec<_> = fresh.filter_map(|(chunk, (bytes, _))| Some((chunk.identity()?, bytes))).collect();
-            off_thread(move || Ok(fresh.iter().for_each(|(identity, bytes)| disk.write(*identity, bytes)))).await?;
+            let keep = move || {
+                fresh.iter().for_each(|(identity, bytes)| disk.write(*identity, bytes));
+                Ok(())
+            };
+            off_thread(keep).await?;
         }
         self.group
             .iter()

@@ -138,7 +138,11 @@ impl Holding {
     }
 
     pub fn column(&self, column: &StoredColumn) -> HeldColumn<'_> {
-        HeldColumn(self.columns.get(&column.id).map_or(&[], Vec::as_slice))
+        self.with_id(column.id)
+    }
+
+    pub fn with_id(&self, id: u64) -> HeldColumn<'_> {
+        HeldColumn(self.columns.get(&id).map_or(&[], Vec::as_slice))
     }
 }
 

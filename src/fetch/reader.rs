@@ -248,6 +248,12 @@ impl Access {
         let of_others = self.fetcher.budget.room_for_data() - self.fetcher.room();
         // One page of a Parquet file may be as large as its chunk, and is then in memory three times.
         let enough = bytes.saturating_mul(3).saturating_add(of_others + DECODER_BYTES).div_ceil(15 << 20) * 16;
+        if wants.row_bytes() > bytes.saturating_mul(3) {
+            return Tag::MemoryLimit.error(format_args!(
+                "a batch does not fit: it is cut from {} of stored rows; lower `batch_rows`, or raise --memory-limit ({error})",
+                Size(wants.row_bytes())
+            ));
+        }
         Tag::MemoryLimit.error(format_args!(
             "a chunk does not fit: {} take about {} to fetch and decode; --memory-limit {enough}MiB would do, or read \
              fewer columns ({error})",

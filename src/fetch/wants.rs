@@ -72,6 +72,14 @@ impl Wants {
         self.groups().map(|group| size_of_group(group).decoded).fold(0, usize::saturating_add)
     }
 
+    /// Of the wanted rows alone.
+    pub(super) fn row_bytes(&self) -> usize {
+        let of_chunk = |chunk: &StoredChunk| {
+            chunk.size().decoded / chunk.rows.len().max(1) * self.rows_in(chunk).iter().map(Range::len).sum::<usize>()
+        };
+        self.groups().flatten().map(of_chunk).fold(0, usize::saturating_add)
+    }
+
     /// The group that takes the most memory to fetch and decode, with that amount.
     pub(super) fn largest(&self) -> Option<(&Group, usize)> {
         let sizes = self.groups().map(|group| (group, size_of_group(group)));

@@ -24,6 +24,11 @@ const ACTIONS: &[Known] = &[
         run: |call, body| Ok(json!(call.derive(body)?)),
     },
     Known {
+        name: "summarize",
+        description: r#"{"from": ticket, "keep_axes"} gives the count, mean, std, min and max of each numeric column."#,
+        run: Call::summarize,
+    },
+    Known {
         name: "drop",
         description: r#"{"dataset", "if_version"} removes an uploaded or derived dataset."#,
         run: |call, body| Ok(json!({"dataset": call.drop_dataset(body)?})),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow_schema::Schema;
 use serde::Deserialize;
 
+use super::batches::unpartitioned;
 use super::{Call, Service};
 use crate::blocks::{Copier, Joiner, placed, without_unused_entries};
 use crate::catalog::{Mode, NewRows, Origin, Receipt, Write};
@@ -15,9 +16,8 @@ use crate::dataset::size::block_overhead;
 use crate::dataset::{Block, Dataset, Table, common_schema, side_by_side};
 use crate::error::{Result, Tag, refuse};
 use crate::segment::{Arena, Reservation, ShareScope};
-use crate::slice::{Draft, Plan, Slicer, Ticket};
+use crate::slice::{Draft, Plan, Ticket};
 use crate::tensor::nesting::dictionary_count;
-use crate::transform::Decoder;
 
 const MAX_TICKETS: usize = 100_000;
 
@@ -112,20 +112,7 @@ impl Call {
             );
         }
         let mut find = self.service.catalog.snapshot(&self.caller);
-        let plan = |ticket: Ticket| {
-            if ticket.partitions.is_some() {
-                refuse!("`partitions` belongs in GetFlightInfo");
-            }
-            let mut draft = Draft::new(ticket, &mut find)?;
-            if !draft.is_indexed() {
-                self.job.wait_for(draft.index(&self.service.indexer))?;
-            }
-            self.job.step()?;
-            let before = charge.bytes();
-            charge.grow(draft.bytes())?;
-            let plan = draft.into_plan()?;
-            charge.resize(before + plan.bytes()).map(|()| plan)
-        };
+        let plan = |ticket| self.service.plan(Draft::new(unpartitioned(ticket)?, &mut find)?, charge, &mut self.job);
         let plans = tickets.into_iter().map(plan).enumerate();
         plans.map(|(at, plan)| plan.map_err(|error| error.context(ticket_name(at)))).collect()
     }
@@ -218,32 +205,18 @@ fn copy_of(
         Schema::new(fields.map(|(_, field)| field.clone()).collect::<Vec<_>>())
     };
     let (final_schema, draft_schema) = (schema_of(false), schema_of(true));
-    let mut slicer = Slicer::for_copying(plan, arena.budget());
-    slicer.fetch_with(&service.fetcher)?;
-    let decoder = Decoder::of(&slicer, &service.cpu, &service.budget);
     let mut copier = Copier::new(arena, Dictionaries::always_whole());
     let mut drafter = Copier::for_merging(drafts.unwrap_or(arena));
     let mut table = Table::new(schema.clone(), [])?;
-    while !slicer.is_done() {
-        slicer.let_go();
-        if let Some(fetch) = slicer.next_fetch()? {
-            slicer.supply(job.wait_for(fetch)?, false);
-        }
-        job.step()?;
+    service.each_batch(plan, job, |batch| {
         charge.grow(overhead)?;
-        let batch = match &decoder {
-            Some(decoder) => job.wait_for(decoder.begin(&mut slicer)?)?,
-            None => slicer.propose()?,
-        };
-        job.step()?;
-        slicer.accept(&batch, batch.tally.of_rows());
         let mut cuts = [Vec::new(), Vec::new()];
         batch.columns.into_iter().enumerate().for_each(|(at, cut)| cuts[usize::from(is_draft(at))].push(cut));
         let stored =
             [copier.store(&final_schema, batch.rows, &cuts[0])?, drafter.store(&draft_schema, batch.rows, &cuts[1])?];
         let mut stored = stored.each_ref().map(|block| block.columns().iter());
         let columns = (0..schema.fields().len()).filter_map(|at| stored[usize::from(is_draft(at))].next().cloned());
-        table.push(Block::new(batch.rows, columns.collect::<Vec<_>>()))?;
-    }
+        table.push(Block::new(batch.rows, columns.collect::<Vec<_>>()))
+    })?;
     Ok(table)
 }

@@ -1,11 +1,13 @@
 //! What requests do, whichever protocol brought them. Each use case has a file, and protocols only translate.
 
+mod batches;
 mod call;
 mod derive;
 mod describe;
 mod limit;
 mod read;
 mod record;
+mod summarize;
 mod upload;
 
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
@@ -65,6 +67,9 @@ const FEATURES: &[&str] = &[
     "context",
     "derive_on",
     "lanes",
+    "patch",
+    "crop_step",
+    "summarize",
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tracing::level_filters::LevelFilter;
 
 use crate::error::{Result, invalid, io_error};
-pub(crate) use source::{Dtype, Layout, Source, SourceOptions, without_secrets};
+pub(crate) use source::{ColumnShape, Dtype, Layout, Source, SourceOptions, without_secrets};
 pub(crate) use token::{Secret, TokenTable};
 
 const VARIABLE_PREFIX: &str = "SLICEWIRE";
@@ -65,6 +65,9 @@ pub struct Settings {
     pub(crate) dtype: Option<Dtype>,
     pub(crate) header_bytes: Option<u64>,
     pub(crate) layout: Layout,
+    pub(crate) shapes: Vec<ColumnShape>,
+    pub(crate) dimension: Option<String>,
+    pub(crate) raw: bool,
     pub(crate) memory_limit: Option<ByteSize>,
     pub(crate) cache_limit: Option<ByteSize>,
     pub(crate) anonymous: Option<Access>,
@@ -139,6 +142,9 @@ impl Default for Settings {
             dtype: None,
             header_bytes: None,
             layout: Layout::Auto,
+            shapes: Vec::new(),
+            dimension: None,
+            raw: false,
             memory_limit: None,
             cache_limit: None,
             anonymous: None,
@@ -194,6 +200,13 @@ impl Settings {
             dtype: self.dtype,
             header_bytes: self.header_bytes,
             layout: self.layout,
+            common_shapes: self
+                .shapes
+                .iter()
+                .map(|ColumnShape(column, shape)| (column.clone(), shape.clone()))
+                .collect(),
+            dimension: self.dimension.clone(),
+            raw: self.raw,
             ..Default::default()
         }
     }

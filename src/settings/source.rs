@@ -33,6 +33,8 @@ pub struct SourceTable {
     layout: Option<Layout>,
     #[serde(default)]
     string_keys: Vec<String>,
+    dimension: Option<String>,
+    raw: Option<bool>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -47,6 +49,39 @@ pub struct SourceOptions {
     pub layout: Layout,
     /// The Hive keys whose values stay strings, even if all are numbers.
     pub string_keys: Vec<String>,
+    /// Those of `--shapes`, which are for any source that has such a column.
+    pub common_shapes: BTreeMap<String, Vec<usize>>,
+    /// The dimension of a file's arrays that its rows run along.
+    pub dimension: Option<String>,
+    /// Whether the values of such arrays stay as they are stored.
+    pub raw: bool,
+}
+
+/// A column's shape, written as `image=3,32,32`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct ColumnShape(pub String, pub Vec<usize>);
+
+impl TryFrom<String> for ColumnShape {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let parsed = text.rsplit_once('=').and_then(|(column, axes)| {
+            let axes = axes
+                .trim()
+                .trim_matches(['[', ']', '(', ')', ','])
+                .split([',', 'x'])
+                .map(|len| len.trim().parse().ok());
+            Some(Self(column.trim().to_owned(), axes.collect::<Option<_>>()?))
+        });
+        parsed.ok_or_else(|| format!("{text:?} is not a column and its shape, such as image=3,32,32"))
+    }
+}
+
+impl From<ColumnShape> for String {
+    fn from(ColumnShape(column, axes): ColumnShape) -> Self {
+        format!("{column}={axes:?}")
+    }
 }
 
 /// How a folder's files make datasets.
@@ -111,6 +146,9 @@ impl SourceTable {
             header_bytes: self.header_bytes.or(shared.header_bytes),
             layout: self.layout.unwrap_or(shared.layout),
             string_keys: self.string_keys.clone(),
+            common_shapes: shared.common_shapes.clone(),
+            dimension: self.dimension.clone().or_else(|| shared.dimension.clone()),
+            raw: self.raw.unwrap_or(shared.raw),
         }
     }
 }

@@ -11,8 +11,8 @@ use arrow_schema::DataType;
 
 use super::Plan;
 use super::column::Form;
-use super::contribution::{Contribution, cut_column, encoded_rows, row_numbers};
-use super::order::{Purpose, Random, share_of};
+use super::contribution::{Contribution, cut_column, encoded_rows};
+use super::origin::{Origin, origins};
 use super::selection::SPANS_PER_ENTRY;
 use super::sizing::message_limit;
 use crate::cut::{Cut, Cutter, Delivery, Dictionaries, Overflow, Run, Tally};
@@ -66,21 +66,6 @@ impl Awaited {
     }
 }
 
-/// Where a row of a stream comes from.
-#[derive(Debug, Clone, Copy)]
-pub struct Origin {
-    /// In its dataset.
-    pub row: usize,
-    seeds: Random,
-}
-
-impl Origin {
-    /// One of the row's seeded numbers, from 0 to just below 1.
-    pub fn draw(self, number: u64) -> f64 {
-        share_of(self.seeds.at(number))
-    }
-}
-
 /// How all the batches of one stream are cut.
 pub struct BatchCutter {
     pub budget: Arc<Budget>,
@@ -91,11 +76,12 @@ pub struct BatchCutter {
 }
 
 impl Batch {
-    /// Makes `array`, which was written for this batch, the column that was `awaited`.
-    pub fn fill(&mut self, column: usize, awaited: &Awaited, array: &ArrayData) -> Result<(), Overflow> {
+    /// Makes `array`, which was written for this batch, one of the columns that were `undecoded`.
+    pub fn fill(&mut self, column: usize, undecoded: &Undecoded, array: &ArrayData) -> Result<(), Overflow> {
         let dictionaries = Dictionaries::always_whole();
         let mut cutter = Cutter::new(usize::MAX, &mut self.scratch, &dictionaries);
-        self.columns[column] = awaited.form.cut(&mut cutter, self.rows, &[Run::whole(array)])?;
+        self.columns[column] =
+            undecoded.columns[&column].form.cut(&mut cutter, self.rows, &[Run::whole(array)], &undecoded.origins)?;
         self.tally.copied += cutter.tally().of_rows();
         Ok(())
     }
@@ -128,16 +114,18 @@ impl BatchCutter {
         }
 
         let turns = plan.turns(positions.clone());
-        let contribute = |(component, rows)| Contribution::new(&plan.components[component], rows, holding, &mut cutter);
-        let contributions = turns.rows.into_iter().map(contribute).collect::<Result<Vec<_>, _>>()?;
-        let mut undecoded = plan.ticket.decodes().then(|| {
-            let origins = origins(plan, positions, row_numbers(&contributions, &turns.sequence));
-            Box::new(Undecoded { origins, ..Undecoded::default() })
-        });
+        let origins = origins(plan, positions, &turns);
+        let contribute = |(origins, (component, rows))| {
+            Contribution::new(&plan.components[component], rows, origins, holding, &mut cutter)
+        };
+        let contributions =
+            turns.dealt(&origins).into_iter().zip(turns.rows).map(contribute).collect::<Result<Vec<_>, _>>()?;
+        let mut undecoded =
+            plan.ticket.decodes().then(|| Box::new(Undecoded { origins: origins.clone(), ..Undecoded::default() }));
         let columns =
             plan.schema.fields().iter().zip(&plan.components[0].columns).enumerate().map(|(at, (field, column))| {
                 let Some(undecoded) = undecoded.as_mut().filter(|_| column.is_decoded()) else {
-                    return cut_column(at, field, &contributions, &turns.sequence, &mut cutter);
+                    return cut_column(at, field, &contributions, &turns.sequence, &origins, &mut cutter);
                 };
                 let encoded = encoded_rows(at, &contributions, &turns.sequence, &mut cutter)?;
                 undecoded.columns.insert(at, Awaited { encoded, form: column.form.clone() });
@@ -168,16 +156,4 @@ impl BatchCutter {
             chunks,
         })
     }
-}
-
-/// `rows` are those at `places` of the stream.
-fn origins(plan: &Plan, places: Range<usize>, rows: Vec<usize>) -> Vec<Origin> {
-    let (seed, epoch) = plan.ticket.random_seeds();
-    // A mix's `start` is a position in its endless order.
-    let first = plan.ticket.start.filter(|_| plan.mix.is_some()).unwrap_or(0);
-    let origin = |(row, position): (usize, usize)| {
-        let key = Random::new(Purpose::Row, seed, epoch, row).at((first + position) as u64);
-        Origin { row, seeds: Random::from_key(key) }
-    };
-    rows.into_iter().zip(plan.order.positions(places)).map(origin).collect()
 }

@@ -5,11 +5,14 @@ use std::sync::Arc;
 use arrow_schema::SchemaRef;
 
 use super::Ticket;
-use super::column::{Column, Reach, Source, columns};
+use super::column::{Column, Reach, Source, Tiles, columns};
 use super::index::Indexes;
 use super::order::{Draw, Order};
 use crate::dataset::Dataset;
 use crate::error::Result;
+
+/// Finding a tile takes about as long as cutting so many cells.
+const CELLS_PER_TILE: usize = 8;
 
 #[derive(Debug)]
 pub struct Component {
@@ -65,7 +68,7 @@ impl Component {
         Ok((Self { dataset, indexes, columns, schema, available, chosen: chosen.rows() }, chosen, draw))
     }
 
-    /// The positions of the dataset's columns that it reads.
+    /// The positions of the dataset's columns of which it reads whole rows.
     pub fn stored_columns(&self) -> impl Iterator<Item = usize> {
         self.columns.iter().filter_map(|column| match column.source {
             Source::Stored { column, .. } | Source::Documents { column, .. } | Source::Encoded { column } => {
@@ -75,12 +78,22 @@ impl Component {
         })
     }
 
+    /// Its own columns that are made of tiles, each with its position.
+    pub fn tiled_columns(&self) -> impl Iterator<Item = (usize, &Tiles)> {
+        self.columns.iter().enumerate().filter_map(|(at, column)| match &column.source {
+            Source::Tiled(tiles) => Some((at, &**tiles)),
+            _ => None,
+        })
+    }
+
     pub fn estimate(&self) -> Estimate {
         let of_column = |column: &Column| {
             let stored_bytes = column.stored_bytes(&self.dataset);
-            let cells = match (&column.reach, &self.indexes.packing) {
-                (Reach::Offsets(offsets), _) => offsets.len(),
-                (_, Some(packing)) => packing.parts_per_row(),
+            let cells = match (&column.source, &column.reach, &self.indexes.packing) {
+                (Source::Tiled(tiles), ..) => tiles.count() as usize * CELLS_PER_TILE,
+                (_, Reach::Offsets(_, axis), _) => axis.served_len(),
+                (_, Reach::Window { axis, .. } | Reach::Packed(axis), _) if axis.step > 1 => axis.served_len(),
+                (.., Some(packing)) => packing.parts_per_row(),
                 _ => 1,
             };
             let bytes = column.served_bytes(&self.dataset);

@@ -11,6 +11,8 @@ use arrow_schema::FieldRef;
 
 use super::column::{Form, Source, Supply, Values};
 use super::component::Component;
+use super::mix::in_turns;
+use super::origin::Origin;
 use super::selection::Selection;
 use crate::cast::{Caster, Misfit};
 use crate::cut::{Cut, Cutter, Dictionaries, Overflow, Run};
@@ -32,10 +34,11 @@ impl<'a> Contribution<'a> {
     pub fn new(
         component: &'a Component,
         rows: Vec<Range<usize>>,
+        origins: Vec<Origin>,
         holding: Option<&'a Holding>,
         cutter: &mut Cutter,
     ) -> Result<Self, Overflow> {
-        let (selection, chunks) = (Selection::new(component, rows, cutter)?, &*component.dataset.chunks);
+        let (selection, chunks) = (Selection::new(component, rows, origins, cutter)?, &*component.dataset.chunks);
         let values = match (component.dataset.stored.as_deref(), holding) {
             (None, _) => Values::Pinned(chunks.pin(selection.chunks())),
             (Some(stored), Some(holding)) => Values::Fetched { chunks, stored, holding },
@@ -75,10 +78,19 @@ impl<'a> Contribution<'a> {
     }
 
     /// Cuts `rows` rows from runs that have the form of this component's column.
-    fn cut(&self, column: usize, rows: usize, runs: &[Run], cutter: &mut Cutter) -> Result<Cut, Overflow> {
+    fn cut(
+        &self,
+        column: usize,
+        rows: usize,
+        runs: &[Run],
+        origins: &[Origin],
+        cutter: &mut Cutter,
+    ) -> Result<Cut, Overflow> {
         match runs {
-            [] => self.form(column).cut(cutter, rows, &[Run { source: &self.blank(column), start: 0, len: 0 }]),
-            runs => self.form(column).cut(cutter, rows, runs),
+            [] => {
+                self.form(column).cut(cutter, rows, &[Run { source: &self.blank(column), start: 0, len: 0 }], origins)
+            }
+            runs => self.form(column).cut(cutter, rows, runs, origins),
         }
     }
 
@@ -87,7 +99,7 @@ impl<'a> Contribution<'a> {
         let (supply, budget) = (self.supply(column, cutter)?, cutter.budget().clone());
         let (mut scratch, dictionaries) = (budget.read_scratch(), Dictionaries::always_whole());
         let mut own_cutter = Cutter::new(cutter.max_bytes(), &mut scratch, &dictionaries);
-        let cut = self.cut(column, self.selection.rows, &supply.runs(), &mut own_cutter)?;
+        let cut = self.cut(column, self.selection.rows, &supply.runs(), &self.selection.origins, &mut own_cutter)?;
         cutter.will_write(own_cutter.tally().of_rows())?;
         let array = cut.to_array(self.component.schema.field(column).data_type()).map_err(Overflow::Failed)?;
         let mut caster = Caster::new(budget.read_scratch());
@@ -107,6 +119,7 @@ pub fn cut_column(
     served: &FieldRef,
     contributions: &[Contribution],
     sequence: &[(usize, usize)],
+    origins: &[Origin],
     cutter: &mut Cutter,
 ) -> Result<Cut, Overflow> {
     let (first, rows) = (&contributions[0], contributions.iter().map(|it| it.selection.rows).sum());
@@ -128,8 +141,8 @@ pub fn cut_column(
         }
     };
     let cut = |cutter: &mut Cutter| match &plain {
-        Some(plain) => plain.cut(cutter, rows, &runs),
-        None => first.cut(column, rows, &runs, cutter),
+        Some(plain) => plain.cut(cutter, rows, &runs, origins),
+        None => first.cut(column, rows, &runs, origins, cutter),
     };
     if supplies.iter().any(|supply| matches!(supply, Supply::Written(_))) { cutter.written(cut) } else { cut(cutter) }
 }
@@ -152,19 +165,6 @@ pub fn encoded_rows(
         each.push(rows.into_iter());
     }
     Ok(in_turns(each, sequence))
-}
-
-/// Each row's number in its dataset.
-pub fn row_numbers(contributions: &[Contribution], sequence: &[(usize, usize)]) -> Vec<usize> {
-    in_turns(contributions.iter().map(|contribution| contribution.selection.each_row()).collect(), sequence)
-}
-
-fn in_turns<T>(mut each: Vec<impl Iterator<Item = T>>, sequence: &[(usize, usize)]) -> Vec<T> {
-    let mut all = Vec::new();
-    sequence.iter().for_each(|&(whose, rows)| all.extend(each[whose].by_ref().take(rows)));
-    // Without a mix there are no turns.
-    all.extend(each.into_iter().flatten());
-    all
 }
 
 fn interleave<'a>(supplies: &'a [Supply], sequence: &[(usize, usize)], values_per_row: usize) -> Vec<Run<'a>> {

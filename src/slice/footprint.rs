@@ -33,10 +33,18 @@ fn footprints(plan: &Plan) -> impl Iterator<Item = Footprint<'_>> {
 }
 
 impl Footprint<'_> {
+    /// Each column that it reads, and the share of it that its crop touches.
+    fn columns(&self) -> impl Iterator<Item = (usize, f64)> {
+        let tiled = self.component.tiled_columns().map(|(_, tiles)| (tiles.column, tiles.share_of_column()));
+        self.component.stored_columns().map(|column| (column, 1.0)).chain(tiled)
+    }
+
     /// For each column that it reads, the chunks and their bytes.
     fn totals(&self) -> impl Iterator<Item = (f64, f64)> {
-        let totals = self.component.stored_columns().map(|column| self.stored.totals[column]);
-        totals.map(|(chunks, bytes)| (chunks as f64, bytes as f64))
+        self.columns().map(|(column, share)| {
+            let (chunks, bytes) = self.stored.totals[column];
+            (chunks as f64, share * bytes as f64)
+        })
     }
 
     /// Of all the chunks that an epoch touches.
@@ -91,7 +99,7 @@ pub fn check_lanes(plan: &Plan, reader: &mut Reader) -> Result<()> {
         let Some(lanes) = it.ticket.lanes() else { continue };
         open += own_share * it.bytes().min(lanes as f64 * it.lane_bytes());
         lane_bytes += it.lane_bytes();
-        let columns = Vec::from_iter(it.component.stored_columns().map(|column| it.stored.columns[column].id));
+        let columns = Vec::from_iter(it.columns().map(|(column, _)| it.stored.columns[column].id));
         shuffle.push((columns, it.ticket.shuffle.as_ref().map(|it| (it.seed, it.epoch.unwrap_or(0), lanes))));
     }
     if shuffle.is_empty() {

@@ -33,6 +33,27 @@ pub struct Turns {
     pub sequence: Vec<(usize, usize)>,
 }
 
+impl Turns {
+    /// Gives each entry of `rows` its own of `all`, which has an item for each row of the batch, or none.
+    pub fn dealt<T: Copy>(&self, mut all: &[T]) -> Vec<Vec<T>> {
+        let mut each = vec![Vec::new(); self.rows.len()];
+        for &(whose, rows) in &self.sequence {
+            each[whose].extend(all.split_off(..rows).unwrap_or_default());
+        }
+        each[0].extend(all);
+        each
+    }
+}
+
+/// The reverse of [`Turns::dealt`].
+pub fn in_turns<T>(mut each: Vec<impl Iterator<Item = T>>, sequence: &[(usize, usize)]) -> Vec<T> {
+    let mut all = Vec::new();
+    sequence.iter().for_each(|&(whose, rows)| all.extend(each[whose].by_ref().take(rows)));
+    // Without a mix there are no turns.
+    all.extend(each.into_iter().flatten());
+    all
+}
+
 impl Mix {
     /// Each part comes with its number in the ticket. The components come back with their columns in the schema's order.
     pub fn new(ticket: &Ticket, parts: Vec<(usize, (Component, Order, Draw))>) -> Result<(Self, Vec<Component>)> {

@@ -27,7 +27,7 @@ impl Plan {
         let part = |edges: &[usize; 2]| {
             let [from, to] = edges.map(|edge| self.order.skipped() + edge);
             // What is drawn for a row depends on its position, which another `start` would move.
-            if self.order.is_scattered() || ticket.decodes() {
+            if self.order.is_scattered() || ticket.draws() {
                 (ticket.skip, ticket.limit) = (Some(from), Some(to - from));
             } else {
                 (ticket.start, ticket.stop) = (Some(first_row + from), Some(first_row + to));

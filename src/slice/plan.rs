@@ -13,7 +13,7 @@ use super::order::Order;
 use super::{Draft, Ticket};
 use crate::dataset::size::block_overhead;
 use crate::dataset::{Dataset, Part, PartRange, Table};
-use crate::error::{Result, quoted, refuse};
+use crate::error::{Result, invalid, quoted, refuse};
 use crate::fetch::Tab;
 use crate::segment::Reservation;
 
@@ -94,6 +94,19 @@ impl Plan {
     /// Whether each row must be cut by itself, since it is reshaped or may come from anywhere.
     pub(super) fn goes_row_by_row(&self) -> bool {
         self.is_scattered() || self.components[0].columns.iter().any(Column::is_reshaped)
+    }
+
+    /// Leaves out all columns but those at these positions, which are in order.
+    pub fn keep_columns(&mut self, kept: &[usize]) -> Result<()> {
+        for component in &mut self.components {
+            let numbered = std::mem::take(&mut component.columns).into_iter().enumerate();
+            component
+                .columns
+                .extend(numbered.filter_map(|(at, column)| kept.binary_search(&at).ok().and(Some(column))));
+            component.schema = component.schema.project(kept).map_err(invalid)?.into();
+        }
+        self.schema = self.schema.project(kept).map_err(invalid)?.into();
+        Ok(())
     }
 
     /// The mean size of a row.

@@ -5,8 +5,10 @@ use std::ops::Range;
 use super::column::Reach;
 use super::component::Component;
 use super::index::{Packing, Part};
+use super::origin::{Origin, offset_on};
 use crate::cut::{Cutter, Overflow};
 use crate::dataset::{Chunks, PartRange};
+use crate::tensor::Axis;
 
 /// Estimated `Span`s allocated for each entry of a list, used to reserve memory before cutting.
 pub const SPANS_PER_ENTRY: usize = 4;
@@ -15,6 +17,8 @@ pub struct Selection {
     pub rows: usize,
     /// The rows, as the ticket's `start` and `stop` would count them without a filter.
     served: Vec<Range<usize>>,
+    /// Of each row, if the ticket draws anything.
+    pub origins: Vec<Origin>,
     /// For a context: the episode of each row.
     pub episodes: Vec<Range<usize>>,
     lists: Vec<List>,
@@ -68,9 +72,14 @@ fn push<T>(list: &mut Vec<T>, entry: T, cutter: &mut Cutter) -> Result<(), Overf
 
 impl Selection {
     /// One entry for each of the `served` runs must be reserved already, unless they are in order.
-    pub fn new(component: &Component, served: Vec<Range<usize>>, cutter: &mut Cutter) -> Result<Self, Overflow> {
+    pub fn new(
+        component: &Component,
+        served: Vec<Range<usize>>,
+        origins: Vec<Origin>,
+        cutter: &mut Cutter,
+    ) -> Result<Self, Overflow> {
         let (rows, list_of_column) = (served.iter().map(Range::len).sum(), Vec::with_capacity(component.columns.len()));
-        let mut selection = Self { rows, served, episodes: Vec::new(), lists: Vec::new(), list_of_column };
+        let mut selection = Self { rows, served, origins, episodes: Vec::new(), lists: Vec::new(), list_of_column };
         for (at, column) in component.columns.iter().enumerate() {
             if at == 0 || column.reach != component.columns[at - 1].reach {
                 let list = selection.list(component, &column.reach, cutter)?;
@@ -85,6 +94,16 @@ impl Selection {
         self.served.iter().cloned().flatten()
     }
 
+    /// What a context takes for the row with this `number` in the selection.
+    pub fn offsets_of<'a>(
+        &self,
+        number: usize,
+        offsets: &'a [i64],
+        axis: &Axis,
+    ) -> impl Iterator<Item = i64> + use<'a> {
+        axis.places(offsets.len(), offset_on(axis, &self.origins, number)).map(|at| offsets[at])
+    }
+
     pub fn list_of(&self, column: usize) -> &List {
         &self.lists[self.list_of_column[column]]
     }
@@ -97,6 +116,11 @@ impl Selection {
     /// The dataset's rows that it needs, in no order.
     pub fn stored_rows(&self, chunks: &Chunks) -> Vec<Range<usize>> {
         self.ranges().map(|range| chunks.rows_in(range)).collect()
+    }
+
+    /// Those that one column needs, in the order of its values.
+    pub fn stored_rows_of(&self, column: usize, chunks: &Chunks) -> Vec<Range<usize>> {
+        self.list_of(column).ranges().iter().map(|range| chunks.rows_in(range)).collect()
     }
 
     /// The numbers of the chunks that it needs.
@@ -118,19 +142,27 @@ impl Selection {
                 cutter.reserve_spans(if self.lists.is_empty() { 0 } else { self.served.len() })?;
                 ranges.extend(self.served.iter().flat_map(|rows| chunks.locate(rows.clone())));
             }
-            Reach::Window { stride, kept } => {
-                for rows in &self.served {
-                    // Windows that touch are one range, and so stay shared.
-                    let count = if kept.len() == *stride { rows.len() } else { 1 };
-                    let stored = |row: usize| row * stride + kept.start..(row + count - 1) * stride + kept.end;
-                    let mut located = rows.clone().step_by(count).flat_map(|row| chunks.locate(stored(row)));
+            // Windows that touch are one range, and so stay shared.
+            Reach::Window { stride, axis }
+                if axis.served_len() == *stride && axis.step == 1 && axis.patch.is_none() =>
+            {
+                let stored =
+                    |rows: &Range<usize>| rows.start * stride + axis.kept.start..rows.end * stride + axis.kept.start;
+                let mut located =
+                    self.served.iter().filter(|rows| !rows.is_empty()).flat_map(|rows| chunks.locate(stored(rows)));
+                located.try_for_each(|range| push(&mut ranges, range, cutter))?;
+            }
+            Reach::Window { stride, axis } => {
+                for (number, first) in self.each_row().map(|row| row * stride).enumerate() {
+                    let runs = axis.runs(usize::MAX, offset_on(axis, &self.origins, number));
+                    let mut located = runs.flat_map(|run| chunks.locate(first + run.start..first + run.end));
                     located.try_for_each(|range| push(&mut ranges, range, cutter))?;
                 }
             }
-            Reach::Offsets(offsets) => self.around(component, offsets, &mut ranges, cutter)?,
-            Reach::Packed(kept) => {
+            Reach::Offsets(offsets, axis) => self.around(component, offsets, axis, &mut ranges, cutter)?,
+            Reach::Packed(axis) => {
                 let packing = component.indexes.packing.as_ref().expect("a pack has its index");
-                return self.pieces(packing, chunks, kept, cutter).map(List::Pieces);
+                return self.pieces(packing, chunks, axis, cutter).map(List::Pieces);
             }
         }
         Ok(List::Ranges(ranges))
@@ -140,6 +172,7 @@ impl Selection {
         &mut self,
         component: &Component,
         offsets: &[i64],
+        axis: &Axis,
         ranges: &mut Vec<PartRange>,
         cutter: &mut Cutter,
     ) -> Result<(), Overflow> {
@@ -154,8 +187,8 @@ impl Selection {
         }
         let mut add = |rows| component.dataset.chunks.locate(rows).try_for_each(|range| push(ranges, range, cutter));
         let mut run = 0..0;
-        for (row, episode) in self.each_row().zip(&self.episodes) {
-            for (stored, _) in offsets.iter().map(|&offset| at_offset(row, offset, episode)) {
+        for (number, (row, episode)) in self.each_row().zip(&self.episodes).enumerate() {
+            for (stored, _) in self.offsets_of(number, offsets, axis).map(|offset| at_offset(row, offset, episode)) {
                 if stored != run.end {
                     add(std::mem::replace(&mut run, stored..stored))?;
                 }
@@ -165,31 +198,31 @@ impl Selection {
         add(run)
     }
 
-    /// `kept` is the part of each packed row that a crop leaves.
+    /// `axis` says what is kept of each packed row.
     fn pieces(
         &self,
         packing: &Packing,
         chunks: &Chunks,
-        kept: &Range<usize>,
+        axis: &Axis,
         cutter: &mut Cutter,
     ) -> Result<Vec<Piece>, Overflow> {
         let (mut pieces, mut parts) = (Vec::new(), Vec::new());
-        for row in self.each_row() {
+        for (number, row) in self.each_row().enumerate() {
             packing.parts(row, &mut parts);
+            let kept = axis.span(packing.size(), offset_on(axis, &self.origins, number));
             let fill = packing.size() - parts.iter().map(|part| part.len).sum::<usize>();
             let documents =
                 parts.drain(..).zip(1..).map(|(Part { row, start, len }, segment)| (Some(row), start, len, segment));
-            let mut end = 0;
+            let mut end = 0_usize;
             for (row, start, len, segment) in documents.chain([(None, 0, fill, 0)]) {
-                let (first, left_out) = (end.max(kept.start), kept.start.saturating_sub(end));
+                let (begin, before) = (end, end.saturating_sub(kept.start));
                 end += len;
-                if let len @ 1.. = end.min(kept.end).saturating_sub(first) {
+                let taken = kept.start.saturating_add(before.next_multiple_of(axis.step))..end.min(kept.end);
+                let len = if axis.step == 1 { taken.len() } else { 1 };
+                for left_out in taken.step_by(axis.step.max(len)).map(|first| first - begin) {
                     let document = row.and_then(|row| chunks.locate(row..row + 1).next());
-                    push(
-                        &mut pieces,
-                        Piece { document, start: start + left_out, len, position: left_out as i32, segment },
-                        cutter,
-                    )?;
+                    let piece = Piece { document, start: start + left_out, len, position: left_out as i32, segment };
+                    push(&mut pieces, piece, cutter)?;
                 }
             }
         }

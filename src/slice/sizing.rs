@@ -42,6 +42,9 @@ impl Sizer {
         // Many streams must fit beside the chunks that they are cut from.
         let target_bytes = if plan.is_on_demand() { target_bytes.min(budget.limit() / 64) } else { target_bytes };
         let max_rows = if plan.goes_row_by_row() { MAX_SCATTERED_ROWS } else { MAX_ROWS_IN_ORDER };
+        // A crop may keep little of the stored rows, all of which are in memory while it is cut.
+        let fitting_rows = ((budget.limit() / 16) as f64 / plan.estimate.stored_bytes) as usize;
+        let max_rows = if plan.is_on_demand() { fitting_rows.clamp(1, max_rows) } else { max_rows };
         let mut sizer = Self { guess: 1, target_bytes, max_rows };
         sizer.learn(plan.row_bytes());
         sizer
@@ -83,7 +86,8 @@ impl Sizer {
         let (rows, Estimate { bytes, stored_bytes, cells }) = (rows as f64, plan.estimate);
         rows * cells > max_cells as f64
             || rows * bytes > SHORT_BYTES
-            || (plan.ticket.crop.is_some() && rows * stored_bytes > SHORT_CROPPED_BYTES)
+            || ((plan.ticket.crop.is_some() || plan.ticket.patch.is_some())
+                && rows * stored_bytes > SHORT_CROPPED_BYTES)
     }
 }
 

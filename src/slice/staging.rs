@@ -8,6 +8,7 @@ use futures::future::BoxFuture;
 
 use super::Plan;
 use super::footprint::{check_lanes, jumps_beyond};
+use super::origin::origins;
 use super::selection::{SPANS_PER_ENTRY, Selection};
 use crate::cpu::Effort;
 use crate::cut::{Cutter, Dictionaries, Overflow};
@@ -70,7 +71,8 @@ impl Stager {
             true => usize::MAX,
             false => batch.len().max(rows_in(plan, STEP_BYTES)).saturating_mul(STEPS_AT_ONCE),
         };
-        Effort::long_if(plan.goes_row_by_row() && rows > SHORT_ROWS)
+        let has_tiles = plan.components.iter().any(|component| component.tiled_columns().next().is_some());
+        Effort::long_if(has_tiles || (plan.goes_row_by_row() && rows > SHORT_ROWS))
     }
 
     /// Gets the rows of `batch`, and perhaps of some after it.
@@ -131,11 +133,14 @@ impl Stager {
         if plan.goes_row_by_row() {
             cutter.reserve_spans(positions.len().saturating_mul(SPANS_PER_ENTRY))?;
         }
-        for (component, rows) in plan.turns(positions).rows {
+        let turns = plan.turns(positions.clone());
+        for (origins, (component, rows)) in turns.dealt(&origins(plan, positions, &turns)).into_iter().zip(turns.rows) {
             let component = &plan.components[component];
-            if let Some(stored) = &component.dataset.stored {
-                let rows = Selection::new(component, rows, &mut cutter)?.stored_rows(&component.dataset.chunks);
-                wants.add(component.stored_columns().map(|column| &stored.columns[column]), rows);
+            let (Some(stored), chunks) = (&component.dataset.stored, &component.dataset.chunks) else { continue };
+            let selection = Selection::new(component, rows, origins, &mut cutter)?;
+            wants.add(component.stored_columns().map(|column| &stored.columns[column]), selection.stored_rows(chunks));
+            for (at, tiles) in component.tiled_columns() {
+                tiles.want(&selection.stored_rows_of(at, chunks), &selection.origins, &mut wants, &mut cutter)?;
             }
         }
         Ok(wants)

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::assemble::{Assembler, Depth, Loaded};
+use super::assemble::{Assembler, Depth, Loaded, Place};
 use super::format::Reading;
 use super::load::column_names;
 use super::storage::{SourceFile, Storage};
@@ -22,7 +22,8 @@ pub fn load(budget: &Arc<Budget>) -> Result<Dataset> {
     let (arena, options, progress, path) = (Arena::new(budget), SourceOptions::default(), unseen(), Path::new(NAME));
     let storage = Storage::default();
     let assembler = Assembler { reading: Reading::new(&arena, &options, &storage, &progress), depth: Depth::Rows };
-    let Loaded { table, version, .. } = Loaded::only(assembler.read(&file, path, NAME, None)?, path)?;
+    let Loaded { table, version, .. } =
+        Loaded::only(assembler.read(&file, path, NAME, None, Place::Alone)?.into_all(), path)?;
     let version = version.finish(&column_names(&table));
     Ok(Dataset::new(NAME.to_owned(), version, table.with_metadata([("credit", CREDIT)]).into_chunks(budget)))
 }

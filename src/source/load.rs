@@ -1,11 +1,12 @@
 //! From a source to its named datasets.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::assemble::on_demand::conversion;
 use super::assemble::{Assembler, Depth, Estimate, Loaded, reshape};
-use super::format::Reading;
+use super::format::{Reading, zarr};
 use super::layout::{self, Files, Part, Skipped, hive};
 use super::spec::Spec;
 use super::storage::{Location, is_url, list};
@@ -70,6 +71,7 @@ pub fn arrange<'a>(spec: &'a Spec, assembler: &Assembler) -> Result<(Vec<Arrange
     let mut skipped = Vec::new();
     let mut arrange = |location: &'a Location| match location {
         Location::File(path) => Ok(Arrangement::File(path)),
+        Location::Folder(root, None) if zarr::is_store(root, &spec.storage) => Ok(Arrangement::File(root)),
         Location::Folder(root, pattern) => {
             let shown = pattern.as_ref().map_or(root.clone(), |pattern| root.join(pattern));
             let listing = list(root, pattern.as_deref(), &spec.storage);
@@ -151,7 +153,15 @@ pub fn read(spec: &Spec, arrangements: &[Arrangement], assembler: &Assembler) ->
         let schemas: Vec<_> = loaded.iter().map(|(one, _)| one.table.schema().clone()).collect();
         let is_by_member = schemas.array_windows().any(|[one, next]| pair_columns(one, next).is_err())
             && schemas.iter().all(|schema| schema.fields().len() == 1);
-        let is_read = |column: &&String| schemas.iter().any(|schema| schema.column_with_name(column).is_some());
+        // The fields of an array of records are the columns `ARRAY.FIELD`.
+        let is_record_of = |(one, _): &(Loaded, _), column: &str| {
+            one.has_chosen_columns
+                && column_names(&one.table).iter().any(|name| name.starts_with(&format!("{column}.")))
+        };
+        let is_read = |column: &&String| {
+            schemas.iter().any(|schema| schema.column_with_name(column).is_some())
+                || loaded.iter().any(|one| is_record_of(one, column))
+        };
         if let Some(column) = spec.options.columns.iter().flatten().find(|column| !is_read(column)) {
             let (column, unread) = (quoted(column), assembler.reading.unread_columns());
             return Err(Tag::NotFound.error(format_args!("there is no column {column}; those left out are {unread}")));
@@ -189,13 +199,15 @@ fn finish(
     let name = loaded.part.as_ref().map_or_else(|| spec.name.clone(), |part| format!("{}/{part}", spec.name));
     check_name(&name)?;
     let (read_columns, rows) = (loaded.table.schema().fields().len(), loaded.rows());
-    if let Some(columns) = options.columns.as_ref().filter(|_| !is_by_member) {
+    if let Some(columns) = options.columns.as_ref().filter(|_| !is_by_member && !loaded.has_chosen_columns) {
         let columns = loaded.table.find_columns(columns)?;
         loaded = loaded.select(&columns)?;
     }
     let Loaded { mut table, version, former, estimate, stored, .. } = loaded;
     let joined = table.schema().clone();
-    for (column, shape) in &options.shapes {
+    let common = options.common_shapes.iter().filter(|(column, _)| joined.column_with_name(column).is_some());
+    let shapes: BTreeMap<_, _> = common.chain(&options.shapes).collect();
+    for (&column, shape) in &shapes {
         let at = table.find_columns(std::slice::from_ref(column))?[0];
         table = reshape::with_shape(table, at, shape, arena).map_err(|error| {
             error.context(format_args!("the column {} cannot have the shape {shape:?}", quoted(column)))
@@ -203,7 +215,7 @@ fn finish(
     }
     let columns = column_names(&table);
     let finish = |mut version: super::assemble::Version, columns: &[String]| {
-        version.add_json(&options.shapes);
+        version.add_json(&shapes);
         options.version.clone().unwrap_or_else(|| version.finish(columns))
     };
     let former_version = former.map(|(version, had)| {
@@ -221,7 +233,7 @@ fn finish(
             let stored = stored.into_iter().zip(joined.fields()).map(|(files, field)| {
                 StoredColumn::new(
                     files,
-                    conversion(field, options.shapes.get(field.name()).cloned()),
+                    conversion(field, shapes.get(field.name()).copied().cloned()),
                     share_scope.clone(),
                 )
             });

@@ -54,7 +54,7 @@ pub fn read_bytes(name: &str, bytes: &[u8], arena: &Arena) -> Vec<Table> {
     let [_, loaded] = [Depth::Outline, Depth::Rows].map(|depth| {
         let assembler =
             Assembler { reading: Reading::new(arena, &options, &storage, &crate::progress::unseen()), depth };
-        assembler.read(&file, Path::new(name), "x", None).unwrap_or_default()
+        assembler.read(&file, Path::new(name), "x", None, assemble::Place::Alone).unwrap_or_default().into_all()
     });
     loaded.into_iter().map(|loaded| loaded.table).collect()
 }

@@ -2,6 +2,7 @@
 
 use std::path::{Component, Path};
 
+use super::format::{extension, zarr};
 use super::storage::{Location, Storage, is_url, list, schemes, without_revision};
 use crate::error::{Result, Tag, invalid, refuse};
 use crate::settings::{Source, SourceOptions, without_secrets};
@@ -50,9 +51,12 @@ impl Location {
         matches!(self, Self::Folder(folder, Some(pattern)) if list(folder, Some(pattern), &Storage::default()).is_ok())
     }
 
-    fn default_name(&self) -> Result<String> {
+    fn default_name(&self, storage: &Storage) -> Result<String> {
         let name = match (self, self.path().components().next_back()) {
             (Self::File(path), _) => path.file_stem().map(ToOwned::to_owned),
+            (Self::Folder(path, None), _) if extension(path) == "zarr" && zarr::is_store(path, storage) => {
+                path.file_stem().map(ToOwned::to_owned)
+            }
             (_, Some(Component::Normal(name))) => Some(name.to_owned()),
             _ => self.path().canonicalize().map_err(invalid)?.file_name().map(ToOwned::to_owned),
         };
@@ -78,7 +82,7 @@ impl Spec {
         let name = match (name, &locations[..]) {
             (_, []) => refuse!("it has no path"),
             (Some(name), _) => name.to_owned(),
-            (None, [only]) => only.default_name()?,
+            (None, [only]) => only.default_name(&storage)?,
             (None, _) => refuse!("it has several paths, so it needs a name"),
         };
         if options.on_demand || locations.iter().all(|location| is_url(location.path())) {

@@ -1,30 +1,91 @@
 //! The types of cropped and stacked columns.
 
+use std::iter::StepBy;
 use std::ops::Range;
 
 use arrow_schema::{DataType, Field};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::nesting::map_children;
 use super::{ARROW_FIXED, Encoding, RowLayout, fixed_shape_field, parameters, with_extension};
 use crate::error::{Result, Tag, refuse};
 
-/// `[start, stop]`, where a null `stop` is the end; or null for a whole axis.
-pub type AxisCrop = Option<(Option<usize>, Option<usize>)>;
+/// A start, a stop and a step, as in Python's slices.
+#[derive(Debug, Default, Clone, Copy, Serialize, Deserialize)]
+#[serde(expecting = "[start, stop] or [start, stop, step]")]
+pub struct AxisCrop(
+    pub Option<usize>,
+    pub Option<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")] pub Option<usize>,
+);
+
+/// What a ticket asks of one column's axes. `None` is a whole axis.
+#[derive(Debug, Default, Clone, Copy)]
+pub struct Cropping<'a> {
+    /// For its first axes.
+    pub crop: &'a [Option<AxisCrop>],
+    /// For its last axes: how much to take, at a random place, of what the crop leaves.
+    pub patch: &'a [Option<usize>],
+}
 
 /// What to keep of one stored axis.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Axis {
     /// Past a ragged axis's end, if all is kept.
     pub kept: Range<usize>,
+    pub step: usize,
     /// The length that the type gives it in every row.
     pub declared: Option<usize>,
+    pub patch: Option<Patch>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Patch {
+    pub size: usize,
+    /// How many offsets fit.
+    pub choices: usize,
+    /// How many axes follow its own. That says which of a row's offsets it gets.
+    pub from_end: usize,
 }
 
 impl Axis {
-    /// What is kept in a row where the axis has this length.
-    pub fn clamped(&self, len: usize) -> Range<usize> {
-        self.kept.start.min(len)..self.kept.end.min(len)
+    /// How many places a served row has on it, unless it is ragged.
+    pub fn served_len(&self) -> usize {
+        self.patch.map_or(self.kept.len().div_ceil(self.step), |patch| patch.size)
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.kept.start == 0 && self.served_len() == self.declared.unwrap_or(usize::MAX)
+    }
+
+    /// Where the places lie that are taken from a row in which it has the length `len`, and its patch this `offset`.
+    pub fn span(&self, len: usize, offset: usize) -> Range<usize> {
+        let (start, end) = (self.kept.start + offset * self.step, self.kept.end.min(len));
+        start.min(end)..start.saturating_add(self.served_len().saturating_mul(self.step)).min(end)
+    }
+
+    /// Each of those places.
+    pub fn places(&self, len: usize, offset: usize) -> StepBy<Range<usize>> {
+        self.span(len, offset).step_by(self.step)
+    }
+
+    /// The same, as runs of neighbours.
+    pub fn runs(&self, len: usize, offset: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+        let span = self.span(len, offset);
+        let run = if self.step == 1 { span.len() } else { 1 };
+        span.step_by(self.step.max(run)).map(move |start| start..start + run)
+    }
+
+    fn new(number: usize, declared: Option<usize>, AxisCrop(start, stop, step): AxisCrop) -> Result<Self> {
+        let (start, len) = (start.unwrap_or(0), declared.unwrap_or(usize::MAX));
+        match stop.unwrap_or(len) {
+            stop if start.max(stop) > len => Err(Tag::OutOfRange.error(format_args!(
+                "{} is past the end of axis {number}, which has the length {len}",
+                start.max(stop)
+            ))),
+            stop => Ok(Self { kept: start..stop, step: step.unwrap_or(1), declared, patch: None }),
+        }
     }
 }
 
@@ -37,36 +98,40 @@ pub struct Crop {
 }
 
 impl Crop {
-    pub fn new(layout: &RowLayout, asked: &[AxisCrop]) -> Result<Self> {
-        if asked.len() > layout.shape.len() {
-            refuse!("it has {} axes, and the crop has {}", layout.shape.len(), asked.len());
+    pub fn new(layout: &RowLayout, Cropping { crop, patch }: Cropping) -> Result<Self> {
+        let rank = layout.shape.len();
+        if let Some((field, len)) = [("crop", crop.len()), ("patch", patch.len())].iter().find(|(_, len)| *len > rank) {
+            refuse!("it has {rank} axes, and the {field} has {len}");
+        }
+        let is_variable = matches!(layout.encoding, Encoding::ArrowVariable | Encoding::RayVariable);
+        if !patch.is_empty() && (is_variable || layout.shape.contains(&None)) {
+            refuse!("`patch` needs tensors of a fixed shape; a source's `shapes` gives one to lists of one length");
         }
         let axis = |(at, &declared): (usize, &Option<usize>)| {
-            let (start, stop) = asked.get(at).copied().flatten().unwrap_or_default();
-            let (start, len) = (start.unwrap_or(0), declared.unwrap_or(usize::MAX));
-            match stop.unwrap_or(len) {
-                stop if start.max(stop) > len => Err(Tag::OutOfRange.error(format_args!(
-                    "{} is past the end of axis {at}, which has the length {len}",
-                    start.max(stop)
-                ))),
-                stop => Ok(Axis { kept: start..stop, declared }),
+            let (axis, from_end) =
+                (Axis::new(at, declared, crop.get(at).copied().flatten().unwrap_or_default())?, rank - 1 - at);
+            let Some(&Some(size)) = patch.iter().nth_back(from_end) else { return Ok(axis) };
+            match axis.served_len() {
+                len if size > len => Err(Tag::OutOfRange
+                    .error(format_args!("a patch of {size} does not fit axis {at}, which has the length {len}"))),
+                len => Ok(Axis { patch: Some(Patch { size, choices: len - size + 1, from_end }), ..axis }),
             }
         };
         Ok(Self { encoding: layout.encoding, axes: layout.shape.iter().enumerate().map(axis).collect::<Result<_>>()? })
     }
 
     pub fn keeps_all(&self) -> bool {
-        self.axes.iter().all(|axis| axis.kept == (0..axis.declared.unwrap_or(usize::MAX)))
+        self.axes.iter().all(|axis| axis.is_whole() && axis.patch.is_none())
     }
 
     /// The share of a row that is kept, as far as the type tells.
     pub fn fraction(&self) -> f64 {
-        self.axes.iter().filter_map(|axis| Some(axis.kept.len() as f64 / axis.declared?.max(1) as f64)).product()
+        self.axes.iter().filter_map(|axis| Some(axis.served_len() as f64 / axis.declared?.max(1) as f64)).product()
     }
 
     /// `field`, with the shape that is left.
     pub fn apply(&self, field: &Field) -> Field {
-        let shape: Vec<_> = self.axes.iter().map(|axis| axis.declared.map(|_| axis.kept.len())).collect();
+        let shape: Vec<_> = self.axes.iter().map(|axis| axis.declared.map(|_| axis.served_len())).collect();
         let mut found = parameters::<Value>(field).unwrap_or_default();
         let data_type = match self.encoding {
             Encoding::Plain | Encoding::HuggingFace => with_lengths(field.data_type(), &shape),

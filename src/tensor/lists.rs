@@ -61,3 +61,14 @@ pub fn items_of_equal_rows(lists: &ArrayData, len: usize) -> Result<ArrayData, O
     }
     Ok(make_array(padded.freeze()).to_data())
 }
+
+/// The shape of one row of a variable tensor, from its member `shape`.
+pub fn shape_of(shapes: &ArrayData, row: usize) -> Option<Vec<usize>> {
+    let axes = &shapes.child_data()[0];
+    let axis = |at: usize| match axes.data_type() {
+        DataType::Int32 => usize::try_from(axes.buffer::<i32>(0)[at]).ok(),
+        DataType::Int64 => usize::try_from(axes.buffer::<i64>(0)[at]).ok(),
+        _ => None,
+    };
+    items_of(shapes, row).map(axis).collect()
+}

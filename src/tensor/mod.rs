@@ -4,6 +4,7 @@ mod crop;
 mod dtype;
 pub mod lists;
 pub mod nesting;
+mod region;
 
 use std::sync::Arc;
 
@@ -12,8 +13,9 @@ use arrow_schema::{DataType, Field};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-pub use crop::{Axis, AxisCrop, Crop, stacked};
+pub use crop::{Axis, AxisCrop, Crop, Cropping, Patch, stacked};
 pub use dtype::dtype_name;
+pub use region::{Region, each_index, strides_of};
 
 use crate::error::{Result, Tag};
 

@@ -36,7 +36,11 @@ def served(tmp_path_factory):
     pq.write_table(table, path := tmp_path_factory.mktemp("photos") / "d.parquet", row_group_size=7)
     with Server(path, "--on-demand") as server, slicewire.connect(server.url) as client:
         hub = pa.array([{"bytes": content, "path": "x"} for content in FILES])
-        for name, images in {"hub": hub, "large": pa.array(FILES, pa.large_binary()), "view": pa.array(FILES, pa.binary_view())}.items():
+        for name, images in {
+            "hub": hub,
+            "large": pa.array(FILES, pa.large_binary()),
+            "view": pa.array(FILES, pa.binary_view()),
+        }.items():
             server.put_in_blocks(name, table.set_column(1, "image", images), np.random.default_rng(0))
         server.python = client
         yield server
@@ -44,7 +48,9 @@ def served(tmp_path_factory):
 
 def assert_drawn(table, seed, epoch, positions, recipe=RECIPE):
     rows, boxes = table["id"].to_pylist(), table["box"].to_pylist()
-    assert boxes == [reference.box_of(*SHAPES[row], recipe, seed, epoch, row, at) for row, at in zip(rows, positions, strict=True)]
+    assert boxes == [
+        reference.box_of(*SHAPES[row], recipe, seed, epoch, row, at) for row, at in zip(rows, positions, strict=True)
+    ]
     for row, box, image in zip(rows, boxes, table["image"].combine_chunks().to_numpy_ndarray()):
         assert difference(image, by_pillow(FILES[row], box, recipe["size"])) < 1
 
@@ -59,17 +65,29 @@ MIX = [{"dataset": "d", "weight": 2, "shuffle": {"seed": 9}}, {"dataset": "hub",
         ({"start": 30, "random": {"seed": 3, "epoch": 4}}, 3, 4, range(10)),
         ({"rows": [3, 3, 3], "compression": "lz4"}, 0, 0, range(3)),
         ({"shuffle": {"seed": 5, "epoch": 6}, "skip": 9, "limit": 20, "batch_rows": 3}, 5, 6, range(9, 29)),
-        ({"shuffle": {"seed": 5, "epoch": 6, "lanes": 3}, "random": {"seed": 1}, "max_message_bytes": 3_000}, 1, 6, range(ROWS)),
+        (
+            {"shuffle": {"seed": 5, "epoch": 6, "lanes": 3}, "random": {"seed": 1}, "max_message_bytes": 3_000},
+            1,
+            6,
+            range(ROWS),
+        ),
         ({"where": "id % 2 = 0", "sample": {"seed": 2, "rows": 50}}, 2, 0, range(50)),
         ({"stop": 10, "skip": 1, "shard": {"rank": 1, "world": 2}, "batch_rows": 3}, 0, 0, [4, 5, 6, 9, 0]),
-        ({"dataset": None, "mix": MIX, "start": 100, "stop": 130, "skip": 5, "random": {"seed": 7}}, 7, 0, range(105, 130)),
+        (
+            {"dataset": None, "mix": MIX, "start": 100, "stop": 130, "skip": 5, "random": {"seed": 7}},
+            7,
+            0,
+            range(105, 130),
+        ),
     ],
     ids=str,
 )
 def test_what_is_drawn_depends_on_the_seeds_the_position_and_the_row_alone(served, fields, seed, epoch, positions):
     fields = {name: value for name, value in ({"dataset": "d", "decode": DECODE} | fields).items() if value is not None}
     assert_drawn(table := served.get(**{"dataset": None} | fields), seed, epoch, positions)
-    assert table.schema.names == ["id", "image", "box"] and table["image"].type == pa.fixed_shape_tensor(pa.uint8(), [3, 12, 16])
+    assert table.schema.names == ["id", "image", "box"] and table["image"].type == pa.fixed_shape_tensor(
+        pa.uint8(), [3, 12, 16]
+    )
     with post(served.url, fields) as response:
         assert_same_rows(pa.ipc.open_stream(response).read_all(), table)
     assert_same_rows((dataset := slicewire.Dataset(served.python._transport, fields)).table(), table)
@@ -78,7 +96,8 @@ def test_what_is_drawn_depends_on_the_seeds_the_position_and_the_row_alone(serve
 
 
 @pytest.mark.parametrize(
-    "recipe", [{}, {"zoom": 0.875}, {"fit": "stretch", "flip": 1}, {"fit": "random", "scale": [0.9, 1], "ratio": [3, 4]}]
+    "recipe",
+    [{}, {"zoom": 0.875}, {"fit": "stretch", "flip": 1}, {"fit": "random", "scale": [0.9, 1], "ratio": [3, 4]}],
 )
 def test_each_fit_has_its_boxes(served, recipe):
     recipe = {"size": [9, 14], "box": "box"} | recipe
@@ -86,7 +105,9 @@ def test_each_fit_has_its_boxes(served, recipe):
 
 
 def test_the_published_boxes(served):
-    vectors = re.findall(r"(?m)^\| (\d+) x (\d+) \| `(.*)` \| `(.*)` \| `(.*)` \|$", (ROOT / "docs/shuffle.md").read_text())
+    vectors = re.findall(
+        r"(?m)^\| (\d+) x (\d+) \| `(.*)` \| `(.*)` \| `(.*)` \|$", (ROOT / "docs/shuffle.md").read_text()
+    )
     assert len(vectors) == 3
     for height, width, recipe, random, boxes in vectors:
         served.put("v", pa.table({"image": [encoded(photo(int(height), int(width)))] * 2}), mode="replace")
@@ -114,7 +135,10 @@ def test_crops_nulls_sizes_of_their_own_and_no_rows(served):
     assert fixed[:0]["image"].shape == (0, 3, 12, 16) and len(dataset.select(decode={"image": {}})[:0]["image"]) == 0
     assert fixed["box"].shape == (ROWS, 5) and fixed.select(columns=["id"]).schema.names == ["id"]
 
-    served.put("paths", pa.table({"image": [None, {"bytes": None, "path": None}, {"bytes": None, "path": "a.jpg"}, {"bytes": b""}]}))
+    served.put(
+        "paths",
+        pa.table({"image": [None, {"bytes": None, "path": None}, {"bytes": None, "path": "a.jpg"}, {"bytes": b""}]}),
+    )
     assert served.get("paths", stop=2, decode=DECODE)["image"].null_count == 2
     with refused("invalid_request", "row 2", "no bytes"):
         served.get("paths", decode=DECODE)
@@ -224,11 +248,15 @@ def test_a_cancelled_stream_stops_its_work_in_the_middle_of_a_batch(path):
         if path == "flight":
             cancel = open_flight_call(server, fields)
         elif path == "http":
-            (link := http.client.HTTPConnection(server.url.split("//")[1])).request("POST", "/v1/get", ticket("d", **fields).ticket)
+            (link := http.client.HTTPConnection(server.url.split("//")[1])).request(
+                "POST", "/v1/get", ticket("d", **fields).ticket
+            )
             cancel = link.close
         else:
             invitation = server.act("local")
-            link = Connection(invitation["sockets"][0], *(bytes.fromhex(invitation[key]) for key in ["pass", "proof"]), 2, 9)
+            link = Connection(
+                invitation["sockets"][0], *(bytes.fromhex(invitation[key]) for key in ["pass", "proof"]), 2, 9
+            )
             link.ask(ticket("d", **fields).ticket)
             cancel = link.close
         wait_for(lambda: not is_idle(server))
@@ -240,5 +268,7 @@ def test_a_cancelled_stream_stops_its_work_in_the_middle_of_a_batch(path):
 def open_flight_call(server, fields):
     """pyarrow's call would wait for the first batch."""
     channel = grpc.insecure_channel(server.url.removeprefix("grpc://"))
-    call = channel.unary_stream("/arrow.flight.protocol.FlightService/DoGet")(length_delimited(b"\x0a", ticket("d", **fields).ticket))
+    call = channel.unary_stream("/arrow.flight.protocol.FlightService/DoGet")(
+        length_delimited(b"\x0a", ticket("d", **fields).ticket)
+    )
     return lambda: (call.cancel(), channel.close())

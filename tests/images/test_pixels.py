@@ -153,9 +153,15 @@ def test_a_bad_image_is_named_or_becomes_a_null(client, name, recipe):
     content, word = BAD[name]
     with pytest.raises(slicewire.InvalidRequest, match=f'row 2 of the column "image".*{word}'):
         decoded(client, [JPEG, None, content, content, PNG], **recipe)
-    [(batch, metadata)] = client.server.chunks("d", cost=True, decode={"image": recipe | {"on_error": "null", "box": "box"}})
+    [(batch, metadata)] = client.server.chunks(
+        "d", cost=True, decode={"image": recipe | {"on_error": "null", "box": "box"}}
+    )
     batch.validate(full=True)
-    assert batch["image"].is_valid().to_pylist() == batch["box"].is_valid().to_pylist() == [True, False, False, False, True]
+    assert (
+        batch["image"].is_valid().to_pylist()
+        == batch["box"].is_valid().to_pylist()
+        == [True, False, False, False, True]
+    )
     assert metadata["cost"]["undecodable"] == 2 and metadata["cost"]["decode_ns"] > 0
     got = client["d"].select(decode={"image": recipe | {"on_error": "null", "box": "box"}})[:]
     assert difference(np.asarray(got["image"][4]), by_pillow(PNG, got["box"][4], **recipe)) < 1
@@ -165,11 +171,20 @@ def test_no_damage_crashes_the_server(client):
     def damaged(content):
         changed = bytearray(content)
         for _ in range(rng.choice([1, 3, 20])):
-            changed[rng.randrange(min(len(content), rng.choice([200, 700, 10**6])))] = rng.choice([0, 1, 255, rng.randrange(256)])
+            changed[rng.randrange(min(len(content), rng.choice([200, 700, 10**6])))] = rng.choice(
+                [0, 1, 255, rng.randrange(256)]
+            )
         return bytes(changed)
 
     rng = random.Random(0)
-    got = decoded(client, [damaged(it) for it in FILES.values() for _ in range(12)], size=[8, 8], fit="random", orient=True, on_error="null")
+    got = decoded(
+        client,
+        [damaged(it) for it in FILES.values() for _ in range(12)],
+        size=[8, 8],
+        fit="random",
+        orient=True,
+        on_error="null",
+    )
     assert 30 < got["image"].mask[:, 0, 0, 0].sum() < 270
 
 

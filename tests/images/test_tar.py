@@ -26,15 +26,23 @@ def test_what_webdataset_wrote_gives_what_it_reads(tmp_path, flags):
     (folder := tmp_path / "d").mkdir()
     with webdataset.ShardWriter(f"{folder}/train-%06d.tar", maxcount=25, verbose=0) as writer:
         for row in range(70):
-            sample = {"__key__": f"v1.0/{'long' * row}é{row}", "jpg": encoded(photo(9, 9, row)), "cls": row - 3, "json": {"a": row}}
-            writer.write(sample | ({"txt": f"né {row}" * (row % 2), "seg.png": bytes(200_000)} if 30 < row < 60 else {}))
+            sample = {
+                "__key__": f"v1.0/{'long' * row}é{row}",
+                "jpg": encoded(photo(9, 9, row)),
+                "cls": row - 3,
+                "json": {"a": row},
+            }
+            writer.write(
+                sample | ({"txt": f"né {row}" * (row % 2), "seg.png": bytes(200_000)} if 30 < row < 60 else {})
+            )
     expected = list(webdataset.WebDataset(sorted(map(str, folder.iterdir())), shardshuffle=False))
     kinds = {"cls": int, "jpg": bytes, "json": bytes.decode, "seg.png": bytes, "txt": bytes.decode}
     with Server(folder, "--memory-limit=32MiB", *flags) as server:
         table = server.get("d")
         assert table.schema.types == [pa.string(), pa.int64(), pa.binary(), pa.string(), pa.binary(), pa.string()]
         assert table.to_pylist() == [
-            {"__key__": sample["__key__"]} | {name: kind(sample[name]) if name in sample else None for name, kind in kinds.items()}
+            {"__key__": sample["__key__"]}
+            | {name: kind(sample[name]) if name in sample else None for name, kind in kinds.items()}
             for sample in expected
         ]
         assert len(server.get("d", where="cls < 0", decode={"jpg": {}})) == 3
@@ -44,17 +52,28 @@ def test_what_webdataset_wrote_gives_what_it_reads(tmp_path, flags):
 @pytest.mark.parametrize("dialect", ["gnu", "posix", "ustar", "v7"])
 def test_what_tar_packed_with_the_litter_of_a_folder(tmp_path, flags, dialect):
     inner = "x" * 90 if dialect != "v7" else "x"
-    files = {"a.JPG": b"1", "a.cls": b"7\r\n", "._a.JPG": b"litter", ".DS_Store": b"litter", "README": b"litter", "b.jpg": b""}
+    files = {
+        "a.JPG": b"1",
+        "a.cls": b"7\r\n",
+        "._a.JPG": b"litter",
+        ".DS_Store": b"litter",
+        "README": b"litter",
+        "b.jpg": b"",
+    }
     for name, content in files.items():
         (folder := tmp_path / "in" / inner / "dir.v2").mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
-    subprocess.run(["tar", f"--format={dialect}", "--sort=name", "-cf", "../d.tar", "."], cwd=tmp_path / "in", check=True)
+    subprocess.run(
+        ["tar", f"--format={dialect}", "--sort=name", "-cf", "../d.tar", "."], cwd=tmp_path / "in", check=True
+    )
     keys = [f"./{inner}/dir.v2/{name}" for name in "ab"]
     assert contents(tmp_path / "d.tar", *flags) == {"d": {"__key__": keys, "jpg": [b"1", b""], "cls": [7, None]}}
 
 
 def test_joined_and_empty_shards_a_late_suffix_and_chosen_columns(tmp_path, flags):
-    parts = [write_tar(tmp_path / f"{at}", [(f"{at}.bin", bytes(5_000_000)), *[(f"{at}.txt", b"x")] * at]) for at in range(2)]
+    parts = [
+        write_tar(tmp_path / f"{at}", [(f"{at}.bin", bytes(5_000_000)), *[(f"{at}.txt", b"x")] * at]) for at in range(2)
+    ]
     write_tar(tmp_path / "d/0.tar", [])
     (tmp_path / "d/1.tar").write_bytes(b"".join(part.read_bytes() for part in parts))
     assert contents(tmp_path / "d", *flags)["d"]["txt"] == [None, "x"]
@@ -102,13 +121,22 @@ def test_from_a_store_a_shard_is_read_whole_only_once(tmp_path):
     images = [rng.bytes(30_000) for _ in range(800)]
     for shard in range(2):
         rows = range(400 * shard, 400 * shard + 400)
-        write_tar(tmp_path / f"d/{shard}.tar", [it for row in rows for it in [(f"{row}.jpg", images[row]), (f"{row}.cls", b"%d" % row)]])
+        write_tar(
+            tmp_path / f"d/{shard}.tar",
+            [it for row in rows for it in [(f"{row}.jpg", images[row]), (f"{row}.cls", b"%d" % row)]],
+        )
     with mock_store(objects_of(tmp_path / "d", "d")) as store:
         size = sum(map(len, store.objects.values()))
         with Server("s3://data/d", env=store.variables) as server:
             assert server.get("d")["jpg"].to_pylist() == images and sum(store.sent) == size
 
-        lazy = "s3://data/d", "--on-demand", "--memory-limit=64MiB", f"--cache-dir={tmp_path / 'cache'}", "--cache-limit=2MB"
+        lazy = (
+            "s3://data/d",
+            "--on-demand",
+            "--memory-limit=64MiB",
+            f"--cache-dir={tmp_path / 'cache'}",
+            "--cache-limit=2MB",
+        )
         store.sent.clear()
         with Server(*lazy, env=store.variables) as server:
             assert sum(store.sent) < 1.01 * size and len(store.sent) < 400
@@ -116,5 +144,9 @@ def test_from_a_store_a_shard_is_read_whole_only_once(tmp_path):
             assert [row["jpg"] for row in slicewire.connect(server.url)["d"]] == images and len(store.sent) < 100
         store.sent.clear()
         with Server(*lazy, env=store.variables) as server:
-            assert server.get("d", where="cls = 555").to_pydict() == {"__key__": ["555"], "jpg": [images[555]], "cls": [555]}
+            assert server.get("d", where="cls = 555").to_pydict() == {
+                "__key__": ["555"],
+                "jpg": [images[555]],
+                "cls": [555],
+            }
             assert sum(store.sent) < 400_000

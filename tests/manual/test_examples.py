@@ -1,12 +1,16 @@
 """Short runs of the programs in examples/."""
 
+import re
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import reference
 import slicewire
+import xarray as xr
+from grids import PACKED
 from harness import Server, documents, run_example, trained_on
 from photos import encoded, photo
 
@@ -81,3 +85,16 @@ def test_the_imagenet_recipe_learns_from_a_folder_and_resumes(tmp_path):
         assert run_example(server, *train, "--epochs=1", ranks=2).startswith("epoch 0")
         lines = run_example(server, *train, "--epochs=3", ranks=1).splitlines()
     assert len(lines) == 2 and float(lines[-1].split()[-1]) >= 0.9
+
+
+def test_the_forecaster_learns_a_drift_from_monthly_netcdf_files(tmp_path):
+    times = pd.date_range("2020-01-01", "2020-04-30", freq="6h")
+    step, y, x = np.ogrid[: len(times), :24, :40]
+    t2m = xr.DataArray(280 + 9 * np.sin(0.4 * (x - step)) * np.cos(0.3 * y), {"time": times}, ["time", "lat", "lon"])
+    t2m[:, 3, 5] = np.nan
+    for month, steps in t2m.groupby("time.month"):
+        steps.to_dataset(name="t2m").to_netcdf(tmp_path / f"{month}.nc", encoding={"t2m": PACKED | {"zlib": True}})
+    with Server(f"d={tmp_path}", "--on-demand") as server:
+        output = run_example(server, "forecast.py", "d", "t2m", "--until=2020-04-01", "--side=16", "--epochs=3")
+    own, unchanged = map(float, re.findall(r"\d+\.\d+", output)[-2:])
+    assert own < unchanged / 4

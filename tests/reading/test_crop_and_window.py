@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pyarrow as pa
 import pytest
+import reference
 import slicewire
 from harness import FIXTURES, Server, numbers, refused, write_ipc
 
@@ -48,7 +49,9 @@ def as_array(row):
 def random_crop(rng, shape):
     def axis(length):
         start, stop = sorted(rng.randint(0, length or 5) for _ in range(2))
-        return rng.choice([None, [start, None], [start, stop], [start, stop]])
+        return rng.choice(
+            [None, [start, None], [start, stop], [start, stop], [start, stop, rng.choice([1, 2, 3, 2**63])]]
+        )
 
     return [axis(length) for length in shape][: rng.randint(1, len(shape))]
 
@@ -76,6 +79,27 @@ def test_a_crop_is_numpys_slice_of_each_row(served, name, column, shape):
         served.derive("copy", cropped.ticket(), copy=True, mode="replace")
         stated = [length and len(range(length)[cut]) for length, cut in zip(shape, [*slices(crop), *[slice(None)] * 4])]
         assert served.describe("copy")["columns"][0]["shape"] == stated
+
+
+@pytest.mark.parametrize(("name", "column", "shape"), COLUMNS)
+def test_a_patch_is_numpys_slice_at_its_origin(served, name, column, shape):
+    rng, dataset = random.Random(0), served.python[name].select(columns=[column])
+    if None in shape:
+        with pytest.raises(slicewire.InvalidRequest, match="fixed shape"):
+            dataset.select(patch={"size": {column: [1]}})
+        return
+    whole = [as_array(row) for row in dataset[:][column]]
+    for _ in range(15):
+        crop = [[rng.randint(0, length // 2), None, rng.randint(1, 2)] for length in shape]
+        lengths = np.empty(shape)[slices(crop)].shape
+        size = [rng.choice([None, rng.randint(1, length)]) for length in lengths][rng.randrange(len(shape)) :]
+        rows, patch = rng.choices(range(37), k=20), {"size": {column: size}, "origin": "corner"}
+        batch = dataset.select(crop={column: crop}, patch=patch)[rows]
+        for position, (row, got, corner) in enumerate(zip(rows, batch[column], batch["corner"], strict=True)):
+            assert corner.tolist() == reference.corner_of(lengths, size, row=row, position=position)
+            box = [slice(at, side and at + side) for at, side in zip(corner, size)]
+            expected = None if whole[row] is None else whole[row][slices(crop)][..., *box]
+            assert np.array_equal(as_array(got), expected), (crop, size, row)
 
 
 def test_list_views_of_any_items_are_cropped(tmp_path):

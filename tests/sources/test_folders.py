@@ -111,7 +111,7 @@ def test_what_names_say_about_splits(tmp_path, files, expected):
         ({"0.parquet": [0], "more.h5": b""}, ["more.h5", "HDF5"]),
         ({"a=1/0.parquet": [0], "b=1/0.parquet": [0]}, ["Hive keys"]),
         ({"0.parquet": [0], "_delta_log/0.json": b"{}"}, ["Delta"]),
-        ({".zarray": b"{}", "0.0": b"x"}, ["Zarr"]),
+        ({".zarray": b"{}", "0.0": b"x"}, ["metadata", "shape"]),
         ({"x_0.npy": [0], "x_1.npy": [1], "y_0.npy": [0]}, ["lengths must agree"]),
         ({"x_0.npy": [0], "x_1.npy": [1], "y_0.npy": [0], "y_2.npy": [0]}, ["pair up", "y_2.npy"]),
         ({"cat/1.jpg": b"version https://git-lfs.github.com/spec/v1\n"}, ["1.jpg", "git lfs pull"]),

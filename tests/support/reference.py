@@ -180,3 +180,10 @@ def batches(count, fields):
         steps.append(step[sum(counts[:rank]) :][: counts[rank]])
     own = steps[shard.get("worker", 0) :: shard.get("workers", 1)]
     return [[row for row, _ in step] for step in own] or [[]], sum(is_padding for step in own for _, is_padding in step)
+
+
+def corner_of(lengths, size, seed=0, epoch=0, row=0, position=0):
+    """The offsets of a patch of `size` in axes of these `lengths`. Both are of a row's last axes."""
+    [key] = numbers("row", seed, epoch, row, [position])
+    axes = list(zip(reversed(lengths), reversed(size)))
+    return [0 if s is None else child(key, 1000 + k) * (n - s + 1) // WORD for k, (n, s) in enumerate(axes)][::-1]

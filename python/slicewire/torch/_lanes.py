@@ -40,6 +40,9 @@ def choose_lanes(transport: Transport, ticket: Fields, world: int, batch_rows: i
     limit = transport.ask(lambda server: server.stats())["memory_limit"] if on_demand else 0
     if sum(footprint.bytes for footprint in on_demand) <= _FITTING_SHARE * limit:
         return [0] * len(footprints)
+    # Rows so large that a lane's stretch of them does not fit, as maps are, have few to a chunk. So little is wasted.
+    if sum(footprint.lane_bytes for footprint in on_demand) > _FITTING_SHARE * limit:
+        return [0] * len(footprints)
     fitting = max(1, int(_OPEN_SHARE * limit / sum(footprint.lane_bytes for footprint in on_demand)))
     if fitting < _ENOUGH_LANES:
         needed = _ENOUGH_LANES * sum(footprint.lane_bytes for footprint in on_demand) / _OPEN_SHARE

@@ -48,7 +48,7 @@ class Loader:
         prefetch: How many batches the thread, or each worker, reads ahead.
         retry_seconds: How long a broken stream is tried again.
         fields: Other ticket fields, such as `columns`, `where`, `fraction` and `pack`. A `sample` takes the place of
-            `shuffle`. It is drawn anew in each epoch, as are the crops and flips of `decode`.
+            `shuffle`. It is drawn anew in each epoch, as is what `decode` and `patch` draw.
     """
 
     def __init__(

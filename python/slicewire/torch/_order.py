@@ -27,7 +27,7 @@ def epoch_ticket(
     elif shuffle:
         fields = {**fields, "shuffle": drawn}
     ticket = dataset.ticket(**fields)
-    if ticket.get("decode"):
+    if ticket.get("decode") or ticket.get("patch"):
         random = {name: value for name, value in ticket.get("random", {}).items() if value is not None}
         ticket["random"] = {"seed": seed, **random, "epoch": random.get("epoch", 0) + epoch}
     for component, count in zip(components(ticket), lanes, strict=True):

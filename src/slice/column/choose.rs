@@ -1,15 +1,16 @@
-//! The last step of a ticket: `columns`, `decode`, `crop`, and the added columns.
+//! The last step of a ticket: `columns`, `decode`, `crop`, `patch`, and the added columns.
 
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Schema, SchemaRef};
 use foldhash::{HashMap, HashSet};
 
-use super::{Axes, Column, Served, Source, decoded, packed, stacked};
+use super::{Axes, Column, Served, Source, decoded, packed, patches, stacked};
 use crate::dataset::Dataset;
 use crate::error::{Result, Tag, quoted, refuse};
 use crate::slice::Ticket;
 use crate::slice::index::{Indexes, find_columns};
+use crate::tensor::Cropping;
 
 /// The columns and the schema of the component with this `number` in the `outer` ticket. Without a mix, the two
 /// tickets are one.
@@ -24,7 +25,7 @@ pub fn columns(
     let names = outer.columns.as_ref().or(ticket.columns.as_ref());
     let is_shaped = ticket.window.is_some() || ticket.pack.is_some() || ticket.context.is_some();
     let adds = outer.row_number.is_some() || outer.component_number.is_some();
-    if names.is_none() && !is_shaped && !adds && outer.crop.is_none() && !outer.decodes() {
+    if names.is_none() && !is_shaped && !adds && outer.crop.is_none() && !outer.draws() {
         return Ok((
             all.fields().iter().enumerate().map(|(at, field)| Column::whole(at, field)).collect(),
             all.clone(),
@@ -40,6 +41,7 @@ pub fn columns(
         Some(pack) => (packed::columns(dataset, pack, names, outer)?, Vec::new()),
         None => stored_columns(dataset, ticket, indexes, names, outer)?,
     };
+    added.extend(outer.patch.as_ref().map(|asked| patches::corners(asked, &served)).transpose()?.flatten());
     added.extend(outer.row_number.iter().map(|name| Column::added(name, DataType::Int64, Source::RowNumber)));
     let numbered = |name: &String| Column::added(name, DataType::Int32, Source::ComponentNumber(number as i32));
     added.extend(outer.component_number.iter().map(numbered));
@@ -50,7 +52,8 @@ pub fn columns(
         }
     }
     served.append(&mut added);
-    let (columns, fields): (_, Vec<_>) = served.into_iter().unzip();
+    let (columns, fields): (_, Vec<_>) =
+        served.into_iter().map(|(column, field)| (column.in_tiles(dataset), field)).unzip();
     Ok((columns, Arc::new(Schema::new_with_metadata(fields, all.metadata.clone()))))
 }
 
@@ -63,17 +66,30 @@ pub(super) fn each_chosen<T>(
     mut make: impl FnMut(usize, Axes) -> Result<T>,
 ) -> Result<Vec<T>> {
     let chosen = names.map_or_else(|| Ok((0..all.fields().len()).collect()), |names| find(names))?;
-    let (cropped, axes): (Vec<_>, Vec<_>) = outer.crops().map(|(name, axes)| (name.clone(), axes)).unzip();
-    let cropped =
-        if cropped.is_empty() { Vec::new() } else { find(&cropped).map_err(|error| error.context("in `crop`"))? };
-    let mut crops: HashMap<_, _> = cropped.into_iter().zip(axes).collect();
+    let mut crops = HashMap::<usize, Cropping>::default();
+    let find_in = |field: &str, names: Vec<String>| match names.is_empty() {
+        true => Ok(Vec::new()),
+        false => find(&names).map_err(|error| error.context(format_args!("in `{field}`"))),
+    };
+    for (at, (_, axes)) in
+        find_in("crop", outer.crops().map(|it| it.0.clone()).collect())?.into_iter().zip(outer.crops())
+    {
+        crops.entry(at).or_default().crop = axes;
+    }
+    let sizes = || outer.patch.iter().flat_map(|patch| &patch.size);
+    for (at, (_, size)) in find_in("patch", sizes().map(|it| it.0.clone()).collect())?.into_iter().zip(sizes()) {
+        crops.entry(at).or_default().patch = size;
+    }
     let mut make = |at: usize| {
         make(at, crops.remove(&at))
             .map_err(|error| error.context(format_args!("the column {}", quoted(all.field(at).name()))))
     };
     let made = chosen.into_iter().map(&mut make).collect::<Result<_>>()?;
-    match crops.keys().min() {
-        Some(&left) => refuse!("the column {} is in `crop` but not in `columns`", quoted(all.field(left).name())),
+    match crops.iter().min_by_key(|(at, _)| **at) {
+        Some((&left, asked)) => {
+            let field = if asked.patch.is_empty() { "crop" } else { "patch" };
+            refuse!("the column {} is in `{field}` but not in `columns`", quoted(all.field(left).name()))
+        }
         None => Ok(made),
     }
 }

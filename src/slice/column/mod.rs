@@ -3,10 +3,11 @@
 mod choose;
 mod decoded;
 mod packed;
+mod patches;
 mod stacked;
 mod supply;
+mod tiled;
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_data::ArrayData;
@@ -14,11 +15,13 @@ use arrow_schema::{DataType, Field, FieldRef};
 
 pub use choose::columns;
 pub use supply::{Supply, Values};
+pub use tiled::Tiles;
 
+use super::Origin;
 use crate::cut::{Cut, Cutter, Overflow, Run};
 use crate::dataset::{Dataset, same_layout};
 use crate::error::{Result, refuse};
-use crate::tensor::{AxisCrop, Crop, RowLayout};
+use crate::tensor::{Axis, Crop, Cropping, Patch, RowLayout};
 
 /// About how many times larger a photograph is once it is decoded.
 const USUAL_COMPRESSION: f64 = 10.0;
@@ -38,6 +41,8 @@ pub enum Source {
         column: usize,
         levels: usize,
     },
+    /// The elements of a box in each tensor of an on-demand column, from the tiles that the box touches.
+    Tiled(Box<Tiles>),
     /// The items of the documents in a column, with the values that `pack` puts between them.
     Documents {
         column: usize,
@@ -50,7 +55,9 @@ pub enum Source {
     Boxes,
     PositionIds,
     SegmentIds,
-    IsPad(Arc<[i64]>),
+    IsPad(Arc<[i64]>, Axis),
+    /// Where each row's patch begins on each of the last axes.
+    Corners(Vec<Option<Patch>>),
     RowNumber,
     ComponentNumber(i32),
 }
@@ -71,11 +78,12 @@ pub enum Reach {
     /// These rows of a window.
     Window {
         stride: usize,
-        kept: Range<usize>,
+        axis: Axis,
     },
-    Offsets(Arc<[i64]>),
+    /// The rows at some of these distances from it.
+    Offsets(Arc<[i64]>, Axis),
     /// The documents that have these items of a packed row.
-    Packed(Range<usize>),
+    Packed(Axis),
 }
 
 /// How the cutter turns runs of values into served rows.
@@ -113,10 +121,11 @@ impl Form {
             && same_layout(self.field.data_type(), other.field.data_type())
     }
 
-    /// `runs` has at least one run, if only an empty one.
-    pub fn cut(&self, cutter: &mut Cutter, rows: usize, runs: &[Run]) -> Result<Cut, Overflow> {
+    /// `runs` has at least one run, if only an empty one. A patch needs the `origins` of the rows.
+    pub fn cut(&self, cutter: &mut Cutter, rows: usize, runs: &[Run], origins: &[Origin]) -> Result<Cut, Overflow> {
+        let offsets = |value: usize, patch| origins[value / self.values_per_row()].offset(patch);
         let mut cut = match &self.crop {
-            Some(crop) => cutter.cropped(&self.field, crop, runs)?,
+            Some(crop) => cutter.cropped(&self.field, crop, runs, &offsets)?,
             None => cutter.column(&self.field, runs)?,
         };
         if self.stack.is_none() {
@@ -132,7 +141,7 @@ impl Form {
 
 /// A column, and its field as it is served.
 type Served = (Column, FieldRef);
-type Axes<'a> = Option<&'a [AxisCrop]>;
+type Axes<'a> = Option<Cropping<'a>>;
 
 impl Column {
     fn whole(column: usize, field: &FieldRef) -> Self {
@@ -144,7 +153,7 @@ impl Column {
         (Self { source, reach: Reach::None, form: Form::plain(field.clone()) }, field)
     }
 
-    fn cropped(column: usize, field: &FieldRef, axes: &[AxisCrop]) -> Result<Served> {
+    fn cropped(column: usize, field: &FieldRef, axes: Cropping) -> Result<Served> {
         let layout = RowLayout::of(field);
         if layout.shape.is_empty() {
             refuse!("it is a scalar, which has no axis to crop");
@@ -156,7 +165,7 @@ impl Column {
     }
 
     pub fn is_reshaped(&self) -> bool {
-        self.reach != Reach::Own || self.form.crop.is_some() || self.is_decoded()
+        self.reach != Reach::Own || self.form.crop.is_some() || self.form.stack.is_some() || self.is_decoded()
     }
 
     pub fn is_decoded(&self) -> bool {
@@ -168,6 +177,7 @@ impl Column {
         let whole = match (self.is_decoded(), self.form.field.data_type()) {
             (true, DataType::FixedSizeList(_, len)) => f64::from(*len),
             (true, _) => USUAL_COMPRESSION * self.stored_bytes(dataset),
+            _ if matches!(self.source, Source::Tiled(_)) => self.element_bytes() * self.form.values_per_row() as f64,
             _ => self.stored_bytes(dataset),
         };
         whole * self.form.kept_share()
@@ -175,10 +185,17 @@ impl Column {
 
     /// The mean size of the stored values that a served row takes, before any crop.
     pub fn stored_bytes(&self, dataset: &Dataset) -> f64 {
-        let value_bytes = match self.source {
-            Source::Stored { column, levels: 0 } | Source::Encoded { column } => dataset.chunks.row_bytes(column),
-            _ => self.form.field.data_type().primitive_width().map_or(0.125, |width| width as f64),
-        };
-        value_bytes * self.form.values_per_row() as f64
+        let values = self.form.values_per_row() as f64;
+        match &self.source {
+            Source::Stored { column, levels: 0 } | Source::Encoded { column } => {
+                values * dataset.chunks.row_bytes(*column)
+            }
+            Source::Tiled(tiles) => values * self.element_bytes() * tiles.elements_touched_for_each(),
+            _ => values * self.element_bytes(),
+        }
+    }
+
+    fn element_bytes(&self) -> f64 {
+        self.form.field.data_type().primitive_width().map_or(0.125, |width| width as f64)
     }
 }

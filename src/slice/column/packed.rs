@@ -44,9 +44,9 @@ pub fn columns(dataset: &Dataset, pack: &Pack, names: Option<&Vec<String>>, oute
         let (field, source) = (packed.schema().field(at), sources[at].take().expect("no column is chosen twice"));
         let layout = RowLayout::of(field);
         let crop = Crop::new(&layout, axes.unwrap_or_default())?;
-        let kept = crop.axes[0].kept.clone();
-        let form = Form::tensor(layout.element.clone(), kept.len());
-        Ok((Column { source, reach: Reach::Packed(kept), form }, crop.apply(field).into()))
+        let axis = crop.axes[0].clone();
+        let form = Form::tensor(layout.element.clone(), axis.served_len());
+        Ok((Column { source, reach: Reach::Packed(axis), form }, crop.apply(field).into()))
     })
 }
 

@@ -1,6 +1,5 @@
 //! Columns whose rows are several stored rows, stacked on a new first axis: those of `window` and `context`.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_schema::{DataType, FieldRef};
@@ -9,7 +8,7 @@ use super::{Axes, Column, Form, Reach, Served, Source};
 use crate::dataset::Dataset;
 use crate::error::{Result, refuse};
 use crate::slice::ticket::Window;
-use crate::tensor::{Crop, Encoding, RowLayout, fixed_shape_field, stacked};
+use crate::tensor::{Axis, Crop, Encoding, RowLayout, fixed_shape_field, stacked};
 
 pub fn window(dataset: &Dataset, column: usize, window: Window, axes: Axes) -> Result<Served> {
     let is_element = |it: &DataType| it.is_integer() || it.is_floating() || *it == DataType::Boolean;
@@ -17,14 +16,14 @@ pub fn window(dataset: &Dataset, column: usize, window: Window, axes: Axes) -> R
         refuse!("`window` needs numbers or tensors of a fixed shape; leave the column out with `columns`");
     };
     let stack = Stack { dataset, column, shape, is_measured: false, size: window.size, field_name: "window" };
-    stack.served(axes, |kept| Reach::Window { stride: window.stride(), kept })
+    stack.served(axes, |axis| Reach::Window { stride: window.stride(), axis })
 }
 
 /// The column, and the one that says which of its offsets lie outside the episode.
 pub fn context(
     dataset: &Dataset,
     column: usize,
-    offsets: &[i64],
+    offsets: &Arc<[i64]>,
     measured: Option<&Vec<usize>>,
     axes: Axes,
 ) -> Result<(Served, Served)> {
@@ -34,15 +33,12 @@ pub fn context(
     };
     let stack =
         Stack { dataset, column, shape, is_measured: measured.is_some(), size: offsets.len(), field_name: "context" };
-    let mut kept_offsets = Arc::<[i64]>::default();
-    let served = stack.served(axes, |kept| {
-        kept_offsets = offsets[kept].into();
-        Reach::Offsets(kept_offsets.clone())
-    })?;
-    let len = kept_offsets.len();
+    let served = stack.served(axes, |axis| Reach::Offsets(offsets.clone(), axis))?;
+    let Reach::Offsets(offsets, axis) = served.0.reach.clone() else { unreachable!("it was just made so") };
+    let len = axis.served_len();
     let field = fixed_shape_field(&format!("{}_is_pad", served.1.name()), DataType::Boolean, &[len])?;
     let is_pad =
-        Column { source: Source::IsPad(kept_offsets), reach: Reach::None, form: Form::tensor(DataType::Boolean, len) };
+        Column { source: Source::IsPad(offsets, axis), reach: Reach::None, form: Form::tensor(DataType::Boolean, len) };
     Ok((served, (is_pad, field.into())))
 }
 
@@ -75,7 +71,7 @@ struct Stack<'a> {
 
 impl Stack<'_> {
     /// A crop's first axis is the new one. `reach` is told what is kept of that.
-    fn served(&self, axes: Axes, reach: impl FnOnce(Range<usize>) -> Reach) -> Result<Served> {
+    fn served(&self, axes: Axes, reach: impl FnOnce(Axis) -> Reach) -> Result<Served> {
         let Self { dataset, column, field_name, .. } = *self;
         let field = &dataset.chunks.schema().fields()[column];
         let uncropped = stacked(field, &self.shape, self.size, field_name)?;
@@ -84,17 +80,17 @@ impl Stack<'_> {
         if dataset.chunks.has_nulls(column, dataset.rows) {
             refuse!("it has nulls, which a `{field_name}` cannot hold; leave it out with `columns`");
         }
-        let (layout, kept) = (RowLayout::of(field), crop.axes.remove(0).kept);
+        let (layout, axis) = (RowLayout::of(field), crop.axes.remove(0));
         crop.encoding = layout.encoding;
         let levels = layout.list_levels();
         let (levels, form) = match self.elements(field, levels).filter(|_| crop.keeps_all()) {
             Some(elements) => {
-                let stack = Some(kept.len() * self.shape.iter().product::<usize>());
+                let stack = Some(axis.served_len() * self.shape.iter().product::<usize>());
                 (levels, Form { field: elements.clone(), crop: None, stack })
             }
-            None => (0, Form { field: field.clone(), crop: Some(crop.into()), stack: Some(kept.len()) }),
+            None => (0, Form { field: field.clone(), crop: Some(crop.into()), stack: Some(axis.served_len()) }),
         };
-        Ok((Column { source: Source::Stored { column, levels }, reach: reach(kept), form }, served))
+        Ok((Column { source: Source::Stored { column, levels }, reach: reach(axis), form }, served))
     }
 
     /// The field of the elements, if those of neighbouring rows are known to lie together and be equally many.

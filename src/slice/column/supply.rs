@@ -13,8 +13,10 @@ use crate::dataset::stored::StoredRows;
 use crate::dataset::{Chunks, PartRange, Pinned};
 use crate::error::{invalid, quoted};
 use crate::fetch::Holding;
+use crate::slice::Origin;
 use crate::slice::selection::{List, Piece, Selection, at_offset};
 use crate::tensor::lists::items_of;
+use crate::tensor::{Axis, Patch};
 
 pub enum Supply<'a> {
     /// In the dataset, or in the plan.
@@ -64,11 +66,17 @@ impl Column {
         Ok(Supply::Written(match &self.source {
             Source::Stored { column, levels } => return self.stored(*column, *levels, list.ranges(), values),
             Source::Encoded { column } => return self.stored(*column, 0, list.ranges(), values),
+            Source::Tiled(tiles) => {
+                let Values::Fetched { chunks, holding, .. } = values else { unreachable!("tiles are on demand") };
+                let rows = Vec::from_iter(list.ranges().iter().map(|range| chunks.rows_in(range)));
+                tiles.assemble(&self.form, &rows, &selection.origins, holding, cutter)?
+            }
             Source::Boxes => return Ok(Supply::Lying(Vec::new())),
             Source::Documents { column, padding } => return documents(*column, padding, list.pieces(), values, cutter),
             Source::PositionIds => room_for(32).map(|()| position_ids(list.pieces(), len))?,
             Source::SegmentIds => room_for(32).map(|()| segment_ids(list.pieces(), len))?,
-            Source::IsPad(offsets) => room_for(1).map(|()| is_pad(selection, offsets, len))?,
+            Source::IsPad(offsets, axis) => room_for(1).map(|()| is_pad(selection, offsets, axis, len))?,
+            Source::Corners(patches) => room_for(32).map(|()| corners(selection, patches))?,
             Source::ComponentNumber(number) => {
                 room_for(32).map(|()| Int32Array::from_value(*number, len).into_data())?
             }
@@ -167,10 +175,15 @@ fn segment_ids(pieces: &[Piece], len: usize) -> ArrayData {
     Int32Array::from(ids).into_data()
 }
 
-fn is_pad(selection: &Selection, offsets: &[i64], len: usize) -> ArrayData {
+fn is_pad(selection: &Selection, offsets: &[i64], axis: &Axis, len: usize) -> ArrayData {
     let mut bits = BooleanBufferBuilder::new(len);
-    for (row, episode) in selection.each_row().zip(&selection.episodes) {
-        offsets.iter().for_each(|&offset| bits.append(at_offset(row, offset, episode).1));
+    for (number, (row, episode)) in selection.each_row().zip(&selection.episodes).enumerate() {
+        selection.offsets_of(number, offsets, axis).for_each(|offset| bits.append(at_offset(row, offset, episode).1));
     }
     BooleanArray::new(bits.finish(), None).into_data()
+}
+
+fn corners(selection: &Selection, patches: &[Option<Patch>]) -> ArrayData {
+    let of_row = |&origin: &Origin| patches.iter().map(move |patch| patch.map_or(0, |it| origin.offset(it) as i32));
+    Int32Array::from_iter_values(Vec::from_iter(selection.origins.iter().flat_map(of_row))).into_data()
 }

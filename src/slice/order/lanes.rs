@@ -80,12 +80,11 @@ impl Lane {
         // A Feistel network on two halves of four bits. Each key is a table of 16 such halves.
         let tables: [u64; ROUNDS as usize] = std::array::from_fn(|round| random.at(round as u64));
         let step = |(high, low): (usize, usize), table: &u64| (low, high ^ (table >> (4 * low)) as usize & 15);
-        while self.len - before > 1 {
+        let mut is_placed = self.len - before <= 1;
+        while !is_placed {
             let (high, low) = tables.iter().fold((within / 16, within % 16), step);
             within = 16 * high + low;
-            if before + within < self.len {
-                break;
-            }
+            is_placed = before + within < self.len;
         }
         let along = self.start + before + within;
         self.first + if along < self.len { along } else { along - self.len }

@@ -20,7 +20,7 @@ pub use draw::Draw;
 pub use lanes::STRETCH_ROWS;
 pub use mix::Mixer;
 pub use permutation::Permutation;
-pub use random::{Purpose, Random, share_of};
+pub use random::{Purpose, Random, scaled, share_of};
 
 use super::Ticket;
 use super::index::{Bitmap, Index};

@@ -1,9 +1,10 @@
 //! Refuses what is wrong with a ticket whatever its datasets hold.
 
-use super::{Context, Fraction, Pack, Shard, Ticket, Window};
+use super::{Context, Fraction, Pack, Patches, Shard, Ticket, Window};
 use crate::dataset::MAX_ROWS;
 use crate::error::{Result, Size, quoted, refuse};
 use crate::expression::MAX_EXPRESSION_BYTES;
+use crate::tensor::AxisCrop;
 
 /// The largest integer that every JSON reader keeps exactly.
 const MAX_SEED: u64 = (1 << 53) - 1;
@@ -20,6 +21,7 @@ const NOT_IN_COMPONENTS: &[&str] = &[
     "decode",
     "random",
     "crop",
+    "patch",
     "row_number",
     "component_number",
     "batch_rows",
@@ -132,7 +134,12 @@ impl Ticket {
         split.map_or(Ok(()), |split| check_range(split.start, split.stop, "`split`"))?;
         for (column, axes) in self.crops() {
             let place = format!("the crop of {}", quoted(column));
-            axes.iter().flatten().try_for_each(|&(start, stop)| check_range(start, stop, &place))?;
+            for &AxisCrop(start, stop, step) in axes.iter().flatten() {
+                check_range(start, stop, &place)?;
+                if step == Some(0) {
+                    refuse!("in {place}, the step is 0; it must be at least 1");
+                }
+            }
         }
         for (column, recipe) in self.recipes() {
             recipe.check().map_err(|error| error.context(format_args!("in the `decode` of {}", quoted(column))))?;
@@ -175,6 +182,7 @@ impl Ticket {
         self.fraction.as_ref().map_or(Ok(()), Fraction::check)?;
         self.pack.as_deref().map_or(Ok(()), Pack::check)?;
         self.context.as_deref().map_or(Ok(()), Context::check)?;
+        self.patch.as_deref().map_or(Ok(()), Patches::check)?;
         shard.map_or(Ok(()), |shard| self.check_shard(shard))
     }
 
@@ -246,6 +254,20 @@ impl Context {
                 refuse!("`context.offsets` has {count} offsets; the limit is {MAX_OFFSETS}")
             }
             _ => Ok(()),
+        }
+    }
+}
+
+impl Patches {
+    fn check(&self) -> Result<()> {
+        if self.size.is_empty() {
+            refuse!("`patch.size` is empty; give the lengths of the last axes of at least one column");
+        }
+        match self.size.iter().find(|(_, size)| size.is_empty() || size.contains(&Some(0))) {
+            Some((name, _)) => {
+                refuse!("`patch.size` for {} needs at least one length, and none may be 0", quoted(name))
+            }
+            None => Ok(()),
         }
     }
 }

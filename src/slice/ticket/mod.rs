@@ -54,7 +54,9 @@ pub struct Ticket {
     pub decode: Option<BTreeMap<String, Option<Arc<Recipe>>>>,
     #[serde(default, deserialize_with = "optional_object")]
     pub random: Option<Seeds>,
-    pub crop: Option<BTreeMap<String, Option<Vec<AxisCrop>>>>,
+    pub crop: Option<BTreeMap<String, Option<Vec<Option<AxisCrop>>>>>,
+    #[serde(default, deserialize_with = "optional_object")]
+    pub patch: Option<Box<Patches>>,
     pub row_number: Option<String>,
     pub component_number: Option<String>,
     pub batch_rows: Option<usize>,
@@ -159,6 +161,14 @@ pub struct Seeds {
 #[skip_serializing_none]
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
+pub struct Patches {
+    pub size: BTreeMap<String, Vec<Option<usize>>>,
+    pub origin: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Shard {
     pub rank: usize,
     pub world: usize,
@@ -213,7 +223,7 @@ impl Ticket {
     }
 
     /// Each column that is cropped, with its axes.
-    pub fn crops(&self) -> impl Iterator<Item = (&String, &[AxisCrop])> {
+    pub fn crops(&self) -> impl Iterator<Item = (&String, &[Option<AxisCrop>])> {
         self.crop.iter().flatten().filter_map(|(column, axes)| Some((column, axes.as_deref()?)))
     }
 
@@ -224,6 +234,11 @@ impl Ticket {
 
     pub fn decodes(&self) -> bool {
         self.recipes().next().is_some()
+    }
+
+    /// Whether it may draw numbers for each row.
+    pub fn draws(&self) -> bool {
+        self.decodes() || self.patch.is_some()
     }
 
     /// The seed and the epoch of what is drawn for each row.
@@ -260,8 +275,9 @@ impl Ticket {
     /// A field that makes the slice more than a range of stored rows.
     pub fn rearranging_field(&self) -> Option<&'static str> {
         let chooses = ["mix", "where", "fraction", "rows", "split", "shuffle", "sample", "shard"];
-        self.first_of(&chooses)
-            .or_else(|| self.first_of(&["window", "pack", "context", "decode", "random", "crop", "row_number"]))
+        self.first_of(&chooses).or_else(|| {
+            self.first_of(&["window", "pack", "context", "decode", "random", "crop", "patch", "row_number"])
+        })
     }
 
     pub fn lanes(&self) -> Option<usize> {
@@ -306,6 +322,7 @@ impl Ticket {
             "decode" => self.decode.is_some(),
             "random" => self.random.is_some(),
             "crop" => self.crop.is_some(),
+            "patch" => self.patch.is_some(),
             "row_number" => self.row_number.is_some(),
             "component_number" => self.component_number.is_some(),
             "batch_rows" => self.batch_rows.is_some(),

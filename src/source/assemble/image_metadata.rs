@@ -7,7 +7,7 @@ use arrow_array::{Array, ArrayRef, RecordBatch, make_array, new_null_array};
 use arrow_schema::{DataType, Field, Schema};
 use twox_hash::XxHash3_128;
 
-use super::text_tables::{json_lines_schema, read_csv, read_json_lines, type_of_cells, typed_cells};
+use super::text_tables::{json_lines_schema, read_csv, read_json_lines, type_of_cells};
 use super::{Assembler, Depth, Loaded, Version};
 use crate::blocks::{Joiner, Packer};
 use crate::dataset::{Block, Table, side_by_side};
@@ -16,6 +16,7 @@ use crate::progress::unseen;
 use crate::segment::{Arena, Reservation};
 use crate::settings::SourceOptions;
 use crate::source::format::foreign::refuse_lfs_pointer;
+use crate::source::format::text::typed_cells;
 use crate::source::format::{Reading, extension};
 use crate::source::layout::Images;
 use crate::source::storage::Entry;

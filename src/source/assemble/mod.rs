@@ -3,6 +3,7 @@
 //! A dry run takes the same steps with tables that have no rows, and counts what they would hold. So does a source
 //! that is served on demand, which also notes where each column's rows are.
 
+mod arrays;
 mod contents;
 mod image_files;
 mod image_metadata;
@@ -17,11 +18,14 @@ mod version;
 use std::path::Path;
 use std::sync::Arc;
 
+use rayon::iter::Either::{Left, Right};
 use rayon::prelude::*;
 
+use arrays::Found;
+pub use arrays::Place;
 pub use version::Version;
 
-use super::format::{Input, Member, Outline, Reading};
+use super::format::{Input, Member, Outline, Reading, zarr};
 use super::layout::{self, Part};
 use super::storage::{Snapshot, SourceFile};
 use crate::blocks::{Packer, ray};
@@ -59,6 +63,8 @@ pub struct Loaded {
     pub estimate: Option<Estimate>,
     /// On demand, where the rows of each column are.
     pub stored: Option<Vec<Files>>,
+    /// Whether it has just those of the source's `columns` that are its own, since its file has other datasets too.
+    pub has_chosen_columns: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -69,7 +75,7 @@ pub struct Estimate {
 
 impl Loaded {
     fn new(table: Table, version: Version, estimate: Option<Estimate>) -> Self {
-        Self { part: None, table, version, former: None, estimate, stored: None }
+        Self { part: None, table, version, former: None, estimate, stored: None, has_chosen_columns: false }
     }
 
     /// Some of the columns.
@@ -111,15 +117,29 @@ impl Assembler<'_> {
 
     /// One dataset, or one for each member if those differ in length. `column` names a lone array.
     pub fn read_path(&self, path: &Path, column: &str) -> Result<Vec<Loaded>> {
+        Ok(self.read_groups(path, column, Place::Alone)?.into_all())
+    }
+
+    /// The same for a file that may be one of a series.
+    fn read_groups(&self, path: &Path, column: &str, place: Place) -> Result<Found> {
         let read = || {
+            if zarr::is_store(path, self.reading.storage) {
+                let (opened, mut version) = (zarr::open(path, column, &self.reading)?, Version::default());
+                opened.parameters.inspect(|parameters| version.add(parameters));
+                return Ok(arrays::read(&opened.groups, path, None, place, self)?.with_version(&version));
+            }
             // It is taken first, so that any later change to the file shows.
             let snapshot = (self.depth == Depth::Chunks).then(|| self.reading.storage.snapshot(path).map(Arc::new));
             let snapshot = snapshot.transpose()?;
             let file =
                 if self.depth == Depth::Rows { self.reading.open(path, true) } else { self.reading.glimpse(path) };
-            self.read(&file?, path, column, snapshot.as_ref())
+            self.read(&file?, path, column, snapshot.as_ref(), place)
         };
         read().map_err(|error| error.context(format_args!("{path:?}")))
+    }
+
+    fn hashes_contents(&self) -> bool {
+        self.depth == Depth::Rows && self.reading.options.version.is_none()
     }
 
     /// On demand, later reads are from `snapshot`.
@@ -129,25 +149,33 @@ impl Assembler<'_> {
         path: &Path,
         column: &str,
         snapshot: Option<&Arc<Snapshot>>,
-    ) -> Result<Vec<Loaded>> {
+        place: Place,
+    ) -> Result<Found> {
         let read = || {
             let input = Input::new(file, path, column, &self.reading)?;
             let opened = input.format()?.open(&input)?;
+            if !opened.groups.is_empty() {
+                return Ok((Right(arrays::read(&opened.groups, path, Some((file, snapshot)), place, self)?), None));
+            }
             let members =
                 opened.members.iter().map(|(name, member)| match (self.read_member(&**member, snapshot), name) {
                     (Err(error), Some(name)) => Err(error.context(format_args!("member {}", quoted(name)))),
                     (loaded, _) => Ok(Loaded { part: name.clone(), ..loaded? }),
                 });
-            Ok((members.collect::<Result<Vec<_>>>()?, opened.parameters))
+            Ok((Left(members.collect::<Result<Vec<_>>>()?), opened.parameters))
         };
-        let is_hashed = self.depth == Depth::Rows && self.reading.options.version.is_none();
-        let ((members, parameters), hash) = file.read_and_hash(read, is_hashed)?;
+        let ((found, parameters), hash) = file.read_and_hash(read, self.hashes_contents())?;
         let mut version = Version::default();
         version.add(&hash.to_le_bytes());
         snapshot.inspect(|it| version.add_json(&(path.file_name().map(|name| name.to_string_lossy()), it.state())));
         parameters.inspect(|parameters| version.add(parameters));
-        let loaded = self.join_if_equally_long(members)?;
-        Ok(loaded.into_iter().map(|loaded| Loaded { version: version.clone(), ..loaded }).collect())
+        match found {
+            Right(found) => Ok(found.with_version(&version)),
+            Left(members) => {
+                let loaded = self.join_if_equally_long(members)?.into_iter();
+                Ok(Found::of_rows(loaded.map(|loaded| Loaded { version: version.clone(), ..loaded }).collect()))
+            }
+        }
     }
 
     /// The columns of all `parts`, each of which comes with the name that errors give it.

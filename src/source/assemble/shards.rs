@@ -7,14 +7,15 @@ use arrow_data::ArrayData;
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use rayon::prelude::*;
 
-use super::{Assembler, Depth, Estimate, Loaded, Version, WAVE, partitions};
+use super::{Assembler, Depth, Estimate, Loaded, Version, WAVE, arrays, partitions};
 use crate::blocks::{Joiner, ray};
 use crate::dataset::stored::Files;
 use crate::dataset::{Block, Table, common_schema, pair_columns};
 use crate::error::{Result, invalid, quoted, refuse};
 use crate::segment::Arena;
-use crate::source::format::named_by;
+use crate::source::format::{Format, named_by};
 use crate::source::layout::{ColumnFiles, Shards, hive};
+use crate::source::storage::Entry;
 
 pub fn read(shards: &Shards, assembler: &Assembler) -> Result<Vec<Loaded>> {
     if let [ColumnFiles { name, files }] = &shards.columns[..]
@@ -22,6 +23,11 @@ pub fn read(shards: &Shards, assembler: &Assembler) -> Result<Vec<Loaded>> {
         && hive::partition(only)?.is_empty()
     {
         return assembler.read_path(&only.path, name);
+    }
+    if let [only] = &shards.columns[..]
+        && only.files.iter().all(|file| named_by(&file.path).is_some_and(|format| format.has_groups()))
+    {
+        return arrays::read_series(only, assembler);
     }
     let (mut parts, mut first) = (Vec::new(), None);
     for column in &shards.columns {
@@ -60,37 +66,78 @@ fn check_pairs(
 
 /// Also gives the rows of each file.
 fn join(ColumnFiles { name, files }: &ColumnFiles, assembler: &Assembler) -> Result<(Loaded, Vec<usize>)> {
-    let (mut joiner, mut version, mut rows, mut bytes) = (None::<Joiner>, Version::default(), Vec::new(), 0_usize);
-    let (arena, mut stored) = (assembler.reading.arena, None::<StoredShards>);
-    let may_lack_columns = files.iter().all(|file| named_by(&file.path).is_some_and(|it| it.may_lack_columns()));
+    let (mut joining, format) = (Joining::new(assembler), common_format(files));
+    let may_lack_columns = format.is_some_and(|format| format.may_lack_columns());
+    if let Some(format) = format {
+        format.survey(&Vec::from_iter(files.iter().map(|file| file.path.as_path())), &assembler.reading)?;
+    }
     for wave in files.chunks(if may_lack_columns { usize::MAX } else { WAVE }) {
         let read = wave.par_iter().map(|file| Loaded::only(assembler.read_path(&file.path, name)?, &file.path));
         let read = read.collect::<Result<Vec<_>>>()?;
         let read = if may_lack_columns { with_all_columns(read, assembler)? } else { read };
-        for (mut shard, file) in read.into_iter().zip(wave) {
-            version.add_nested(&shard.version);
-            rows.push(shard.rows());
-            bytes = bytes.saturating_add(shard.estimate.unwrap_or_default().bytes);
-            let (schema, columns) = (shard.table.schema().clone(), shard.stored.take());
-            joiner = Some(match joiner {
-                None => Joiner::new(shard.table, arena, true)?,
-                Some(joiner) => push(joiner, shard.table, arena).map_err(|error| {
-                    error.context(format_args!("{:?} cannot be joined to {:?}", file.path, files[0].path))
-                })?,
-            });
-            if let Some(columns) = columns {
-                version.add_json(&file.relative_path());
-                stored.get_or_insert_default().push(schema, columns)?;
-            }
+        for (shard, file) in read.into_iter().zip(wave) {
+            let pushed = joining.push(shard, file);
+            pushed.map_err(|it| it.context(format_args!("{:?} cannot be joined to {:?}", file.path, files[0].path)))?;
         }
     }
-    let mut table = joiner.ok_or_else(|| invalid("it has no shards"))?.finish()?;
-    if let Some(stored) = &stored {
-        table = Table::new(stored.allowing_nulls(table.schema()), [])?;
+    joining.finish()
+}
+
+/// The one that all their names have.
+fn common_format(files: &[Entry]) -> Option<&'static dyn Format> {
+    let first = named_by(&files.first()?.path)?;
+    files
+        .iter()
+        .all(|file| named_by(&file.path).is_some_and(|it| it.extensions() == first.extensions()))
+        .then_some(first)
+}
+
+/// The shards of one table so far.
+pub struct Joining<'a> {
+    assembler: &'a Assembler<'a>,
+    joiner: Option<Joiner<'a>>,
+    version: Version,
+    /// Of each shard.
+    rows: Vec<usize>,
+    bytes: usize,
+    stored: Option<StoredShards>,
+}
+
+impl<'a> Joining<'a> {
+    pub fn new(assembler: &'a Assembler<'a>) -> Self {
+        Self { assembler, joiner: None, version: Version::default(), rows: Vec::new(), bytes: 0, stored: None }
     }
-    let all_rows = rows.iter().copied().fold(0, usize::saturating_add);
-    let estimate = (assembler.depth != Depth::Rows).then_some(Estimate { rows: all_rows, bytes });
-    Ok((Loaded { stored: stored.map(|it| it.columns), ..Loaded::new(table, version, estimate) }, rows))
+
+    pub fn push(&mut self, mut shard: Loaded, file: &Entry) -> Result<()> {
+        self.version.add_nested(&shard.version);
+        self.rows.push(shard.rows());
+        self.bytes = self.bytes.saturating_add(shard.estimate.unwrap_or_default().bytes);
+        let (schema, columns, arena) =
+            (shard.table.schema().clone(), shard.stored.take(), self.assembler.reading.arena);
+        self.joiner = Some(match self.joiner.take() {
+            None => Joiner::new(shard.table, arena, true)?,
+            Some(joiner) => push(joiner, shard.table, arena)?,
+        });
+        if let Some(columns) = columns {
+            self.version.add_json(&file.relative_path());
+            self.stored.get_or_insert_default().push(schema, columns)?;
+        }
+        Ok(())
+    }
+
+    /// Also gives the rows of each shard.
+    pub fn finish(self) -> Result<(Loaded, Vec<usize>)> {
+        let mut table = self.joiner.ok_or_else(|| invalid("it has no shards"))?.finish()?;
+        if let Some(stored) = &self.stored {
+            table = Table::new(stored.allowing_nulls(table.schema()), [])?;
+        }
+        let rows = self.rows.iter().copied().fold(0, usize::saturating_add);
+        let estimate = (self.assembler.depth != Depth::Rows).then_some(Estimate { rows, bytes: self.bytes });
+        Ok((
+            Loaded { stored: self.stored.map(|it| it.columns), ..Loaded::new(table, self.version, estimate) },
+            self.rows,
+        ))
+    }
 }
 
 /// Gives each shard nulls for the columns that only others have.

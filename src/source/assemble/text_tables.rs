@@ -7,9 +7,7 @@ use arrow_array::{ArrayRef, RecordBatch, StringArray};
 use arrow_schema::{DataType, Schema};
 
 use crate::error::{Result, invalid, refuse};
-
-/// Integers above this are not exact as float64.
-const MAX_EXACT_DIGITS: usize = 15;
+use crate::source::format::text::Cells;
 
 /// All columns as strings, with null for an empty cell. `None` if the file has no column called `key`,
 /// which is also what tells the separator. That comes with the rows.
@@ -70,44 +68,11 @@ pub fn read_csv(text: &str, key: &str) -> Result<Option<(RecordBatch, u8)>> {
     RecordBatch::try_from_iter_with_nullable(named).map(|batch| Some((batch, separator))).map_err(invalid)
 }
 
-/// The narrowest of bool, int64, float64 and string that changes none of a CSV column's values. So
-/// `007` stays a string.
-pub fn type_of_cells<'a>(columns: impl Iterator<Item = &'a ArrayRef> + Clone, separator: u8) -> DataType {
-    let cells = || columns.clone().flat_map(|column| column.as_string::<i32>().iter().flatten()).map(str::trim);
-    let is_integer = |cell: &str| cell.parse::<i64>().is_ok_and(|number| number.to_string() == cell);
-    let is_float = |cell: &str| {
-        let digits = cell.trim_start_matches('-');
-        let is_padded = digits.starts_with('0') && digits[1..].starts_with(|c: char| c.is_ascii_digit());
-        let is_long_integer = digits.len() > MAX_EXACT_DIGITS && digits.bytes().all(|byte| byte.is_ascii_digit());
-        cell.parse::<f64>().is_ok() && !cell.starts_with('+') && !is_padded && !is_long_integer
-    };
-    // Where semicolons separate cells, 1.200 is as likely to be twelve hundred.
-    let has_thousands = |cell: &str| {
-        cell.split_once('.')
-            .is_none_or(|(before, after)| after.len() == 3 && !before.trim_start_matches('-').starts_with('0'))
-    };
-    match () {
-        () if cells().next().is_none() => DataType::Utf8,
-        () if cells().all(|cell| ["true", "false"].iter().any(|word| cell.eq_ignore_ascii_case(word))) => {
-            DataType::Boolean
-        }
-        () if cells().all(is_integer) => DataType::Int64,
-        () if separator == b';' && cells().all(has_thousands) => DataType::Utf8,
-        () if cells().all(is_float) && cells().any(|cell| cell.contains(|c: char| c.is_ascii_digit())) => {
-            DataType::Float64
-        }
-        () => DataType::Utf8,
-    }
-}
-
-/// A CSV column in the type that [`type_of_cells`] found.
-pub fn typed_cells(cells: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
-    if *data_type == DataType::Utf8 {
-        return Ok(cells.clone());
-    }
-    let trimmed = StringArray::from_iter(cells.as_string::<i32>().iter().map(|cell| cell.map(str::trim)));
-    let exactly = arrow_cast::CastOptions { safe: false, ..Default::default() };
-    arrow_cast::cast_with_options(&trimmed, data_type, &exactly).map_err(invalid)
+/// A column whose numbers are in doubt stays strings.
+pub fn type_of_cells<'a>(columns: impl Iterator<Item = &'a ArrayRef>, separator: u8) -> DataType {
+    let mut cells = Cells::default();
+    columns.flat_map(|column| column.as_string::<i32>().iter().flatten()).for_each(|cell| cells.add(cell, separator));
+    cells.data_type().unwrap_or(DataType::Utf8)
 }
 
 /// The types that hold the values of all `texts`.

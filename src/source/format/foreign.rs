@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::extension;
+use super::{extension, has_known_extension};
 use crate::error::{Result, refuse};
 
 /// A format that is not read: what it is called, its extensions and first bytes, and the way out.
@@ -24,7 +24,7 @@ const fn foreign(
     Foreign { name, extensions, magic, way_out, is_often_aside: false }
 }
 
-pub const TO_NPY: &str = "save its arrays with numpy.save";
+const TO_NPY: &str = "save its arrays with numpy.save";
 const TO_PARQUET: &str = "convert it to Parquet";
 pub(super) const PYTORCH: Foreign = foreign(
     "a PyTorch file, whose pickle is never run",
@@ -40,15 +40,13 @@ const FOREIGN: &[Foreign] = &[
         &[b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"],
         TO_NPY,
     ),
-    foreign("NetCDF", &["nc", "nc4", "cdf"], &[b"CDF\x01", b"CDF\x02", b"CDF\x05"], TO_NPY),
-    foreign("HDF5", &["h5", "hdf5", "hdf", "h5ad"], &[b"\x89HDF"], TO_NPY),
+    foreign("HDF4", &[], &[b"\x0e\x03\x13\x01"], "convert it to HDF5 with h4toh5"),
+    foreign("GRIB", &[], &[b"GRIB"], "convert it to NetCDF or Zarr with xarray"),
     foreign("MATLAB data", &["mat"], &[], TO_NPY),
-    foreign("Zarr", &["zarr"], &[], TO_NPY),
     foreign("Feather version 1", &[], &[b"FEA1"], "write it again with pyarrow.feather.write_feather"),
     foreign("the index of a Megatron token file", &[], &[b"MMIDIDX"], "give the .bin file beside it"),
     foreign("encrypted Parquet", &[], &[b"PARE"], "write it again without encryption"),
     foreign("TFRecord, ORC, Avro or Lance data", &["tfrecord", "tfrecords", "orc", "avro", "lance"], &[], TO_PARQUET),
-    Foreign { is_often_aside: true, ..foreign("text", &["csv", "tsv", "json", "jsonl"], &[], TO_PARQUET) },
     Foreign {
         is_often_aside: true,
         ..foreign("an archive", &["gz", "zst", "bz2", "xz", "tgz", "zip"], &[], "unpack it")
@@ -57,7 +55,8 @@ const FOREIGN: &[Foreign] = &[
 
 impl Foreign {
     pub fn of_name(path: &Path) -> Option<&'static Self> {
-        FOREIGN.iter().find(|foreign| foreign.extensions.contains(&extension(path).as_str()))
+        let extension = Some(extension(path)).filter(|_| !has_known_extension(path))?;
+        FOREIGN.iter().find(|foreign| foreign.extensions.contains(&extension.as_str()))
     }
 
     pub(super) fn of_magic(start: &[u8]) -> Option<&'static Self> {

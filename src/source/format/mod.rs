@@ -2,11 +2,14 @@
 //!
 //! To add one, implement [`Format`] in a file of its own, and name it in [`FORMATS`].
 
+pub mod arrays;
 mod dense;
 pub mod foreign;
+mod hdf5;
 mod ipc;
 mod llmc;
 mod megatron;
+mod netcdf;
 mod npy;
 mod npz;
 mod parquet;
@@ -14,6 +17,8 @@ mod raw;
 mod reading;
 mod safetensors;
 mod tar;
+pub mod text;
+pub mod zarr;
 
 use std::ops::Range;
 use std::path::Path;
@@ -42,6 +47,11 @@ const FORMATS: &[&dyn Format] = &[
     &npz::Npz,
     &ipc::IpcStream,
     &tar::Tar,
+    &netcdf::NetCdf,
+    &hdf5::Hdf5,
+    &zarr::Zarr,
+    &text::CSV,
+    &text::JSON_LINES,
 ];
 
 pub trait Format: Sync {
@@ -58,9 +68,18 @@ pub trait Format: Sync {
         self.magic().is_some_and(|magic| file.start.starts_with(magic))
     }
 
-    /// Whether such a file, in a folder with data of another format, is more likely a leftover than a shard.
-    fn is_often_aside(&self) -> bool {
+    fn precedence(&self, _path: &Path) -> Precedence {
+        Precedence::Data
+    }
+
+    /// Whether it opens as groups of arrays, and not as members.
+    fn has_groups(&self) -> bool {
         false
+    }
+
+    /// Looks at all the shards of a dataset before any is opened, if their types are known only from all together.
+    fn survey(&self, _paths: &[&Path], _reading: &Reading) -> Result<()> {
+        Ok(())
     }
 
     /// Whether a shard has no column for what none of its rows has. Its rows then get nulls in the others' columns.
@@ -70,6 +89,15 @@ pub trait Format: Sync {
 
     /// Reads no more than the file's header or footer.
     fn open<'a>(&self, file: &'a Input) -> Result<Opened<'a>>;
+}
+
+/// Of a folder's files, those that come first here are its data. The others are more likely leftovers or notes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Precedence {
+    Data,
+    Archive,
+    Text,
+    Notes,
 }
 
 /// A file that is about to be read.
@@ -85,7 +113,9 @@ pub struct Input<'a> {
     pub reading: &'a Reading<'a>,
 }
 
+#[derive(Default)]
 pub struct Opened<'a> {
+    pub groups: Vec<arrays::Group<'a>>,
     /// Each with its name, if the format gives them names.
     pub members: Vec<(Option<String>, Box<dyn Member + 'a>)>,
     /// What decides the rows besides the file's bytes. It becomes part of the source's version.
@@ -158,7 +188,11 @@ pub struct Outline {
 
 impl<'a> Opened<'a> {
     fn one(member: impl Member + 'a) -> Self {
-        Self { members: vec![(None, Box::new(member))], parameters: None }
+        Self { members: vec![(None, Box::new(member))], ..Self::default() }
+    }
+
+    fn of_groups(groups: Vec<arrays::Group<'a>>) -> Self {
+        Self { groups, ..Self::default() }
     }
 }
 
@@ -199,7 +233,7 @@ impl<'a> Input<'a> {
             }
             _ => refuse!(
                 "its format is unknown; the known ones are Arrow IPC, Feather, Parquet, .npy, .npz, .safetensors, \
-                 WebDataset's .tar, and raw values with --dtype"
+                 Zarr, HDF5, NetCDF, .csv, .tsv, .jsonl, WebDataset's .tar, and raw values with --dtype"
             ),
         }
     }
@@ -212,7 +246,7 @@ pub fn extension(path: &Path) -> String {
 
 /// The first format that has the extension of `path`.
 pub fn named_by(path: &Path) -> Option<&'static dyn Format> {
-    let extension = extension(path);
+    let extension = text::inner_extension(path).unwrap_or_else(|| extension(path));
     FORMATS.iter().find(|format| format.extensions().contains(&extension.as_str())).copied()
 }
 

@@ -44,7 +44,7 @@ impl Format for Npz {
                 members.push((Some(name.to_owned()), Box::new(array)));
             }
         }
-        Ok(Opened { members, parameters: None })
+        Ok(Opened { members, ..Opened::default() })
     }
 }
 

@@ -1,8 +1,10 @@
 //! What all the files of one source are read with.
 
-use std::collections::BTreeSet;
-use std::path::Path;
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+
+use arrow_schema::SchemaRef;
 
 use crate::error::{Result, listed};
 use crate::progress::{SharedProgress, unseen};
@@ -19,6 +21,8 @@ pub struct Reading<'a> {
     downloads: Arc<Downloads>,
     /// The columns that `options` left out.
     unread: Mutex<BTreeSet<String>>,
+    /// The schema and the number of rows of each file that was surveyed, and has not been opened since.
+    surveyed: Mutex<HashMap<PathBuf, (SchemaRef, usize)>>,
 }
 
 impl<'a> Reading<'a> {
@@ -30,6 +34,7 @@ impl<'a> Reading<'a> {
             storage,
             downloads: Downloads::new(arena.budget()),
             unread: Mutex::default(),
+            surveyed: Mutex::default(),
         }
     }
 
@@ -49,6 +54,14 @@ impl<'a> Reading<'a> {
 
     pub fn unread_columns(&self) -> String {
         listed(lock(&self.unread).iter())
+    }
+
+    pub fn note_survey(&self, path: &Path, schema: SchemaRef, rows: usize) {
+        lock(&self.surveyed).insert(path.to_owned(), (schema, rows));
+    }
+
+    pub fn take_survey(&self, path: &Path) -> Option<(SchemaRef, usize)> {
+        lock(&self.surveyed).remove(path)
     }
 
     /// Names the files that will be read, in order, for the progress bar and for reading ahead.

@@ -40,7 +40,7 @@ impl Format for Safetensors {
             let array = StoredArray { name: name.clone(), array, file: file.bytes, start, arena };
             Ok((Some(name), Box::new(Tensor { array, metadata: metadata.clone() }) as Box<dyn Member>))
         });
-        Ok(Opened { members: members.collect::<Result<_>>()?, parameters: None })
+        Ok(Opened { members: members.collect::<Result<_>>()?, ..Opened::default() })
     }
 }
 

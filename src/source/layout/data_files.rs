@@ -6,8 +6,8 @@ use std::path::Path;
 use super::{Folder, images};
 use crate::error::{Result, refuse};
 use crate::settings::Layout;
-use crate::source::format::foreign::{Foreign, TO_NPY};
-use crate::source::format::{extension, has_known_extension, has_known_magic, named_by};
+use crate::source::format::foreign::Foreign;
+use crate::source::format::{Precedence, extension, has_known_extension, has_known_magic, named_by};
 use crate::source::storage::{Entry, Listing};
 
 /// With more images than this for each data file, the images are not just a README's figures.
@@ -21,11 +21,7 @@ pub enum Kind<'a> {
 /// Refuses a folder whose files are not simply shards.
 pub fn refuse_foreign_folders(listing: &Listing) -> Result<()> {
     for entry in listing.hidden.iter().chain(&listing.folders).chain(&listing.files) {
-        let parent = entry.path.parent().unwrap_or(&entry.path);
         match (entry.name.as_str(), entry.folders.last().map(String::as_str)) {
-            (".zarray" | ".zgroup" | "zarr.json", _) => {
-                refuse!("{parent:?} is Zarr, and that format is not supported; {TO_NPY}")
-            }
             ("_delta_log" | ".hoodie", _) | ("version-hint.text", Some("metadata")) => refuse!(
                 "{:?} shows a Delta, Hudi or Iceberg table, whose files also hold deleted rows; export it to Parquet",
                 entry.path
@@ -41,8 +37,19 @@ fn is_scratch(file: &Entry) -> bool {
     file.name.starts_with('_') || file.folders.iter().any(|name| name.starts_with('_') && !name.contains('='))
 }
 
+fn has_groups(file: &Entry) -> bool {
+    named_by(&file.path).is_some_and(|format| format.has_groups())
+}
+
+fn precedence(file: &Entry) -> Precedence {
+    match named_by(&file.path) {
+        Some(_) if has_groups(file) && file.stem() == "meta" => Precedence::Text,
+        format => format.map_or(Precedence::Data, |format| format.precedence(&file.path)),
+    }
+}
+
 fn is_often_aside(file: &Entry) -> bool {
-    named_by(&file.path).is_some_and(|format| format.is_often_aside())
+    precedence(file) > Precedence::Data
 }
 
 pub fn sort_out<'a>(files: &[&'a Entry], folder: &Folder) -> Result<Kind<'a>> {
@@ -56,12 +63,11 @@ pub fn sort_out<'a>(files: &[&'a Entry], folder: &Folder) -> Result<Kind<'a>> {
             !is_scratch(file) && is_data(file, folder)? && !(may_be_images && images::describes_images(file, folder)?);
         if is_data { data.push(file) } else { others.push(file) }
     }
-    // The archive that a folder was unpacked from is no part of its data.
-    let image_count = others.iter().filter(|file| may_be_images && images::is_image(file)).count();
-    if !data.iter().all(|file| is_often_aside(file)) || image_count > data.len() {
-        others.extend(data.extract_if(.., |file| is_often_aside(file)));
-    }
-    if may_be_images && data.is_empty() {
+    let first = data.iter().map(|file| precedence(file)).min();
+    others.extend(data.extract_if(.., |file| Some(precedence(file)) > first));
+    // The archive that images were unpacked from is no part of the data, and nor is a table of notes on them.
+    let image_count = others.iter().filter(|file| images::is_image(file)).count();
+    if may_be_images && image_count >= data.len() && data.iter().all(|file| is_often_aside(file) || has_groups(file)) {
         return Ok(Kind::Images);
     }
     let class_folders: Vec<_> =
@@ -145,7 +151,7 @@ fn skip_unless_missed(file: &Entry, shards: &ShardNames, folder: &Folder) -> Res
         Some(foreign) if !is_aside(foreign) => {
             foreign.refuse().map_err(|error| error.context(format_args!("{:?}", file.path)))
         }
-        None if shards.lack(file) && has_known_extension(Path::new(file.stem())) => {
+        None if shards.lack(file) && !is_often_aside(file) && has_known_extension(Path::new(file.stem())) => {
             refuse!("{:?} is named like a shard that was not written to its end; finish it, or move it", file.path)
         }
         None if shards.lack(file) && is_often_aside(file) => {
@@ -154,7 +160,12 @@ fn skip_unless_missed(file: &Entry, shards: &ShardNames, folder: &Folder) -> Res
         // It is read with the tokens of the same name.
         None if extension(&file.path) == "idx" && shards.exact.contains(&ShardNames::forms(file).0) => Ok(()),
         _ => {
-            folder.skip(file, "it is not in a format that is read");
+            let why = if is_often_aside(file) {
+                "the folder's data is in another format"
+            } else {
+                "it is not in a format that is read"
+            };
+            folder.skip(file, why);
             Ok(())
         }
     }

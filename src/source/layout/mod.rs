@@ -14,6 +14,7 @@ mod numbering;
 mod save_to_disk;
 mod spark;
 mod splits;
+mod stores;
 #[cfg(test)]
 mod tests;
 
@@ -84,6 +85,8 @@ struct Folder<'a> {
 }
 
 pub fn datasets(listing: &Listing, contents: &dyn Contents, layout: Layout) -> Result<(Vec<Part>, Vec<Skipped>)> {
+    let with_stores = stores::as_files(listing)?;
+    let listing = with_stores.as_ref().unwrap_or(listing);
     let folder = Folder { listing, contents, layout, skipped: RefCell::default() };
     data_files::refuse_foreign_folders(listing)?;
     listing.hidden.iter().for_each(|entry| folder.skip(entry, "its name starts with a dot"));

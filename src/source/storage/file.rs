@@ -138,13 +138,17 @@ impl SourceFile {
         Ok(bytes)
     }
 
-    /// Fills `bytes` from `start`, on all cores if there is much to read.
+    /// Fills `bytes` from `start`, on this thread.
+    pub fn read_here(&self, start: u64, bytes: &mut [u8]) -> Result<()> {
+        self.fill(start, bytes).map_err(io_error)?;
+        self.progress.advance(bytes.len() as u64);
+        Ok(())
+    }
+
+    /// The same, on all cores if there is much to read.
     pub fn read_exact_at(&self, start: u64, bytes: &mut [u8]) -> Result<()> {
-        bytes.par_chunks_mut(PARALLEL_READ).enumerate().try_for_each(|(at, chunk)| {
-            self.fill(start + (at * PARALLEL_READ) as u64, chunk).map_err(io_error)?;
-            self.progress.advance(chunk.len() as u64);
-            Ok(())
-        })
+        let chunks = bytes.par_chunks_mut(PARALLEL_READ).enumerate();
+        chunks.try_for_each(|(at, chunk)| self.read_here(start + (at * PARALLEL_READ) as u64, chunk))
     }
 
     pub fn reader(&self, position: u64) -> Reader {

@@ -133,7 +133,7 @@ impl Decoder {
         }
         let effort = Effort::long_if(undecoded.columns.values().any(|awaited| awaited.kept_share() < 1.0));
         let fill = move || {
-            let filled = arrays.iter().try_for_each(|(at, array)| batch.fill(*at, &undecoded.columns[at], array));
+            let filled = arrays.iter().try_for_each(|(at, array)| batch.fill(*at, &undecoded, array));
             filled.map(|()| batch).map_err(|overflow| overflow.explain("a decoded batch", "lower `batch_rows`"))
         };
         self.cpu.run(effort, fill).await

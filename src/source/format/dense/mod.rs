@@ -14,7 +14,7 @@ use arrow_data::ArrayData;
 use arrow_schema::{DataType, Field, Metadata, Schema};
 
 pub use parts::chunk_bytes;
-pub use scalar::Scalar;
+pub use scalar::{Scalar, swap_bytes};
 pub use time::TimeKind;
 
 use super::Outline;
@@ -173,7 +173,7 @@ pub fn read(name: &str, array: &DenseArray, mut input: Input, arena: &Arena) -> 
     convert(name, array, Input::Stream(&mut &in_c_order[..]), arena)
 }
 
-fn of_numbers(name: &str, array: &DenseArray, data_type: &DataType, bytes: Buffer) -> Result<Table> {
+pub fn of_numbers(name: &str, array: &DenseArray, data_type: &DataType, bytes: Buffer) -> Result<Table> {
     let (field, column) = shaped(name, array.rows(), array.row_shape(), scalar::numbers(data_type, bytes)?)?;
     Table::new(Arc::new(Schema::new(vec![field])), [Block::new(array.rows(), [column])])
 }
@@ -237,7 +237,7 @@ fn add_columns(
 }
 
 /// Flat elements as a column of rows of `shape`.
-fn shaped(name: &str, rows: usize, shape: &[usize], elements: ArrayData) -> Result<(Field, ArrayData)> {
+pub fn shaped(name: &str, rows: usize, shape: &[usize], elements: ArrayData) -> Result<(Field, ArrayData)> {
     if shape.is_empty() {
         return Ok((Field::new(name, elements.data_type().clone(), true), elements));
     }

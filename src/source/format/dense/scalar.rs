@@ -1,7 +1,7 @@
 //! The element types of dense arrays, and their conversion to Arrow's.
 
 use arrow_array::builder::{BinaryBuilder, StringBuilder};
-use arrow_array::{Array, BooleanArray, Float32Array};
+use arrow_array::{Array, BinaryArray, BooleanArray, Float32Array, StringArray};
 use arrow_buffer::{BooleanBuffer, Buffer};
 use arrow_data::ArrayData;
 use arrow_schema::DataType;
@@ -21,6 +21,12 @@ pub enum Scalar {
     Utf32(usize),
     /// This many bytes, padded with zeros.
     Bytes(usize),
+    /// A string of this many bytes, which ends at its first zero, or else before the `padding` at its end.
+    Padded {
+        len: usize,
+        padding: u8,
+        is_utf8: bool,
+    },
     Time(TimeKind),
 }
 
@@ -31,13 +37,13 @@ impl Scalar {
             Self::Bool => 1,
             Self::BFloat16 => 2,
             Self::Utf32(characters) => characters.saturating_mul(4),
-            Self::Bytes(len) => *len,
+            Self::Bytes(len) | Self::Padded { len, .. } => *len,
             Self::Time(_) => 8,
         }
     }
 
     /// The `count` elements in `bytes` as an Arrow array on the heap.
-    pub(super) fn convert(&self, bytes: &mut [u8], count: usize, big_endian: bool) -> Result<ArrayData> {
+    pub fn convert(&self, bytes: &mut [u8], count: usize, big_endian: bool) -> Result<ArrayData> {
         let width = self.width();
         match self {
             Self::Utf32(_) if big_endian => swap_bytes(bytes, 4),
@@ -58,6 +64,15 @@ impl Scalar {
                 elements.for_each(|padded| values.append_value(unpadded(padded, &0)));
                 values.finish().into_data()
             }
+            Self::Padded { padding, is_utf8, .. } => {
+                let strings = elements.map(|all| unpadded(&all[..memchr::memchr(0, all).unwrap_or(width)], padding));
+                let values = BinaryArray::from_iter_values(strings);
+                if *is_utf8 {
+                    StringArray::try_from_binary(values).map_err(invalid)?.into_data()
+                } else {
+                    values.into_data()
+                }
+            }
             Self::Utf32(_) => {
                 let mut values = StringBuilder::new();
                 for padded in elements {
@@ -75,8 +90,17 @@ fn unpadded<'a, T: PartialEq>(padded: &'a [T], zero: &T) -> &'a [T] {
     &padded[..padded.iter().rposition(|unit| unit != zero).map_or(0, |last| last + 1)]
 }
 
-pub(super) fn swap_bytes(bytes: &mut [u8], width: usize) {
-    bytes.chunks_exact_mut(width).for_each(<[u8]>::reverse);
+pub fn swap_bytes(bytes: &mut [u8], width: usize) {
+    // With a constant width, the compiler swaps whole vectors.
+    fn swap<const WIDTH: usize>(bytes: &mut [u8]) {
+        bytes.as_chunks_mut::<WIDTH>().0.iter_mut().for_each(|element| element.reverse());
+    }
+    match width {
+        2 => swap::<2>(bytes),
+        4 => swap::<4>(bytes),
+        8 => swap::<8>(bytes),
+        _ => bytes.chunks_exact_mut(width).for_each(<[u8]>::reverse),
+    }
 }
 
 /// Views aligned, little-endian `bytes` as numbers.

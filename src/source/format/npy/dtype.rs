@@ -56,7 +56,7 @@ fn record(fields: &[Value]) -> Result<Element> {
 }
 
 /// `code` is a byte order, a kind, a size, and for times a unit in brackets.
-fn scalar(code: &str) -> Result<Scalar> {
+pub fn scalar(code: &str) -> Result<Scalar> {
     use DataType::*;
     let (kind, rest) = code.trim_start_matches(['<', '>', '|', '=']).split_at_checked(1).unwrap_or_default();
     let (size, unit) = rest.strip_suffix(']').and_then(|rest| rest.split_once('[')).unwrap_or((rest, ""));

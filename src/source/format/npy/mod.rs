@@ -3,6 +3,7 @@
 mod dtype;
 mod header;
 
+pub use dtype::scalar;
 pub use header::read_header;
 
 use super::dense::StoredArray;

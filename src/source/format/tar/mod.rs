@@ -42,8 +42,8 @@ impl Format for Tar {
             || (file.extension == "tar" && file.start == [0; 256])
     }
 
-    fn is_often_aside(&self) -> bool {
-        true
+    fn precedence(&self, _: &std::path::Path) -> super::Precedence {
+        super::Precedence::Archive
     }
 
     fn may_lack_columns(&self) -> bool {

@@ -1,0 +1,141 @@
+//! CSV, and its relatives with other separators.
+
+use std::sync::Arc;
+
+use arrow_array::builder::StringBuilder;
+use arrow_array::{ArrayRef, RecordBatch};
+use arrow_schema::{Field, Schema, SchemaRef};
+use csv::StringRecord;
+use foldhash::{HashMap, HashSet};
+use rayon::prelude::*;
+
+use super::cells::{Cells, typed_cells};
+use super::dialect::{Records, TITLE};
+use super::{BATCH_BYTES, Lines, Syntax};
+use crate::error::{Result, invalid, quoted, refuse};
+use crate::source::format::Reading;
+
+/// What a cell takes besides its text, while it is parsed.
+const CELL_BYTES: usize = 16;
+
+pub struct Csv;
+
+/// pandas saves its index without a name, and reads it back under this one.
+fn column_names(header: &[String]) -> Vec<String> {
+    let name = |(at, name): (usize, &String)| if name.is_empty() { format!("Unnamed: {at}") } else { name.clone() };
+    header.iter().enumerate().map(name).collect()
+}
+
+fn cells_of(row: &StringRecord, columns: usize, separator: u8) -> Vec<Cells> {
+    let mut all = vec![Cells::default(); columns];
+    all.iter_mut().zip(row).for_each(|(cells, cell)| cells.add(cell, separator));
+    all
+}
+
+/// Refuses a first or last row that would turn the columns of numbers between them into strings.
+fn check_ends(first: &StringRecord, between: &[Cells], last: &StringRecord, separator: u8) -> Result<()> {
+    let of_numbers = |row: &StringRecord| {
+        let columns =
+            cells_of(row, between.len(), separator).into_iter().zip(between).filter(|(_, it)| it.are_numbers());
+        Vec::from_iter(columns.map(|(own, _)| own))
+    };
+    let (line, own) = (|row: &StringRecord| row.position().map_or(0, csv::Position::line), of_numbers(first));
+    if own.iter().any(|it| it.are_text()) && !own.iter().any(|it| it.are_numbers()) {
+        refuse!(
+            "line {} has words where later lines have numbers; if it holds units, remove it, or {TITLE}",
+            line(first)
+        );
+    }
+    let is_total = last.iter().any(|cell| ["total", "sum"].iter().any(|word| cell.trim().eq_ignore_ascii_case(word)));
+    let is_note = between.len() > 1 && last.iter().filter(|cell| !cell.trim().is_empty()).count() == 1;
+    if (is_total || is_note) && of_numbers(last).iter().any(|it| it.are_text()) {
+        refuse!("line {} seems to be a total or a note below the table; remove it", line(last));
+    }
+    Ok(())
+}
+
+impl Syntax for Csv {
+    const EXTENSIONS: &[&str] = &["csv", "tsv"];
+
+    type Types = Vec<(String, Cells)>;
+
+    fn scan(file: &Lines, _: &Reading) -> Result<(Self::Types, usize)> {
+        let mut records = Records::open(file)?;
+        let (columns, separator, mut rows) = (records.names.len(), records.separator, 0);
+        let (mut between, mut is_used) = (vec![Cells::default(); columns], vec![false; columns]);
+        let [mut first, mut last, mut row] = <[StringRecord; 3]>::default();
+        while records.next(&mut row)? {
+            is_used.iter_mut().zip(&row).for_each(|(is_used, cell)| *is_used |= !cell.is_empty());
+            between.iter_mut().zip(&last).for_each(|(cells, cell)| cells.add(cell, separator));
+            std::mem::swap(&mut row, if rows == 0 { &mut first } else { &mut last });
+            rows += 1;
+        }
+        let ends = cells_of(&first, columns, separator).into_iter().zip(cells_of(&last, columns, separator));
+        let all = Vec::from_iter(between.iter().zip(ends).map(|(between, (first, last))| between.and(first).and(last)));
+        if let Some(at) = (1..columns).find(|&at| records.names[at].is_empty() && is_used[at]) {
+            refuse!("its column {} has no name; give it one, or {TITLE}", at + 1);
+        }
+        check_ends(&first, &between, &last, separator)?;
+        // A separator at the end of each line makes a column of nothing.
+        let named = column_names(&records.names).into_iter().zip(all).enumerate();
+        let named =
+            Vec::from_iter(named.filter(|(at, _)| is_used[*at] || !records.names[*at].is_empty()).map(|(_, it)| it));
+        let mut seen = HashSet::default();
+        if let Some((name, _)) = named.iter().find(|(name, _)| !seen.insert(name)) {
+            refuse!("two of its columns are named {}; rename one, or add a line that names its columns", quoted(name));
+        }
+        Ok((named, rows))
+    }
+
+    fn schemas(all: Vec<Self::Types>) -> Result<Vec<SchemaRef>> {
+        let mut common = HashMap::<&String, Cells>::default();
+        for (name, cells) in all.iter().flatten() {
+            common.entry(name).and_modify(|so_far| *so_far = so_far.and(*cells)).or_insert(*cells);
+        }
+        let field = |(name, _): &(String, Cells)| match common[name].data_type() {
+            Some(data_type) => Ok(Field::new(name, data_type, true)),
+            None => refuse!(
+                "in its column {}, a number such as 1.200 or 1,200 may be twelve hundred as well as 1.2; \
+                 save it with commas between its cells, and no marks between thousands",
+                quoted(name)
+            ),
+        };
+        all.iter().map(|types| Ok(Schema::new(types.iter().map(field).collect::<Result<Vec<_>>>()?).into())).collect()
+    }
+
+    fn read(
+        file: &Lines,
+        schema: &SchemaRef,
+        reading: &Reading,
+        keep: &mut dyn FnMut(RecordBatch) -> Result<()>,
+    ) -> Result<()> {
+        let (mut records, mut row) = (Records::open(file)?, StringRecord::new());
+        let places: HashMap<_, _> = column_names(&records.names).into_iter().zip(0..).collect();
+        let places =
+            schema.fields().iter().map(|field| places.get(field.name()).copied()).collect::<Option<Vec<usize>>>();
+        let places = places.ok_or_else(|| invalid("it changed while it was being read"))?;
+        let mut columns = Vec::from_iter(places.iter().map(|_| StringBuilder::with_capacity(0, 0)));
+        let (mut charge, mut bytes) = (reading.arena.budget().reserve(0)?, 0);
+        loop {
+            let has_row = records.next(&mut row)?;
+            if has_row {
+                bytes += row.as_slice().len() + CELL_BYTES * places.len();
+                charge.grow((3 * bytes).next_multiple_of(1 << 16).saturating_sub(charge.bytes()))?;
+                let cells = places.iter().map(|&at| row.get(at).filter(|cell| !cell.is_empty()));
+                columns.iter_mut().zip(cells).for_each(|(column, cell)| column.append_option(cell));
+            }
+            if bytes >= 2 * BATCH_BYTES || !has_row {
+                let strings = Vec::from_iter(columns.iter_mut().map(|column| Arc::new(column.finish()) as ArrayRef));
+                let typed = strings
+                    .par_iter()
+                    .zip(&schema.fields()[..])
+                    .map(|(cells, field)| typed_cells(cells, field.data_type()));
+                keep(RecordBatch::try_new(schema.clone(), typed.collect::<Result<_>>()?).map_err(invalid)?)?;
+                bytes = 0;
+            }
+            if !has_row {
+                return Ok(());
+            }
+        }
+    }
+}

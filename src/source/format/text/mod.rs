@@ -1,0 +1,167 @@
+//! CSV and JSON Lines, plain or compressed. Each file is read twice: first for its types, and then for its rows.
+
+mod cells;
+mod csv;
+mod dialect;
+mod json_lines;
+mod json_types;
+
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+
+use arrow_array::RecordBatch;
+use arrow_schema::SchemaRef;
+use rayon::prelude::*;
+
+pub use cells::{Cells, typed_cells};
+
+use super::foreign::refuse_lfs_pointer;
+use super::{Format, Input, Member, Opened, Outline, Precedence, Reading, extension};
+use crate::blocks::Packer;
+use crate::dataset::{Block, Table};
+use crate::error::{Result, contain, io_error, refuse};
+use crate::source::storage::SourceFile;
+
+/// The most that one row may have.
+const MAX_ROW_BYTES: usize = 256 << 20;
+const MAX_COLUMNS: usize = 100_000;
+/// Rows are parsed about this many bytes at a time.
+const BATCH_BYTES: usize = 2 << 20;
+const COMPRESSED: [&str; 6] = ["gz", "zst", "zstd", "bz2", "xz", "lz4"];
+
+pub const CSV: Text<csv::Csv> = Text(csv::Csv);
+pub const JSON_LINES: Text<json_lines::JsonLines> = Text(json_lines::JsonLines);
+
+pub struct Text<S>(S);
+
+/// One way to write rows as text.
+pub trait Syntax: Sync {
+    const EXTENSIONS: &[&str];
+
+    /// What the values that it has seen allow as types.
+    type Types: Send;
+
+    /// Also counts the rows.
+    fn scan(file: &Lines, reading: &Reading) -> Result<(Self::Types, usize)>;
+
+    /// A schema for each of `all`. Columns of one name have one type.
+    fn schemas(all: Vec<Self::Types>) -> Result<Vec<SchemaRef>>;
+
+    fn read(
+        file: &Lines,
+        schema: &SchemaRef,
+        reading: &Reading,
+        keep: &mut dyn FnMut(RecordBatch) -> Result<()>,
+    ) -> Result<()>;
+}
+
+/// The extension of a compressed file's contents, if those are text.
+pub fn inner_extension(path: &Path) -> Option<String> {
+    let inner = path.file_stem().filter(|_| COMPRESSED.contains(&extension(path).as_str()))?;
+    Some(extension(Path::new(inner)))
+        .filter(|inner| CSV.extensions().iter().chain(JSON_LINES.extensions()).any(|it| it == inner))
+}
+
+/// A file of text.
+pub struct Lines<'a> {
+    bytes: &'a SourceFile,
+    /// That of the text, without any for its compression.
+    extension: String,
+}
+
+impl<'a> Lines<'a> {
+    fn new(bytes: &'a SourceFile, path: &Path) -> Self {
+        Self { bytes, extension: inner_extension(path).unwrap_or_else(|| extension(path)) }
+    }
+
+    /// From its start, decompressed and without a byte-order mark.
+    fn open(&self) -> Result<impl BufRead> {
+        let stored = BufReader::with_capacity(128 << 10, self.bytes.reader(0));
+        let mut text: Box<dyn Read> = match self.bytes.peek(0, 10)?[..] {
+            [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(stored)),
+            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..0x60, 0x2a, 0x4d, 0x18, ..] => {
+                Box::new(zstd::Decoder::with_buffer(stored).map_err(io_error)?)
+            }
+            [b'B', b'Z', b'h', _, 0x31, 0x41, 0x59, ..] => Box::new(bzip2::bufread::MultiBzDecoder::new(stored)),
+            [0xfd, b'7', b'z', b'X', b'Z', ..] => Box::new(lzma_rust2::XzReader::new(stored, true)),
+            [0x04, 0x22, 0x4d, 0x18, ..] => Box::new(lz4_flex::frame::FrameDecoder::new(stored)),
+            _ => Box::new(stored),
+        };
+        let mut start = Vec::new();
+        text.by_ref().take(64).read_to_end(&mut start).map_err(io_error)?;
+        refuse_lfs_pointer(&start)?;
+        if start.contains(&0) {
+            refuse!("it is not UTF-8 text; save it as UTF-8");
+        }
+        let start = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&start).to_vec();
+        Ok(BufReader::with_capacity(128 << 10, std::io::Cursor::new(start).chain(text)))
+    }
+}
+
+impl<S: Syntax> Format for Text<S> {
+    fn extensions(&self) -> &'static [&'static str] {
+        S::EXTENSIONS
+    }
+
+    fn recognises(&self, file: &Input) -> bool {
+        S::EXTENSIONS.contains(&Lines::new(file.bytes, file.path).extension.as_str())
+    }
+
+    fn precedence(&self, path: &Path) -> Precedence {
+        if extension(path) == "json" { Precedence::Notes } else { Precedence::Text }
+    }
+
+    fn survey(&self, paths: &[&Path], reading: &Reading) -> Result<()> {
+        let scan = |path: &&Path| {
+            let scanned = reading.open(path, false).and_then(|file| S::scan(&Lines::new(&file, path), reading));
+            scanned.map_err(|error| error.context(format_args!("{path:?}")))
+        };
+        reading.expect(paths.iter().copied());
+        let (types, rows): (Vec<_>, Vec<_>) = paths.par_iter().map(scan).collect::<Result<_>>()?;
+        let found = S::schemas(types)?.into_iter().zip(rows);
+        paths.iter().zip(found).for_each(|(path, (schema, rows))| reading.note_survey(path, schema, rows));
+        Ok(())
+    }
+
+    fn open<'a>(&self, file: &'a Input) -> Result<Opened<'a>> {
+        let (lines, reading) = (Lines::new(file.bytes, file.path), file.reading);
+        let (schema, rows) = match reading.take_survey(file.path) {
+            Some(surveyed) => surveyed,
+            None => {
+                let (types, rows) = S::scan(&lines, reading)?;
+                (S::schemas(vec![types])?.remove(0), rows)
+            }
+        };
+        let kept = schema.fields().iter().filter(|field| reading.keeps(field.name())).cloned();
+        let schema = SchemaRef::new(arrow_schema::Schema::new(Vec::from_iter(kept)));
+        Ok(Opened::one(Rows { lines, schema, rows, reading, read: S::read }))
+    }
+}
+
+type ReadRows = fn(&Lines, &SchemaRef, &Reading, &mut dyn FnMut(RecordBatch) -> Result<()>) -> Result<()>;
+
+struct Rows<'a> {
+    lines: Lines<'a>,
+    schema: SchemaRef,
+    rows: usize,
+    reading: &'a Reading<'a>,
+    read: ReadRows,
+}
+
+impl Member for Rows<'_> {
+    fn read_chunk(&self, _: usize) -> Result<Table> {
+        let mut packer = Packer::new(self.schema.clone(), self.reading.arena);
+        if !self.schema.fields().is_empty() {
+            contain(|| {
+                (self.read)(&self.lines, &self.schema, self.reading, &mut |batch| packer.copy(&Block::from(&batch)))
+            })?;
+        }
+        packer.finish()
+    }
+
+    fn outline(&self) -> Result<Outline> {
+        let least = self.schema.fields().iter().map(|field| crate::dataset::size::least_row_bytes(field.data_type()));
+        let bytes = least.sum::<usize>().saturating_mul(self.rows).max(self.lines.bytes.len() as usize);
+        Ok(Outline { schema: self.schema.clone(), rows: self.rows, bytes })
+    }
+}
