@@ -22,7 +22,7 @@ def is_foreign_array(values: Any) -> bool:
 
 
 def as_numpy(values: Any) -> Any:
-    """A torch tensor, another library's array or a big-endian one as a native NumPy array. Anything else stays as it is."""
+    """A torch tensor, or any other or big-endian array, as a native NumPy array. Anything else stays as it is."""
     torch = sys.modules.get("torch")
     if torch and isinstance(values, torch.Tensor):
         return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
