@@ -106,7 +106,7 @@ def test_nested_json_and_the_flag_for_shapes(tmp_path):
         ("d.csv", CSV.encode("cp1252"), "UTF-8"),
         ("d.csv", CSV.encode("utf-16"), "UTF-8"),
         ("d.csv", "", "d.csv"),
-        ("d.csv.gz", gzip.compress(CSV.encode())[:-12], "d.csv.gz"),
+        ("d.csv.gz", gzip.compress(CSV.encode(), mtime=0)[:-12], "d.csv.gz"),
         ("d.jsonl", LINES[:-9], "line 3"),
         ("d.jsonl", '{"a": 1}\n{"a": "x"}\n', "a string here, and a number"),
         ("d.jsonl", '{"a": NaN}\n', "NaN"),
