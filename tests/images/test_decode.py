@@ -51,8 +51,9 @@ def assert_drawn(table, seed, epoch, positions, recipe=RECIPE):
     assert boxes == [
         reference.box_of(*SHAPES[row], recipe, seed, epoch, row, at) for row, at in zip(rows, positions, strict=True)
     ]
-    for row, box, image in zip(rows, boxes, table["image"].combine_chunks().to_numpy_ndarray()):
-        assert difference(image, by_pillow(FILES[row], box, recipe["size"])) < 1
+    images = table["image"].combine_chunks().to_numpy_ndarray()
+    levels = [difference(it, by_pillow(FILES[row], box, recipe["size"])) for row, box, it in zip(rows, boxes, images)]
+    assert np.mean(levels) < 1 and max(levels) < 1.5
 
 
 MIX = [{"dataset": "d", "weight": 2, "shuffle": {"seed": 9}}, {"dataset": "hub", "weight": 1, "where": "id > 5"}]

@@ -70,7 +70,9 @@ def test_describe_gives_dtypes_and_shapes(server):
     described = server.describe("many")
     assert len(described.pop("version")) == 32
     columns = [{"name": "id", "dtype": "int64", "shape": []}, {"name": "image", "dtype": "uint8", "shape": [32, 32, 3]}]
-    assert described == {"dataset": "many", "rows": 10_000, "blocks": 100, "bytes": 30_800_000, "columns": columns}
+    whole = {"dataset": "many", "rows": 10_000, "blocks": 100, "bytes": 30_800_000, "columns": columns}
+    where = {"on_demand": False, "resident_bytes": 30_800_000, "chunks": 100, "largest_chunk_bytes": 308_000}
+    assert described == whole | where
 
 
 def test_stats_count_the_data_once(server):

@@ -168,7 +168,7 @@ HUGE = 2**64 - 1
         ({"crop": {"image": [None, [0, 33]]}}, ["out_of_range", "axis 1"]),
         ({"crop": {"image": [[33, None]]}}, ["out_of_range", "axis 0"]),
         ({"crop": {"image": [[2, 1]]}}, ["invalid_request", "after the stop"]),
-        ({"crop": {"image": [[1, 2, 3]]}}, ["invalid_request"]),
+        ({"crop": {"image": [[1, 2, 3, 4]]}}, ["invalid_request"]),
     ],
 )
 def test_a_bad_value_is_refused_before_any_data(server, fields, words):

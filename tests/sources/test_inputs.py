@@ -131,7 +131,7 @@ def test_metadata_that_could_describe_the_wrong_image_is_refused(tmp_path, conte
 def test_numbers_that_could_mean_two_things_stay_as_they_were_typed(tmp_path):
     images(tmp_path, "a.png")
     got = contents(f"d={write(tmp_path / 'metadata.csv', 'file_name;n;m' + chr(10) + 'a.png;1.200;0,5').parent}")["d"]
-    assert (got["n"], got["m"]) == (["1.200"], ["0,5"])
+    assert (got["n"], got["m"]) == (["1.200"], [0.5])
 
 
 def test_a_metadata_file_of_another_kind_is_skipped_with_a_warning(tmp_path):

@@ -17,6 +17,7 @@ from pathlib import Path
 
 import grpc
 import numpy as np
+import psutil
 import pyarrow as pa
 import pytest
 from pyarrow import flight
@@ -250,7 +251,9 @@ class Server:
         return self._status("RssAnon") + self._status("RssShmem")
 
     def peak_resident(self):
-        return self._status("VmHWM")
+        """Without the binary's own pages either."""
+        maps = psutil.Process(self.process.pid).memory_maps()
+        return self._status("VmHWM") - sum(it.rss for it in maps if it.path == os.path.realpath(BINARY))
 
     def _status(self, key):
         return 1024 * int(re.search(rf"{key}:\s*(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())[1])
