@@ -17,6 +17,17 @@ LEFT_OUT = {
     "test_same_host.py::test_another_word_for_off": "`OFF` is taken in any letter case",
     "test_object_stores.py::test_a_mistake_is_named[gs:": "gs:// is served, and would look for credentials",
     "test_settings.py::test_the_example_file_works": "its example file lacks the newer flags",
+    "test_discovery.py::test_describe_gives_dtypes_and_shapes": "the description has more keys",
+    "test_order.py::test_a_bad_value_is_refused_before_any_data[fields27": "a crop may have a step",
+    "test_upload.py::test_one_huge_message_is_never_held_twice": "it counts the pages of the debug binary",
+    **{
+        f"test_files.py::test_a_format_that_is_not_read_is_named_with_the_way_out[{name}": "the format is read"
+        for name in ["data.csv", "data.nc"]
+    },
+    **{
+        f"test_folders.py::test_a_folder_that_would_give_wrong_or_missing_rows_is_refused[files{case}": "another cause"
+        for case in [12, 13, 16]
+    },
 }
 
 
@@ -30,6 +41,6 @@ def test_the_released_tests_pass(tmp_path):
         return subprocess.run([sys.executable, *arguments], cwd=tmp_path, env=env, capture_output=True, text=True)
 
     assert python("-c", "import slicewire; print(slicewire.__file__)").stdout.startswith(str(tmp_path))
-    done = python("-m", "pytest", "--tb=short", *(f"--deselect=tests/{test}" for test in LEFT_OUT))
+    done = python("-m", "pytest", "--tb=short", "-n3", "--dist=loadfile", *(f"--deselect=tests/{test}" for test in LEFT_OUT))
     assert done.returncode == 0, done.stdout
     assert int(re.search(r"(\d+) passed", done.stdout)[1]) > 850

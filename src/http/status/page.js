@@ -32,9 +32,9 @@ function snippet(name, now) {
   return `import slicewire\n\ndataset = slicewire.connect("${url}")[${JSON.stringify(name)}]${token}\nbatch = dataset[:32]`;
 }
 
-function picture({ width, height, rgb, title = "" }) {
-  const canvas = Object.assign(element("canvas"), { width, height, title });
-  const [image, colours] = [new ImageData(width, height), atob(rgb)];
+function picture({ rgb, ...sizeAndTitle }) {
+  const canvas = Object.assign(element("canvas"), sizeAndTitle);
+  const [image, colours] = [new ImageData(canvas.width, canvas.height), atob(rgb)];
   image.data.fill(255);
   for (let at = 0; at < colours.length; at++) image.data[at + Math.floor(at / 3)] = colours.charCodeAt(at);
   canvas.getContext("2d").putImageData(image, 0, 0);
