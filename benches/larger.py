@@ -6,6 +6,7 @@ import os
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -190,7 +191,15 @@ def start(data: Data, report: Report) -> None:
             return server.start_seconds
 
     def peer(path: Path | str, files: Any = None) -> float:
-        return timed(lambda: pyarrow.dataset.dataset(path, filesystem=files).count_rows(fragment_readahead=64))
+        def count() -> int:
+            """A dataset's own `count_rows` reads one footer of a store at a time."""
+            dataset = pyarrow.dataset.dataset(path, filesystem=files)
+            if files is None:
+                return int(dataset.count_rows())
+            with ThreadPoolExecutor(64) as threads:
+                return sum(threads.map(lambda file: file.metadata.num_rows, dataset.get_fragments()))
+
+        return timed(count)
 
     with _far_store(folder) as (store, _):
         # Its default of 8 would leave it waiting for the store.

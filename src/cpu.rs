@@ -3,10 +3,12 @@
 //! No more of it runs at once than there are cores, so a crowd of heavy requests waits in line and cannot
 //! starve the async workers. Work whose client has left gives up its place.
 
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::error::{Error, Result, Tag};
@@ -35,6 +37,21 @@ impl Effort {
 pub struct CpuPool {
     cores: Arc<Semaphore>,
     size: usize,
+    /// A job that waits for a core holds a weak reference to this, which counts such jobs however their wait ends.
+    line: Arc<Mutex<Line>>,
+}
+
+/// A thread goes from one task straight to the next. Waking another would leave its core idle for a while each time.
+#[derive(Default)]
+struct Line {
+    tasks: VecDeque<Box<dyn FnOnce() + Send>>,
+    threads: usize,
+}
+
+impl std::fmt::Debug for Line {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str("Line")
+    }
 }
 
 impl Default for CpuPool {
@@ -45,11 +62,16 @@ impl Default for CpuPool {
 
 impl CpuPool {
     pub fn new(cores: usize) -> Self {
-        Self { cores: Arc::new(Semaphore::new(cores)), size: cores }
+        Self { cores: Arc::new(Semaphore::new(cores)), size: cores, line: Arc::default() }
     }
 
     pub fn cores(&self) -> usize {
         self.size
+    }
+
+    /// Whether other work waits for a core.
+    pub fn has_line(&self) -> bool {
+        Arc::weak_count(&self.line) > 0 || !lock(&self.line).tasks.is_empty()
     }
 
     /// If the future is dropped while it waits for a core, `work` never runs.
@@ -62,10 +84,39 @@ impl CpuPool {
             Effort::Short => work(),
             Effort::Waits => off_thread(work).await,
             Effort::Long => {
-                let core = self.core().await;
-                off_thread(move || (work(), drop(core)).0).await
+                let (sender, outcome) = oneshot::channel();
+                self.enqueue(Box::new(move || {
+                    if !sender.is_closed() {
+                        _ = sender.send(work());
+                    }
+                }));
+                outcome.await.unwrap_or_else(|_| Err(Tag::Internal.error("the work panicked; the log says where")))
             }
         }
+    }
+
+    fn enqueue(&self, task: Box<dyn FnOnce() + Send>) {
+        let mut line = lock(&self.line);
+        line.tasks.push_back(task);
+        if line.threads < self.size {
+            line.threads += 1;
+            drop(line);
+            let pool = self.clone();
+            tokio::task::spawn_blocking(move || while pool.run_next() {});
+        }
+    }
+
+    /// Returns false when no task is left, and the thread is no longer counted.
+    fn run_next(&self) -> bool {
+        let _core = futures::executor::block_on(self.core());
+        let mut line = lock(&self.line);
+        let Some(task) = line.tasks.pop_front() else {
+            line.threads -= 1;
+            return false;
+        };
+        drop(line);
+        _ = catch_unwind(AssertUnwindSafe(task));
+        true
     }
 
     /// For work of many steps that has a thread of its own. Dropping the guard cancels it.
@@ -75,6 +126,7 @@ impl CpuPool {
     }
 
     async fn core(&self) -> OwnedSemaphorePermit {
+        let _in_line = Arc::downgrade(&self.line);
         self.cores.clone().acquire_owned().await.expect("the semaphore is never closed")
     }
 }
@@ -174,15 +226,27 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn a_panic_fails_only_its_own_work() {
+        let pool = CpuPool::new(1);
+        let (failed, next) = tokio::join!(
+            pool.run(Effort::Long, || -> Result<()> { panic!("on purpose") }),
+            pool.run(Effort::Long, || Ok(7))
+        );
+        assert_eq!((failed.unwrap_err().kind(), next.unwrap()), (Tag::Internal, 7));
+    }
+
+    #[tokio::test]
     async fn a_long_job_takes_turns_with_other_work_and_stops_when_it_is_cancelled() {
         let pool = CpuPool::new(1);
         let (mut job, wanted) = pool.job();
         let job = off_thread(move || job.step().map(|()| job)).await.unwrap();
-        assert!(pool.run(Effort::Long, || -> Result<()> { panic!("it was given up") }).now_or_never().is_none());
+        let (sender, given_up) = std::sync::mpsc::channel();
+        assert!(pool.run(Effort::Long, move || Ok(sender.send(()))).now_or_never().is_none());
 
         let endless =
             std::thread::spawn(move || std::iter::repeat(()).try_fold(job, |mut job, ()| job.step().map(|()| job)));
         assert_eq!(pool.run(Effort::Long, || Ok(7)).await.unwrap(), 7);
+        assert!(given_up.recv().is_err());
         drop(wanted);
         assert!(endless.join().unwrap().is_err());
     }

@@ -17,7 +17,7 @@ use super::wants::{Group, size_of_group};
 use crate::cpu::{CpuPool, Effort};
 use crate::dataset::stored::StoredChunk;
 use crate::error::{Error, Result, Tag, contain, refuse};
-use crate::segment::{Arena, Budget, Key, Recent, Reservation};
+use crate::segment::{Arena, Budget, HeapWatch, Key, Recent, Reservation};
 use crate::sync::{lock, off_thread};
 
 /// The columns of a group that were not in memory, in their order.
@@ -46,6 +46,7 @@ pub struct Fetcher {
     /// Counts the chunks that unsent messages keep alive.
     loans: Arc<Budget>,
     bytes_fetched: AtomicUsize,
+    heap: HeapWatch,
 }
 
 impl std::fmt::Debug for Fetcher {
@@ -83,6 +84,7 @@ impl Fetcher {
             coming_bytes: AtomicUsize::new(0),
             loans: Budget::new(budget.max_lent()),
             bytes_fetched: AtomicUsize::new(0),
+            heap: HeapWatch::new(budget.limit()),
         })
     }
 
@@ -160,11 +162,11 @@ impl Underway {
         let in_file = |error| blamed_on_file(error, &self.group[0]);
         let all = self.bytes(&tab).await.map_err(in_file)?;
         let decodings = self.group.iter().zip(&all).zip(rooms).map(|((chunk, (bytes, _)), room)| {
-            let (chunk, bytes, tab) = (chunk.clone(), bytes.clone(), tab.clone());
+            let (chunk, bytes, tab, own) = (chunk.clone(), bytes.clone(), tab.clone(), fetcher.clone());
             fetcher.cpu.run(Effort::Long, move || {
                 let (began, held) = (Instant::now(), decode(&chunk, bytes, room));
                 tab.decode_ns.fetch_add(began.elapsed().as_nanos() as u64, Relaxed);
-                held.map(Arc::new)
+                held.inspect(|held| own.heap.add(held.bytes)).map(Arc::new)
             })
         });
         let decoded = try_join_all(decodings).await.map_err(in_file)?;

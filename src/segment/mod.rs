@@ -5,6 +5,7 @@
 mod arena;
 mod budget;
 mod cache;
+mod heap;
 mod mapped;
 mod memory_file;
 mod pages;
@@ -15,6 +16,7 @@ mod sharing;
 pub use arena::{Arena, Extent};
 pub use budget::{Bookkeeping, Budget, Reservation};
 pub use cache::{Cache, Cached};
+pub use heap::{HeapWatch, release_free_heap, tune_allocator};
 pub use mapped::{map_file, page_in};
 pub use recent::{Key, Recent};
 pub use rope::{Lent, Rope};
@@ -32,22 +34,3 @@ pub const SHAREABLE_BYTES: usize = pages::HUGE_PAGE;
 
 /// An arena keeps blocks under [`SHAREABLE_BYTES`] in private memory until they add up to this.
 pub const PRIVATE_BYTES: usize = 2 * SHAREABLE_BYTES;
-
-/// Has glibc keep buffers of a message's size for reuse; fresh pages cost more than the copy into them.
-pub fn tune_allocator() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: `mallopt` only sets thresholds, under the allocator's own lock.
-    unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 8 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
-    }
-}
-
-/// Returns the heap's free pages to the system, after work that left many.
-pub fn release_free_heap() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: `malloc_trim` touches only free memory, under the allocator's own locks.
-    unsafe {
-        libc::malloc_trim(0);
-    }
-}

@@ -16,6 +16,8 @@ const MOST_OPEN: f64 = 0.8;
 const ADVISED_OPEN: f64 = 0.5;
 /// A shorter list of `rows` is a look at the data, of which the log need say nothing.
 const MIN_LISTED_ROWS: usize = 16;
+/// A copy of the wanted rows of a chunk that has fewer takes nearly the room of the chunk.
+const MIN_ROWS_TO_COPY_FROM: f64 = 8.0;
 
 /// One on-demand component of a plan.
 struct Footprint<'a> {
@@ -89,6 +91,14 @@ pub fn jumps_beyond(plan: &Plan, room: usize) -> bool {
         }
     }
     true
+}
+
+/// Whether many more rows fit in memory when they are copied out of their chunks.
+pub fn copies_save_room(plan: &Plan) -> bool {
+    let has_long_chunks = |it: Footprint| {
+        it.totals().any(|(chunks, _)| chunks * MIN_ROWS_TO_COPY_FROM <= it.component.dataset.rows as f64)
+    };
+    footprints(plan).any(has_long_chunks)
 }
 
 /// Refuses lanes whose open chunks cannot fit, beside those that other ranks of the same shuffle keep open here.

@@ -7,7 +7,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::Plan;
-use super::footprint::{check_lanes, jumps_beyond};
+use super::footprint::{check_lanes, copies_save_room, jumps_beyond};
 use super::origin::origins;
 use super::selection::{SPANS_PER_ENTRY, Selection};
 use crate::cpu::Effort;
@@ -60,7 +60,7 @@ impl Stager {
     pub fn new(plan: &Plan, fetcher: &Arc<Fetcher>, budget: &Arc<Budget>) -> Result<Self> {
         let mut reader = Reader::new(fetcher, &plan.tab);
         check_lanes(plan, &mut reader)?;
-        let (jumps, budget) = (jumps_beyond(plan, fetcher.room()), budget.clone());
+        let (jumps, budget) = (jumps_beyond(plan, fetcher.room()) && copies_save_room(plan), budget.clone());
         Ok(Self { reader, budget, jumps, copied: 0..0, looked_ahead: 0, staged: None, loan: None })
     }
 

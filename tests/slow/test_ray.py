@@ -85,7 +85,8 @@ def test_filters_packs_and_mixes_come_in_order_with_any_projection(client):
     packed = client["texts"].select(where="score > 0.5", pack={"columns": ["input_ids"], "size": 32})
     mixed = slicewire.mix([(packed, 2), (packed.select(where="score > 0.9"), 1)], 90, component_number="source")
     windows = client["d"].select(where="id % 50 = 49", context={"offsets": {"id": [0, 1]}}, row_number="row")
-    for dataset in [packed, mixed, windows]:
+    client.put("days", {"day": np.arange(20).astype("M8[D]").astype("M8[s]")})
+    for dataset in [packed, mixed, windows, client["days"].select(context={"offsets": {"day": [-1, 0]}})]:
         data, expected = slicewire.ray.read(dataset, override_num_blocks=4), dataset[:]
         assert data.count() == len(dataset)
         for name in dataset.schema.names:

@@ -16,6 +16,7 @@ from .._selection import narrowest_column
 from .._server import as_arrow
 from .._tickets import Fields
 from .._transport import Transport
+from ._types import for_ray
 
 _SAMPLE_ROWS = 16
 
@@ -93,4 +94,4 @@ def _rows_of(partition: Fields) -> int:
 def _blocks(transport: Transport, ticket: Fields, columns: list[str] | None) -> Iterator[pa.Table]:
     for batch, _ in transport.chunks(ticket):
         table = pa.Table.from_batches([as_arrow(batch)])
-        yield table if columns is None else table.select(columns)
+        yield for_ray(table if columns is None else table.select(columns))

@@ -1,11 +1,24 @@
-"""Ray infers each block's types anew from its values. This gives them back those of the dataset."""
+"""Types on the way to Ray, and back from it. Ray infers each block's types anew from its values."""
 
 from collections.abc import Iterable
 from contextlib import suppress
 
 import pyarrow as pa
+from ray.data.extensions import ArrowTensorTypeV2
 
 from .._to_numpy import Layout
+
+
+def for_ray(table: pa.Table) -> pa.Table:
+    """Ray makes arrays of Arrow's tensors only if they hold numbers, so masks and times get its own tensor type."""
+    for at, field in enumerate(table.schema):
+        if not isinstance(field.type, pa.FixedShapeTensorType) or field.type.permutation:
+            continue
+        if pa.types.is_boolean(element := field.type.value_type) or pa.types.is_timestamp(element):
+            own = ArrowTensorTypeV2(tuple(field.type.shape), element)
+            chunks = [own.wrap_array(chunk.storage.cast(own.storage_type)) for chunk in table[at].chunks]
+            table = table.set_column(at, field.with_type(own), pa.chunked_array(chunks, own))
+    return table
 
 
 def common_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:

@@ -145,7 +145,18 @@ impl SourceFile {
         Ok(())
     }
 
-    /// The same, on all cores if there is much to read.
+    /// `len` bytes from `start`, which must be in the file. They are not copied if they are in memory.
+    pub fn bytes_at(&self, start: u64, len: usize) -> Result<Bytes> {
+        if let Content::InMemory(first, bytes) = &self.content
+            && let Some(at) = start.checked_sub(*first)
+        {
+            return Ok(bytes.slice(at as usize..at as usize + len));
+        }
+        let mut bytes = vec![0; len];
+        self.read_exact_at(start, &mut bytes).map(|()| bytes.into())
+    }
+
+    /// Like [`Self::read_here`], on all cores if there is much to read.
     pub fn read_exact_at(&self, start: u64, bytes: &mut [u8]) -> Result<()> {
         let chunks = bytes.par_chunks_mut(PARALLEL_READ).enumerate();
         chunks.try_for_each(|(at, chunk)| self.read_here(start + (at * PARALLEL_READ) as u64, chunk))

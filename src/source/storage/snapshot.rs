@@ -1,8 +1,9 @@
 //! A file or an object as it was at the start, from which ranges are read for as long as it stays so.
 
 use std::fs::{File, Metadata};
+use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -112,10 +113,15 @@ fn read_file(path: &Path, state: (u64, i128), range: Range<u64>) -> Result<Bytes
     {
         return Err(changed());
     }
-    let (file, mut bytes) = (File::open(path).map_err(io_error)?, vec![0; (range.end - range.start) as usize]);
-    let read = file.read_exact_at(&mut bytes, range.start);
+    let (mut file, len) = (File::open(path).map_err(io_error)?, range.end - range.start);
+    // Unlike `read_exact`, this need not clear the memory first.
+    let mut bytes = Vec::with_capacity(len as usize);
+    let read = file.seek(SeekFrom::Start(range.start)).and_then(|_| (&file).take(len).read_to_end(&mut bytes));
     if state_of(&file.metadata().map_err(io_error)?) != state {
         return Err(changed());
     }
-    read.map(|()| bytes.into()).map_err(io_error)
+    if read.map_err(io_error)? as u64 != len {
+        return Err(io_error(std::io::ErrorKind::UnexpectedEof.into()));
+    }
+    Ok(bytes.into())
 }

@@ -1,7 +1,7 @@
 //! Shares a batch's images out among the cores, in turns so short that other work gets its own between them.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use arrow_buffer::Buffer;
@@ -15,7 +15,7 @@ use crate::segment::Extent;
 use crate::slice::{Origin, nanos_since};
 use crate::sync::lock;
 
-/// A turn ends with the image that it is on after this time. Changing threads takes about a hundredth of it.
+/// After this time a turn ends with the image that it is on, if other work waits. Each change leaves a core idle a while.
 const TURN: Duration = Duration::from_millis(4);
 
 /// One row of one column.
@@ -59,7 +59,7 @@ impl Decoder {
         let worker = async |_| {
             let mut done = Vec::new();
             while lock(&waiting).len() > 0 {
-                let (decoder, waiting) = (self.clone(), waiting.clone());
+                let (decoder, waiting) = (self.clone(), Arc::downgrade(&waiting));
                 done.extend(self.cpu.run(Effort::Long, move || Ok(decoder.take_turn(&waiting))).await?);
             }
             Ok(done)
@@ -67,10 +67,11 @@ impl Decoder {
         Ok(try_join_all((0..workers).map(worker)).await?.into_iter().flatten().collect())
     }
 
-    fn take_turn(&self, waiting: &Mutex<std::vec::IntoIter<(usize, Image)>>) -> Numbered {
+    /// The images that are `waiting` go with a read that is cancelled.
+    fn take_turn(&self, waiting: &Weak<Mutex<std::vec::IntoIter<(usize, Image)>>>) -> Numbered {
         let began = Instant::now();
-        let next = || lock(waiting).next();
-        let images = std::iter::from_fn(|| (began.elapsed() < TURN).then(next).flatten());
+        let next = || lock(&*waiting.upgrade()?).next();
+        let images = std::iter::from_fn(|| (began.elapsed() < TURN || !self.cpu.has_line()).then(next).flatten());
         let done = images.map(|(place, image)| (place, self.decoded(image))).collect();
         self.tab.decode_ns.fetch_add(nanos_since(began), Relaxed);
         done

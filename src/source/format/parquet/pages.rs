@@ -88,9 +88,7 @@ impl ChunkReader for Pages {
             }
             self.make_room(len)?;
             lock(&self.state).last_page_start = start;
-            let mut bytes = vec![0; len];
-            self.file.read_exact_at(start, &mut bytes)?;
-            Ok(bytes.into())
+            self.file.bytes_at(start, len)
         })
     }
 }

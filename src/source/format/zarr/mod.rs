@@ -84,7 +84,7 @@ pub fn open<'a>(root: &Path, name: &str, reading: &'a Reading) -> Result<Opened<
             groups.entry(path).or_default().0 = node.attributes();
             continue;
         }
-        let whole_path = path.join("/");
+        let whole_path = if path.is_empty() { name.to_owned() } else { path.join("/") };
         let array = array(path.pop().unwrap_or_else(|| name.to_owned()), node, reading);
         groups.entry(path).or_default().1.push(array.map_err(|error| error.context(format_args!("{whole_path:?}")))?);
     }
