@@ -131,3 +131,13 @@ def test_splits_and_notes_in_a_folder(tmp_path):
         (tmp_path / name).write_text(text)
     with Server(f"d={tmp_path}") as server:
         assert {name: server.get(name).to_pylist() for name in server.names()} == {"d/test": ROWS, "d/train": ROWS * 2}
+
+
+@pytest.mark.parametrize("line", [2, 4, 5])
+def test_the_log_names_the_cell_that_makes_strings_of_numbers(tmp_path, line):
+    cells = ["#DIV/0!" if at == line else "0.5" for at in range(2, 6)]
+    (path := tmp_path / "d.csv").write_text("id,score,name\n" + "".join(f"1,{cell},x\n" for cell in cells))
+    with Server(path) as server:
+        assert server.get("d")["score"].to_pylist() == cells
+        [warning] = server.log_lines("served as strings")
+        assert all(part in warning for part in ["d.csv", "score", "#DIV/0!", f"line={line}"])

@@ -12,11 +12,13 @@ use rayon::prelude::*;
 use super::cells::{Cells, typed_cells};
 use super::dialect::{Records, TITLE};
 use super::{BATCH_BYTES, Lines, Syntax};
-use crate::error::{Result, invalid, quoted, refuse};
+use crate::error::{Result, invalid, quoted, refuse, shortened};
 use crate::source::format::Reading;
 
 /// What a cell takes besides its text, while it is parsed.
 const CELL_BYTES: usize = 16;
+/// For one file.
+const MAX_WARNINGS: usize = 10;
 
 pub struct Csv;
 
@@ -24,6 +26,21 @@ pub struct Csv;
 fn column_names(header: &[String]) -> Vec<String> {
     let name = |(at, name): (usize, &String)| if name.is_empty() { format!("Unnamed: {at}") } else { name.clone() };
     header.iter().enumerate().map(name).collect()
+}
+
+fn line(row: &StringRecord) -> u64 {
+    row.position().map_or(0, csv::Position::line)
+}
+
+/// Adds the cells of `row` to `columns`. `misfits` gets the line and the text of each that ends a column of numbers.
+fn add_row(columns: &mut [Cells], row: &StringRecord, separator: u8, misfits: &mut Vec<(usize, u64, String)>) {
+    for (at, (cells, cell)) in columns.iter_mut().zip(row).enumerate() {
+        let were_numbers = cells.are_numbers();
+        cells.add(cell, separator);
+        if were_numbers && !cells.are_numbers() {
+            misfits.push((at, line(row), shortened(cell, 100)));
+        }
+    }
 }
 
 fn cells_of(row: &StringRecord, columns: usize, separator: u8) -> Vec<Cells> {
@@ -39,7 +56,7 @@ fn check_ends(first: &StringRecord, between: &[Cells], last: &StringRecord, sepa
             cells_of(row, between.len(), separator).into_iter().zip(between).filter(|(_, it)| it.are_numbers());
         Vec::from_iter(columns.map(|(own, _)| own))
     };
-    let (line, own) = (|row: &StringRecord| row.position().map_or(0, csv::Position::line), of_numbers(first));
+    let own = of_numbers(first);
     if own.iter().any(|it| it.are_text()) && !own.iter().any(|it| it.are_numbers()) {
         refuse!(
             "line {} has words where later lines have numbers; if it holds units, remove it, or {TITLE}",
@@ -64,14 +81,15 @@ impl Syntax for Csv {
         let (columns, separator, mut rows) = (records.names.len(), records.separator, 0);
         let (mut between, mut is_used) = (vec![Cells::default(); columns], vec![false; columns]);
         let [mut first, mut last, mut row] = <[StringRecord; 3]>::default();
+        let mut misfits = Vec::new();
         while records.next(&mut row)? {
             is_used.iter_mut().zip(&row).for_each(|(is_used, cell)| *is_used |= !cell.is_empty());
-            between.iter_mut().zip(&last).for_each(|(cells, cell)| cells.add(cell, separator));
+            add_row(&mut between, &last, separator, &mut misfits);
             std::mem::swap(&mut row, if rows == 0 { &mut first } else { &mut last });
             rows += 1;
         }
-        let ends = cells_of(&first, columns, separator).into_iter().zip(cells_of(&last, columns, separator));
-        let all = Vec::from_iter(between.iter().zip(ends).map(|(between, (first, last))| between.and(first).and(last)));
+        let mut all = between.clone();
+        [&first, &last].iter().for_each(|row| add_row(&mut all, row, separator, &mut misfits));
         if let Some(at) = (1..columns).find(|&at| records.names[at].is_empty() && is_used[at]) {
             refuse!("its column {} has no name; give it one, or {TITLE}", at + 1);
         }
@@ -83,6 +101,10 @@ impl Syntax for Csv {
         let mut seen = HashSet::default();
         if let Some((name, _)) = named.iter().find(|(name, _)| !seen.insert(name)) {
             refuse!("two of its columns are named {}; rename one, or add a line that names its columns", quoted(name));
+        }
+        for (at, line, cell) in misfits.into_iter().take(MAX_WARNINGS) {
+            let (path, column) = (file.path, &records.names[at]);
+            tracing::warn!(?path, column, line, cell, "a column of numbers is served as strings, because of this cell");
         }
         Ok((named, rows))
     }

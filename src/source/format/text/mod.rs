@@ -65,13 +65,14 @@ pub fn inner_extension(path: &Path) -> Option<String> {
 /// A file of text.
 pub struct Lines<'a> {
     bytes: &'a SourceFile,
+    path: &'a Path,
     /// That of the text, without any for its compression.
     extension: String,
 }
 
 impl<'a> Lines<'a> {
-    fn new(bytes: &'a SourceFile, path: &Path) -> Self {
-        Self { bytes, extension: inner_extension(path).unwrap_or_else(|| extension(path)) }
+    fn new(bytes: &'a SourceFile, path: &'a Path) -> Self {
+        Self { bytes, path, extension: inner_extension(path).unwrap_or_else(|| extension(path)) }
     }
 
     /// From its start, decompressed and without a byte-order mark.
