@@ -15,6 +15,14 @@ BARS = {
     "Batches of 4 rows, against Ray Data": ("ray", "batches/s: 4 rows"),
     "Batches of 32 rows, against Ray Data": ("ray", "batches/s: 32 rows"),
     "Fashion-MNIST into torch, against a DataLoader": ("torch", "rows/s: slicewire / DataLoader"),
+    "A filter, against DuckDB": ("filter", "million rows/s: numbers"),
+    "Filter, pack and mix, against Hugging Face datasets": ("corpora", "million"),
+    "Episode windows, against a DataLoader": ("episodes", "rows/s: slicewire / DataLoader |"),
+    "Random crops of JPEGs, against torchvision": ("crops", "crops/s: 500 x 375, "),
+    "Random crops from tar shards, against webdataset": ("crops", "crops/s: 500 x 375 in tar"),
+    "Random patches, against xarray": ("patches", "patches/s: slicewire / xarray |"),
+    "On demand: patches, against TensorStore": ("tiles", "patches/s: room for a quarter"),
+    "On demand: a shuffle, against pyarrow's scan in order": ("larger", "rows/s: disk, shuffled / disk, pyarrow"),
     "TCP: scan with a lean client, against a plain socket": ("wire", "GB/s"),
     "TCP: CPU for that scan, against pyarrow": ("wire", "CPU"),
     "TCP: scan with pyarrow's client, against pyarrow": ("scan", "GB/s: slicewire / pyarrow"),
@@ -25,6 +33,7 @@ BARS = {
     "Load: 16 objects from S3, against pyarrow": ("s3", "GB/s: 16 "),
     "Load: 2,000 objects from S3, against pyarrow": ("s3", "GB/s: 2,000 "),
     "Load: Parquet, against pyarrow": ("load", "seconds: Parquet embeddings"),
+    "Load: Zarr, against zarr-python": ("arrays", "GB/s: Zarr"),
     "Load: .npy, against NumPy": ("load", "seconds: .npy"),
 }
 
@@ -40,7 +49,7 @@ def advantage(page: str, suite: str, comparison: str) -> list[float]:
 
 def main() -> None:
     page = PAGE.read_text()
-    figure, axes = plt.subplots(figsize=(10, 6.5), layout="constrained")
+    figure, axes = plt.subplots(figsize=(10, 9), layout="constrained")
     for place, (label, source) in enumerate(BARS.items()):
         low, median, high = advantage(page, *source)
         axes.barh(label, median - 1, left=1, color="#4c8bc2" if median >= 1 else "#d9824b")
