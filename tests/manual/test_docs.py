@@ -31,4 +31,4 @@ def test_links_lead_to_files_and_headings():
             assert target.exists(), (page, path)
             if heading:
                 headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
-                assert heading in [text.lower().replace(" ", "-").replace("`", "") for text in headings], page
+                assert heading in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings], page
