@@ -140,4 +140,4 @@ def test_the_log_names_the_cell_that_makes_strings_of_numbers(tmp_path, line):
     with Server(path) as server:
         assert server.get("d")["score"].to_pylist() == cells
         [warning] = server.log_lines("served as strings")
-        assert all(part in warning for part in ["d.csv", "score", "#DIV/0!", f"line={line}"])
+        assert all(part in warning for part in ["d.csv", "score", "#DIV/0!", f'"line":{line}'])
