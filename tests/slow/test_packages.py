@@ -14,6 +14,7 @@ from pages import blocks
 pytestmark = pytest.mark.timeout(3_600)
 TARGET = ROOT / "target/packages"
 OLDEST = ["numpy==1.26.*", "pyarrow==19.*"]
+IN_EXAMPLES = ["duckdb", "pandas", "polars"]
 WITHOUT_RUST = {"PATH": "/usr/bin:/bin"}
 
 
@@ -71,7 +72,8 @@ def test_the_wheels_work_on_the_oldest_and_a_new_python(wheels, tmp_path, monkey
         "pip",
         cwd=tmp_path,
     )
-    run("venv/bin/python", "-m", "pip", "install", "--quiet", *wheels.glob("*.whl"), *libraries, cwd=tmp_path)
+    packages = [*wheels.glob("*.whl"), *libraries, *IN_EXAMPLES]
+    run("venv/bin/python", "-m", "pip", "install", "--quiet", *packages, cwd=tmp_path)
     run("venv/bin/python", "-m", "compileall", "-q", ROOT / "python/slicewire", cwd=tmp_path)
     run_examples(tmp_path, tmp_path / "venv/bin/slicewire", monkeypatch)
 
@@ -92,5 +94,5 @@ def test_the_crate_and_the_client_install_from_source(tmp_path, monkeypatch, pac
     crate, client = packages(tmp_path)
     run("cargo", "install", "--locked", "--debug", "--target-dir", TARGET, "--root", tmp_path, *crate, cwd=tmp_path)
     run(sys.executable, "-m", "venv", "venv", cwd=tmp_path)
-    run("venv/bin/pip", "install", "--quiet", client, cwd=tmp_path, env=WITHOUT_RUST)
+    run("venv/bin/pip", "install", "--quiet", client, *IN_EXAMPLES, cwd=tmp_path, env=WITHOUT_RUST)
     run_examples(tmp_path, tmp_path / "bin/slicewire", monkeypatch)
