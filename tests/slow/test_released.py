@@ -41,6 +41,8 @@ def test_the_released_tests_pass(tmp_path):
         return subprocess.run([sys.executable, *arguments], cwd=tmp_path, env=env, capture_output=True, text=True)
 
     assert python("-c", "import slicewire; print(slicewire.__file__)").stdout.startswith(str(tmp_path))
-    done = python("-m", "pytest", "--tb=short", "-n3", "--dist=loadfile", *(f"--deselect=tests/{test}" for test in LEFT_OUT))
+    done = python(
+        "-m", "pytest", "--tb=short", "-n3", "--dist=loadfile", *(f"--deselect=tests/{test}" for test in LEFT_OUT)
+    )
     assert done.returncode == 0, done.stdout
     assert int(re.search(r"(\d+) passed", done.stdout)[1]) > 850
