@@ -46,14 +46,14 @@ def served(tmp_path_factory):
         yield server
 
 
-def assert_drawn(table, seed, epoch, positions, recipe=RECIPE):
+def assert_drawn(table, seed, epoch, positions, recipe=RECIPE, worst=1):
     rows, boxes = table["id"].to_pylist(), table["box"].to_pylist()
     assert boxes == [
         reference.box_of(*SHAPES[row], recipe, seed, epoch, row, at) for row, at in zip(rows, positions, strict=True)
     ]
     images = table["image"].combine_chunks().to_numpy_ndarray()
     levels = [difference(it, by_pillow(FILES[row], box, recipe["size"])) for row, box, it in zip(rows, boxes, images)]
-    assert np.mean(levels) < 1 and max(levels) < 1.5
+    assert np.mean(levels) < 1 and max(levels) < worst
 
 
 MIX = [{"dataset": "d", "weight": 2, "shuffle": {"seed": 9}}, {"dataset": "hub", "weight": 1, "where": "id > 5"}]
@@ -102,7 +102,8 @@ def test_what_is_drawn_depends_on_the_seeds_the_position_and_the_row_alone(serve
 )
 def test_each_fit_has_its_boxes(served, recipe):
     recipe = {"size": [9, 14], "box": "box"} | recipe
-    assert_drawn(served.get("d", decode={"image": recipe}), 0, 0, range(ROWS), recipe)
+    # At so small a size, single images differ from Pillow's by a little over one level.
+    assert_drawn(served.get("d", decode={"image": recipe}), 0, 0, range(ROWS), recipe, worst=1.5)
 
 
 def test_the_published_boxes(served):

@@ -10,7 +10,7 @@ use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use super::cells::{Cells, typed_cells};
-use super::dialect::{Records, TITLE};
+use super::dialect::{Records, TITLE, line_of};
 use super::{BATCH_BYTES, Lines, Syntax};
 use crate::error::{Result, invalid, quoted, refuse, shortened};
 use crate::source::format::Reading;
@@ -28,17 +28,13 @@ fn column_names(header: &[String]) -> Vec<String> {
     header.iter().enumerate().map(name).collect()
 }
 
-fn line(row: &StringRecord) -> u64 {
-    row.position().map_or(0, csv::Position::line)
-}
-
 /// Adds the cells of `row` to `columns`. `misfits` gets the line and the text of each that ends a column of numbers.
 fn add_row(columns: &mut [Cells], row: &StringRecord, separator: u8, misfits: &mut Vec<(usize, u64, String)>) {
     for (at, (cells, cell)) in columns.iter_mut().zip(row).enumerate() {
         let were_numbers = cells.are_numbers();
         cells.add(cell, separator);
         if were_numbers && !cells.are_numbers() {
-            misfits.push((at, line(row), shortened(cell, 100)));
+            misfits.push((at, line_of(row), shortened(cell, 100)));
         }
     }
 }
@@ -60,13 +56,13 @@ fn check_ends(first: &StringRecord, between: &[Cells], last: &StringRecord, sepa
     if own.iter().any(|it| it.are_text()) && !own.iter().any(|it| it.are_numbers()) {
         refuse!(
             "line {} has words where later lines have numbers; if it holds units, remove it, or {TITLE}",
-            line(first)
+            line_of(first)
         );
     }
     let is_total = last.iter().any(|cell| ["total", "sum"].iter().any(|word| cell.trim().eq_ignore_ascii_case(word)));
     let is_note = between.len() > 1 && last.iter().filter(|cell| !cell.trim().is_empty()).count() == 1;
     if (is_total || is_note) && of_numbers(last).iter().any(|it| it.are_text()) {
-        refuse!("line {} seems to be a total or a note below the table; remove it", line(last));
+        refuse!("line {} seems to be a total or a note below the table; remove it", line_of(last));
     }
     Ok(())
 }

@@ -114,7 +114,7 @@ impl<'a> Records<'a> {
             if is_blank(row.as_byte_record()) && !is_null {
                 continue;
             }
-            let (names, line) = (&self.names, row.position().map_or(0, csv::Position::line));
+            let (names, line) = (&self.names, line_of(row));
             let named = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
             if !names.is_empty() && (row.len() < named || row.iter().skip(names.len()).any(|cell| !cell.is_empty())) {
                 refuse!(
@@ -130,6 +130,10 @@ impl<'a> Records<'a> {
         }
         Ok(false)
     }
+}
+
+pub fn line_of(row: &StringRecord) -> u64 {
+    row.position().map_or(0, csv::Position::line)
 }
 
 fn explain(cause: csv::Error) -> Error {
