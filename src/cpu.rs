@@ -199,6 +199,13 @@ impl Job {
     }
 }
 
+/// Threads for a reload, which get a core only when no read wants it. They end when the result is dropped.
+pub fn background_threads() -> Result<rayon::ThreadPool> {
+    // Only on Linux is the priority a thread's own.
+    let yields = |_| _ = cfg!(target_os = "linux").then(|| rustix::process::nice(19));
+    rayon::ThreadPoolBuilder::new().start_handler(yields).build().map_err(|cause| Tag::Internal.error(cause))
+}
+
 fn cancelled() -> Error {
     Tag::Unavailable.error("the request was cancelled")
 }

@@ -18,9 +18,9 @@ mod testing;
 mod access;
 mod cpu;
 mod segment;
-mod telemetry;
 
 mod dataset;
+mod telemetry;
 
 mod cut;
 

@@ -4,17 +4,17 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::access::Gate;
-use crate::data_dir::DataDir;
-use crate::error::{Result, Tag, refuse};
-use crate::fetch::DiskCache;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::access::{Caller, Gate};
+use crate::error::Result;
 use crate::progress::{SharedProgress, unseen};
-use crate::segment::{Budget, release_free_heap};
-use crate::service::{Phase, Service};
+use crate::segment::Budget;
+use crate::service::{Phase, Service, SettingsReader};
 use crate::settings::Settings;
+use crate::shm;
 use crate::sync::off_thread;
-use crate::transport::{Lifetime, Listener, Port, serve_local, tls};
-use crate::{shm, source};
+use crate::transport::{Lifetime, Listener, Port, serve_local};
 
 /// A server that answers on the current tokio runtime. Dropping it cuts its connections at once.
 ///
@@ -35,35 +35,34 @@ pub struct Server {
     flight: (SocketAddr, Lifetime),
     http: (SocketAddr, Lifetime),
     patience: Duration,
+    _ending_holds: AbortOnDropHandle<()>,
 }
 
 impl Server {
     /// Listens, loads every source, and returns when all can be read. Health checks answer meanwhile.
+    /// The action `reload` then looks again at the sources and files that these settings name.
     ///
     /// # Errors
     /// If an address is in use or is not allowed, or a source cannot be loaded.
     pub async fn start(settings: Settings) -> Result<Self> {
-        Self::start_showing(settings, unseen()).await
+        let same = settings.clone();
+        Self::start_showing(settings, Box::new(move || Ok(same.clone())), unseen()).await
     }
 
-    pub(crate) async fn start_showing(settings: Settings, progress: SharedProgress) -> Result<Self> {
+    pub(crate) async fn start_showing(
+        settings: Settings,
+        read_settings: SettingsReader,
+        progress: SharedProgress,
+    ) -> Result<Self> {
         let flight = Listener::bind(&settings.listen, "--listen").await?;
         let http = Listener::bind(&settings.http, "--http").await?;
-        let (gate, tls) = (Gate::new(&settings)?, tls::acceptor(&settings)?);
-        if let Some(open) = [&flight, &http].into_iter().find(|listener| !listener.is_loopback()) {
-            if settings.anonymous.is_none() && !gate.has_tokens() {
-                refuse!(
-                    "{} is open to other machines; set SLICEWIRE_TOKEN, or allow anyone with --anonymous read or --anonymous write",
-                    open.address
-                );
-            }
-            if gate.has_tokens() && tls.is_none() {
-                tracing::warn!("without --tls-cert, tokens cross the network in the clear");
-            }
-        }
-        let limit = Budget::limit_or_default(settings.memory_limit)?;
+        let open = [&flight, &http].into_iter().find(|listener| !listener.is_loopback());
+        let gate = Gate::new(&settings, open.map(|listener| listener.address))?;
+        let budget = Budget::new(Budget::limit_or_default(settings.memory_limit)?);
+        let service = Arc::new(Service::new(budget, gate, flight.address.port(), &settings, read_settings).await);
         let server = Self {
-            service: Arc::new(Service::new(Budget::new(limit), gate, flight.address.port(), &settings).await),
+            _ending_holds: AbortOnDropHandle::new(tokio::spawn(service.clone().end_holds())),
+            service,
             flight: (flight.address, Lifetime::default()),
             http: (http.address, Lifetime::default()),
             patience: Duration::from_secs(settings.drain_seconds),
@@ -71,7 +70,7 @@ impl Server {
         for (listener, (_, lifetime), serves_flight) in [(flight, &server.flight, true), (http, &server.http, false)] {
             let (service, lifetime, is_loopback) = (server.service.clone(), lifetime.clone(), listener.is_loopback());
             let keepalive_seconds = settings.keepalive_seconds;
-            listener.serve(Port { service, lifetime, tls: tls.clone(), keepalive_seconds, serves_flight, is_loopback });
+            listener.serve(Port { service, lifetime, keepalive_seconds, serves_flight, is_loopback });
         }
         let sockets = shm::listen(&settings.local_socket)?;
         if !sockets.is_empty() {
@@ -80,9 +79,15 @@ impl Server {
         }
         sockets.into_iter().for_each(|socket| serve_local(socket, server.service.clone(), server.flight.1.clone()));
         let service = server.service.clone();
-        off_thread(move || load(&settings, &service, &progress)).await?;
+        off_thread(move || service.load(&progress)).await?;
         server.service.enter(Phase::Serving).await;
         Ok(server)
+    }
+
+    /// The log says how it went.
+    pub(crate) async fn reload(&self) {
+        let service = self.service.clone();
+        _ = off_thread(move || service.reload(&Caller::server(), &::http::HeaderMap::new())).await;
     }
 
     /// Where Arrow Flight is served.
@@ -111,45 +116,4 @@ impl Drop for Server {
         self.flight.1.stop();
         self.http.1.stop();
     }
-}
-
-fn load(settings: &Settings, service: &Service, progress: &SharedProgress) -> Result<()> {
-    // A mistyped path or a locked directory is found before anything is read.
-    let shared = settings.source_options();
-    let mut specs =
-        settings.sources.iter().map(|source| source::resolve(source, &shared)).collect::<Result<Vec<_>>>()?;
-    let data_dir = settings.data_dir.as_deref().map(DataDir::open).transpose()?;
-    match (&settings.cache_dir, settings.cache_limit.map(|limit| limit.as_u64())) {
-        (Some(folder), limit) => {
-            let cache =
-                DiskCache::open(folder, limit).map_err(|it| it.context(format_args!("the cache {folder:?}")))?;
-            let cache = service.fetcher.disk.get_or_init(|| cache.into());
-            specs.iter_mut().for_each(|spec| spec.storage.cache = Some(cache.clone()));
-        }
-        (None, Some(_)) => refuse!("--cache-limit needs --cache-dir"),
-        (None, None) => {}
-    }
-    if settings.demo {
-        service.catalog.add_source(source::demo::NAME, || Ok(vec![source::demo::load(&service.budget)?]))?;
-    }
-    let mut unshaped = Vec::from_iter(shared.common_shapes.keys());
-    for spec in &specs {
-        let loaded = service.catalog.add_source(&spec.name, || {
-            let datasets = source::load(spec, &service.budget, progress)?;
-            unshaped.retain(|column| datasets.iter().all(|it| it.chunks.schema().column_with_name(column).is_none()));
-            Ok(datasets)
-        });
-        loaded.map_err(|error| match source::explain_shortage(error, &specs, service.budget.limit()) {
-            short if short.kind() == Tag::MemoryLimit && !spec.options.on_demand => {
-                short.advise("or serve it with --on-demand")
-            }
-            other => other,
-        })?;
-    }
-    if !unshaped.is_empty() {
-        refuse!("--shapes names {}, but no source has such a column", crate::error::listed(unshaped));
-    }
-    data_dir.map(|data_dir| service.catalog.recover(data_dir, progress)).transpose()?;
-    release_free_heap();
-    Ok(())
 }

@@ -163,14 +163,21 @@ class Client:
         options = {"join": join, "copy": copy, "mode": mode, "if_version": if_version} | ({"on": on} if on else {})
         return self._transport.writer().act("derive", {"dataset": name, "from": list(tickets), **options})
 
-    def drop(self, name: str, *, if_version: str | None = None) -> None:
-        self._transport.writer().act("drop", {"dataset": name, "if_version": if_version})
+    def drop(self, name: str, *, if_version: str | None = None, force: bool = False) -> None:
+        """With `force` it also ends the holds on the name's versions."""
+        options = {"if_version": if_version} | ({"force": True} if force else {})
+        self._transport.writer().act("drop", {"dataset": name, **options})
+
+    def reload(self) -> Result:
+        """Has the first server read its settings again. Gives the names `added`, `changed`, `removed` and `failed`."""
+        return self._transport.writer().act("reload", {})
 
     def describe(self, name: str) -> Result:
         return self._transport.ask(lambda server: server.describe(name))
 
-    def stats(self) -> Result:
-        return self._transport.ask(lambda server: server.stats())
+    def stats(self, *, memory: bool = False) -> Result:
+        """With `memory` it also says what the memory is used for."""
+        return self._transport.ask(lambda server: server.stats(memory))
 
 
 def _conforming(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 from typing_extensions import Self, Unpack
 
-from ._errors import InvalidRequest, OutOfRange
+from ._errors import Error, InvalidRequest, OutOfRange
 from ._fields import StreamFields, Ticket, ViewFields
 from ._html import as_html
 from ._join import join_batches
 from ._selection import with_fields
-from ._server import Rows, as_arrow
+from ._server import Rows, Server, as_arrow
 from ._tickets import Fields, Versions, at_versions, components, count_steps, unsharded
 from ._to_numpy import Batch, Layout, converter, row_of
 from ._transport import Transport
@@ -126,6 +126,19 @@ class Dataset:
         """
         body = {"from": self.ticket(**fields), "keep_axes": keep_axes}
         return dict(self._transport.ask(lambda server: server.act("summarize", body))["columns"])
+
+    def hold(self, seconds: float) -> float:
+        """Keeps this version readable through any replace, drop or reload. Gives the seconds that were granted."""
+        held = [(own["dataset"], own["version"]) for own in components(self._ticket) if own["version"]]
+
+        def on(server: Server) -> float:
+            return min(server.hold(name, version, seconds, weak=False) for name, version in held)
+
+        granted = [self._transport.ask(on)]
+        for replica in self._transport.servers[1:]:
+            with suppress(Error):
+                granted.append(on(replica))
+        return min(granted)
 
     def batches(self, batch_rows: int | None = None, **fields: Unpack[StreamFields]) -> Iterator[Batch]:
         """Dicts of read-only NumPy arrays. The keywords are ticket fields, such as `shuffle` and `columns`."""

@@ -28,6 +28,10 @@ class Http:
         with self._answer("GET", path, None) as response:
             return response.read()
 
+    def post(self, path: str, json: bytes) -> bytes:
+        with self._answer("POST", path, json) as response:
+            return response.read()
+
     def chunks(self, ticket: bytes) -> Generator[tuple[pa.RecordBatch, bytes], None, None]:
         with self._answer("POST", "/v1/get", ticket) as response:
             for batch, metadata in pa.ipc.open_stream(response).iter_batches_with_custom_metadata():
@@ -68,7 +72,9 @@ class Http:
             except IndexError:
                 connection, is_reused = self._new_connection(), False
             try:
-                connection.request(method, path, body, self._credentials.headers)
+                connection.request(
+                    method, path, body, {**self._credentials.headers, "content-type": "application/json"}
+                )
                 return connection, connection.getresponse()
             except (ConnectionError, ssl.SSLEOFError):
                 connection.close()

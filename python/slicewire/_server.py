@@ -46,6 +46,7 @@ class Server:
 
     def __init__(self, url: str, credentials: Credentials, local_socket: str) -> None:
         self._credentials = credentials
+        self.identity = url, credentials, local_socket
         self.url = url if "://" in url else f"grpc://{url}"
         self._flight: flight.FlightClient | None = None
         parts = urlsplit(self.url)
@@ -96,8 +97,16 @@ class Server:
             return dict(json.loads(self._http.get(f"/v1/describe?{quote(name, safe='')}")))
         return self.act("describe", {"dataset": name})
 
-    def stats(self) -> dict[str, Any]:
-        return dict(json.loads(self._http.get("/v1/stats"))) if is_forked() else self.act("stats", {})
+    def stats(self, memory: bool = False) -> dict[str, Any]:
+        if is_forked():
+            return dict(json.loads(self._http.get("/v1/stats?memory" if memory else "/v1/stats")))
+        return self.act("stats", {"memory": memory})
+
+    def hold(self, name: str, version: str, seconds: float, weak: bool) -> float:
+        """Gives the seconds that were granted."""
+        body = {"dataset": name, "version": version, "seconds": seconds, "weak": weak}
+        answer = json.loads(self._http.post("/v1/hold", to_json(body))) if is_forked() else self.act("hold", body)
+        return float(answer["seconds"])
 
     def names(self, prefix: str) -> list[str]:
         with translated(self.url):

@@ -36,6 +36,10 @@ class Transport:
         return Transport, self._arguments
 
     @property
+    def servers(self) -> Sequence[Server]:
+        return self._servers
+
+    @property
     def replicas(self) -> int:
         return len(self._servers)
 

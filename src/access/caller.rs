@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use super::tokens::Token;
+use super::{Peer, Sender};
 use crate::error::{Result, Tag, quoted};
 use crate::settings::Access;
 
@@ -12,16 +14,49 @@ pub struct Grant {
     pub prefix: String,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+impl Grant {
+    pub fn all(access: Access) -> Self {
+        Self { access, prefix: String::new() }
+    }
+}
+
+#[derive(Debug, Clone)]
 pub struct Caller {
-    grants: Arc<[Grant]>,
+    pub(super) grants: Arc<[Grant]>,
+    pub(super) token: Option<Arc<Token>>,
     /// Whether it sent no token to a server that has some.
-    lacks_token: bool,
+    pub(super) lacks_token: bool,
+    /// Of the rules that gave it its rights.
+    pub(super) edition: u64,
+    pub peer: Peer,
 }
 
 impl Caller {
-    pub(super) fn new(grants: Vec<Grant>, lacks_token: bool) -> Self {
-        Self { grants: grants.into(), lacks_token }
+    /// The server itself, which may do anything.
+    pub fn server() -> Self {
+        let grants = [Grant::all(Access::Write)].into();
+        Self { grants, token: None, lacks_token: false, edition: 0, peer: Peer::Server }
+    }
+
+    pub fn sender(&self) -> Sender {
+        Sender { token_name: self.token.as_ref().and_then(|token| token.name.clone()), peer: self.peer }
+    }
+
+    /// The same for all who send one token, through any reload, and 0 for those who send none.
+    pub fn token_key(&self) -> u128 {
+        self.token.as_ref().map_or(0, |token| twox_hash::XxHash3_128::oneshot(token.secret.0.as_bytes()))
+    }
+
+    /// Those of the names that it may read, in order. None begins with another.
+    pub fn prefixes(&self) -> Vec<&str> {
+        let mut prefixes = Vec::from_iter(self.grants.iter().map(|grant| grant.prefix.as_str()));
+        prefixes.sort_unstable();
+        prefixes.dedup_by(|next, kept| next.starts_with(*kept));
+        prefixes
+    }
+
+    pub fn may_read_all(&self) -> bool {
+        self.may_read("")
     }
 
     pub fn may_read(&self, name: &str) -> bool {
@@ -47,6 +82,12 @@ impl Caller {
             false => Err(Tag::Forbidden
                 .error("this caller may only read; writing needs a token for it, or a server with --anonymous write")),
         }
+    }
+
+    pub fn check_write_all(&self, doing: &str) -> Result<()> {
+        self.check_writer()?;
+        self.check_write("")
+            .map_err(|_| Tag::Forbidden.error(format_args!("{doing} needs a token that may write every name")))
     }
 
     pub fn check_write(&self, name: &str) -> Result<()> {

@@ -2,19 +2,29 @@
 
 mod caller;
 mod passes;
+mod peer;
+mod tls;
+mod tokens;
 
-use std::path::Path;
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use http::HeaderMap;
 use subtle::ConstantTimeEq;
+use tokio_rustls::rustls::ServerConfig;
 
-use crate::error::{Result, Tag, invalid, io_error, refuse};
-use crate::settings::{Access, Secret, Settings, TokenTable};
+use crate::error::{Result, Tag, refuse};
+use crate::settings::{Access, Settings};
+use crate::sync::lock;
 pub use caller::Caller;
 use caller::Grant;
 pub use passes::Passes;
+pub use peer::{Peer, Sender};
+use tokens::Token;
+pub use tokens::read_token;
 
 /// Go's Flight client sends no padding.
 const BASE64: GeneralPurpose = GeneralPurpose::new(
@@ -24,57 +34,104 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 
 #[derive(Debug)]
 pub struct Gate {
-    tokens: Vec<(Secret, Grant)>,
-    anonymous: Option<Grant>,
+    rules: Mutex<Arc<Rules>>,
+    /// That of the rules, which streams compare with their own without a lock.
+    edition: AtomicU64,
+    /// What `--anonymous` was at the start.
+    anonymous: Option<Access>,
+    /// An address at which other machines reach the server.
+    open_at: Option<SocketAddr>,
+}
+
+/// What a reload replaces.
+#[derive(Debug, Default)]
+struct Rules {
+    edition: u64,
+    tokens: Vec<Arc<Token>>,
+    anonymous: Option<Arc<[Grant]>>,
+    tls: Option<Arc<ServerConfig>>,
 }
 
 impl Gate {
-    pub fn new(settings: &Settings) -> Result<Self> {
-        let all = |access| Grant { access, prefix: String::new() };
-        let from_file = settings.token_file.as_deref().map(read_token).transpose()?;
-        let mut tokens: Vec<_> =
-            settings.token.clone().into_iter().chain(from_file).map(|token| (token, all(Access::Write))).collect();
-        for (at, table) in settings.tokens.iter().enumerate() {
-            let token =
-                token_of(table).map_err(|error| error.context(format_args!("in [[tokens]] number {}", at + 1)))?;
-            tokens.push((token, Grant { access: table.access, prefix: table.prefix.clone() }));
+    pub fn new(settings: &Settings, open_at: Option<SocketAddr>) -> Result<Self> {
+        let gate = Self { rules: Mutex::default(), edition: 0.into(), anonymous: settings.anonymous, open_at };
+        gate.set(settings, tls::config(settings)?)?;
+        if open_at.is_some() && gate.has_tokens() && gate.tls().is_none() {
+            tracing::warn!("without --tls-cert, tokens cross the network in the clear");
         }
-        for (Secret(token), _) in &mut tokens {
-            *token = token.trim().to_owned();
-            if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-                refuse!(
-                    "a token is empty, or has spaces or characters that are not ASCII; `openssl rand -hex 32` makes a good one"
-                );
-            }
+        Ok(gate)
+    }
+
+    /// Replaces the tokens and the certificates, or nothing. TLS stays on or off, as its clients expect.
+    pub fn reload(&self, settings: &Settings) -> Result<()> {
+        let (before, given) = (self.tls(), tls::config(settings)?);
+        self.set(settings, before.map(|before| given.unwrap_or(before)))
+    }
+
+    fn set(&self, settings: &Settings, tls: Option<Arc<ServerConfig>>) -> Result<()> {
+        let anonymous = self.anonymous.map(Grant::all);
+        let tokens = tokens::all(settings, anonymous.as_ref())?;
+        if let Some(address) = self.open_at.filter(|_| anonymous.is_none() && tokens.is_empty()) {
+            refuse!(
+                "{address} is open to other machines; set SLICEWIRE_TOKEN, or allow anyone with --anonymous read or --anonymous write"
+            );
         }
         // Without tokens or `--anonymous` the server listens only on loopback, and there anyone may write.
-        let anonymous = settings.anonymous.or(tokens.is_empty().then_some(Access::Write)).map(all);
-        Ok(Self { tokens, anonymous })
+        let anonymous = anonymous.or(tokens.is_empty().then(|| Grant::all(Access::Write))).map(|grant| [grant].into());
+        let mut rules = lock(&self.rules);
+        *rules = Arc::new(Rules { edition: rules.edition + 1, tokens, anonymous, tls });
+        self.edition.store(rules.edition, SeqCst);
+        Ok(())
+    }
+
+    fn rules(&self) -> Arc<Rules> {
+        lock(&self.rules).clone()
+    }
+
+    pub fn tls(&self) -> Option<Arc<ServerConfig>> {
+        self.rules().tls.clone()
     }
 
     pub fn has_tokens(&self) -> bool {
-        !self.tokens.is_empty()
+        !self.rules().tokens.is_empty()
     }
 
     pub fn admits_without_token(&self, headers: &HeaderMap) -> bool {
-        self.anonymous.is_some() && (!self.has_tokens() || presented_token(headers).is_none())
+        self.admit(headers, Peer::Server).is_ok_and(|caller| caller.token.is_none())
     }
 
     /// Looks at the headers alone, so that nothing more is read from a stranger.
-    pub fn admit(&self, headers: &HeaderMap) -> Result<Caller> {
-        let Some(given) = presented_token(headers).filter(|_| self.has_tokens()) else {
-            let anonymous = self.anonymous.clone().map(|grant| Caller::new(vec![grant], self.has_tokens()));
-            return anonymous.ok_or_else(|| {
+    pub fn admit(&self, headers: &HeaderMap, peer: Peer) -> Result<Caller> {
+        self.rules().admit(presented_token(headers).as_deref(), peer)
+    }
+
+    /// Gives `caller` the rights that its token has now, and says whether a reload may have changed them.
+    pub fn renew(&self, caller: &mut Caller) -> Result<bool> {
+        let is_old = caller.edition != self.edition.load(SeqCst);
+        if is_old {
+            *caller = self.rules().admit(caller.token.as_ref().map(|token| token.secret.0.as_bytes()), caller.peer)?;
+        }
+        Ok(is_old)
+    }
+}
+
+impl Rules {
+    fn admit(&self, given: Option<&[u8]>, peer: Peer) -> Result<Caller> {
+        let (edition, has_tokens) = (self.edition, !self.tokens.is_empty());
+        let Some(given) = given.filter(|_| has_tokens) else {
+            let anonymous = |grants| Caller { grants, token: None, lacks_token: has_tokens, edition, peer };
+            return self.anonymous.clone().map(anonymous).ok_or_else(|| {
                 Tag::Unauthenticated.error("this server needs a token; send `authorization: Bearer TOKEN`")
             });
         };
-        let matching = self.tokens.iter().filter(|(Secret(token), _)| token.as_bytes().ct_eq(&given).into());
-        let mut grants: Vec<_> = matching.map(|(_, grant)| grant.clone()).collect();
-        if grants.is_empty() {
-            return Err(Tag::Unauthenticated.error("the token is not one of this server's"));
-        }
-        grants.extend(self.anonymous.clone());
-        Ok(Caller::new(grants, false))
+        // Every token is compared, so that the time says nothing of which one matched.
+        let matching = |found, token: &Arc<Token>| match token.secret.0.as_bytes().ct_eq(given).into() {
+            true => Some(token.clone()),
+            false => found,
+        };
+        let token = self.tokens.iter().fold(None, matching);
+        let token = token.ok_or_else(|| Tag::Unauthenticated.error("the token is not one of this server's"))?;
+        Ok(Caller { grants: token.grants.clone(), token: Some(token), lacks_token: false, edition, peer })
     }
 }
 
@@ -90,21 +147,4 @@ pub fn presented_token(headers: &HeaderMap) -> Option<Vec<u8>> {
         }
         _ => Vec::new(),
     })
-}
-
-pub fn read_token(path: &Path) -> Result<Secret> {
-    let text = std::fs::read_to_string(path)
-        .map_err(|cause| io_error(cause).context(format_args!("cannot read the token file {path:?}")))?;
-    Ok(Secret(text.trim_start_matches('\u{feff}').trim().to_owned()))
-}
-
-fn token_of(table: &TokenTable) -> Result<Secret> {
-    match (&table.token, &table.file, &table.variable) {
-        (Some(token), None, None) => Ok(token.clone()),
-        (None, Some(path), None) => read_token(path),
-        (None, None, Some(name)) => {
-            std::env::var(name).map(Secret).map_err(|_| invalid(format_args!("the variable {name} is not set")))
-        }
-        _ => refuse!("give exactly one of `token`, `file` and `variable`"),
-    }
 }

@@ -8,7 +8,7 @@ use std::sync::Mutex;
 
 use subtle::ConstantTimeEq;
 
-use super::Caller;
+use super::{Caller, Gate};
 use crate::error::{Result, Tag};
 use crate::sync::lock;
 
@@ -19,8 +19,7 @@ pub struct Pass {
     pub caller: Caller,
 }
 
-/// One pass for each set of rights that has asked for one. So there are at most as many as tokens, plus the anonymous
-/// one.
+/// One pass for each token that has asked for one, and one for callers without a token.
 #[derive(Default)]
 pub struct Passes(Mutex<Vec<Pass>>);
 
@@ -33,7 +32,7 @@ impl std::fmt::Debug for Passes {
 impl Passes {
     pub fn issue(&self, caller: &Caller) -> Result<Pass> {
         let mut passes = lock(&self.0);
-        if let Some(issued) = passes.iter().find(|pass| pass.caller == *caller) {
+        if let Some(issued) = passes.iter().find(|pass| pass.caller.token_key() == caller.token_key()) {
             return Ok(issued.clone());
         }
         let mut secrets = [[0; 16]; 2];
@@ -42,6 +41,11 @@ impl Passes {
         let pass = Pass { key, proof, caller: caller.clone() };
         passes.push(pass.clone());
         Ok(pass)
+    }
+
+    /// Ends the passes of the tokens that `gate` no longer admits.
+    pub fn revoke_unknown(&self, gate: &Gate) {
+        lock(&self.0).retain_mut(|pass| gate.renew(&mut pass.caller).is_ok());
     }
 
     pub fn redeem(&self, key: u128) -> Option<Pass> {

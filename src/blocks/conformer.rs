@@ -35,7 +35,7 @@ pub fn conform(table: Table, wanted: &SchemaRef, earlier: Option<&Block>, arena:
 }
 
 /// Blocks of all the columns, each of which comes in one or more pieces.
-fn aligned(rows: usize, columns: &[Vec<Block>]) -> Vec<Block> {
+pub fn aligned(rows: usize, columns: &[Vec<Block>]) -> Vec<Block> {
     let with_starts = |pieces: &[Block]| {
         let starts = pieces.iter().scan(0, |end, piece| Some(std::mem::replace(end, *end + piece.rows())));
         starts.collect::<Vec<_>>()

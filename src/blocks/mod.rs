@@ -13,7 +13,7 @@ pub mod ray;
 mod tests;
 
 pub use append::Growing;
-pub use conformer::conform;
+pub use conformer::{aligned, conform};
 pub use copier::Copier;
 pub use ipc_decoder::{IpcDecoder, plain_body_len};
 pub use joiner::Joiner;

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::dataset::{Dataset, Id};
-use crate::error::{Error, Result, Tag, quoted};
+use crate::error::{Error, Result, quoted};
 
 #[derive(Debug)]
 pub struct Entry {
@@ -14,11 +15,12 @@ pub struct Entry {
 }
 
 /// Where a dataset's rows came from.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Origin {
     /// Files or objects that the settings name. Clients cannot change it.
     Source,
-    /// A client's upload or copy, whose memory is its own. Whatever comes back from the data directory is one.
+    /// A client's upload or copy, whose memory is its own.
     Upload,
     /// A derive that shares the memory of other datasets.
     View,
@@ -26,7 +28,6 @@ pub enum Origin {
 
 #[derive(Debug)]
 pub enum State {
-    Loading,
     Ready(Ready),
     /// It is stored, but could not be loaded. It is not listed, and a replace or a drop clears it.
     Failed(Error),
@@ -42,6 +43,10 @@ pub struct Ready {
 }
 
 impl Entry {
+    pub fn new(origin: Origin, ready: Ready) -> Self {
+        Self { origin, state: State::Ready(ready) }
+    }
+
     pub fn ready(&self) -> Option<&Ready> {
         if let State::Ready(ready) = &self.state { Some(ready) } else { None }
     }
@@ -50,7 +55,6 @@ impl Entry {
     pub fn readable(&self, name: &str) -> Result<&Ready> {
         match &self.state {
             State::Ready(ready) => Ok(ready),
-            State::Loading => Err(Tag::Unavailable.error(format_args!("{} is still loading; retry", quoted(name)))),
             State::Failed(error) => {
                 Err(error.clone().context(format_args!("{} is stored, but was not loaded", quoted(name))))
             }

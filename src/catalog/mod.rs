@@ -3,29 +3,39 @@
 //! Every way to a dataset leads through here, so this is where a caller's rights are checked.
 
 mod entry;
+mod holds;
 mod name_locks;
+mod sources;
+mod stored;
 mod write;
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Bound;
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
 
 pub use entry::Origin;
+pub use sources::Changes;
 pub use write::{Mode, NewRows, Receipt, Write};
 
 use crate::access::Caller;
-use crate::data_dir::{DataDir, Recovered, Stored, folder_name};
+use crate::data_dir::{DataDir, folder_name};
 use crate::dataset::{Dataset, check_name};
-use crate::error::{Error, Result, Tag, listed, quoted, refuse};
-use crate::progress::SharedProgress;
+use crate::error::{Error, Result, Tag, listed, quoted};
 use crate::segment::Budget;
 use crate::sync::lock;
-use entry::{Entry, Ready, State};
+use entry::{Entry, State};
+use holds::Holds;
 use name_locks::NameLocks;
+
+/// A message for a missing dataset names no more of the others than this.
+const MAX_NAMES_SHOWN: usize = 20;
 
 #[derive(Debug)]
 pub struct Catalog {
     entries: Mutex<Entries>,
     writing: NameLocks,
+    pub holds: Arc<Holds>,
     data_dir: OnceLock<DataDir>,
     budget: Arc<Budget>,
 }
@@ -36,6 +46,18 @@ struct Entries {
     /// Stored datasets too damaged to tell their names. They are kept by folder, which can be computed from a name that
     /// is asked for.
     nameless: HashMap<String, Entry>,
+    /// Those of `by_name` that cannot be read.
+    failed_count: usize,
+    failed_sources: BTreeMap<String, Error>,
+}
+
+/// A dataset or a source that could not be loaded.
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
+pub struct Failure {
+    /// For one that is too damaged to tell its name, its folder.
+    pub dataset: String,
+    pub origin: Origin,
+    pub error: String,
 }
 
 impl Entries {
@@ -43,104 +65,82 @@ impl Entries {
         self.by_name.get(name).or_else(|| (!self.nameless.is_empty()).then(|| self.nameless.get(&folder_name(name)))?)
     }
 
-    fn remove(&mut self, name: &str) -> Option<Entry> {
-        self.by_name
-            .remove(name)
-            .or_else(|| (!self.nameless.is_empty()).then(|| self.nameless.remove(&folder_name(name)))?)
+    fn insert(&mut self, name: String, entry: Entry) {
+        self.failed_count += usize::from(entry.ready().is_none());
+        self.by_name.insert(name, entry);
     }
 
-    /// The datasets that can be read, in order of name.
-    fn ready(&self) -> impl Iterator<Item = &Arc<Dataset>> {
-        self.by_name.values().filter_map(|entry| Some(&entry.ready()?.current))
+    fn remove(&mut self, name: &str) -> Option<Entry> {
+        let removed = self.by_name.remove(name).inspect(|it| self.failed_count -= usize::from(it.ready().is_none()));
+        removed.or_else(|| (!self.nameless.is_empty()).then(|| self.nameless.remove(&folder_name(name)))?)
+    }
+
+    /// The datasets that `caller` may read, in order of name. It looks at no others.
+    fn readable<'a>(&'a self, caller: &'a Caller) -> impl Iterator<Item = (&'a Arc<Dataset>, Origin)> {
+        let below = |prefix: &'a str| {
+            let from = self.by_name.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+            from.take_while(move |(name, _)| name.starts_with(prefix))
+        };
+        caller.prefixes().into_iter().flat_map(below).filter_map(|(_, it)| Some((&it.ready()?.current, it.origin)))
+    }
+
+    fn count(&self, caller: &Caller) -> usize {
+        if caller.may_read_all() { self.by_name.len() - self.failed_count } else { self.readable(caller).count() }
     }
 
     fn not_found(&self, caller: &Caller, name: &str) -> Error {
-        let names = listed(self.ready().map(|dataset| &dataset.name).filter(|name| caller.may_read(name)));
-        Tag::NotFound.error(format_args!("there is no dataset {}; the datasets are {names}", quoted(name)))
+        if let Some(error) = self.failed_sources.get(name) {
+            return Tag::NotFound.error(format_args!("the source {} was not loaded: {error}", quoted(name)));
+        }
+        let names = listed(self.readable(caller).take(MAX_NAMES_SHOWN).map(|(dataset, _)| &dataset.name));
+        let more = match self.count(caller).saturating_sub(MAX_NAMES_SHOWN) {
+            0 => String::new(),
+            more => format!(" and {more} more"),
+        };
+        Tag::NotFound.error(format_args!("there is no dataset {}; the datasets are {names}{more}", quoted(name)))
     }
 }
 
 impl Catalog {
     pub fn new(budget: &Arc<Budget>) -> Self {
+        let holds = Arc::<Holds>::default();
+        budget.fall_back_on(Arc::<Holds>::downgrade(&holds));
         Self {
             entries: Mutex::default(),
             writing: NameLocks::default(),
+            holds,
             data_dir: OnceLock::new(),
             budget: budget.clone(),
         }
-    }
-
-    /// Adds the datasets that `load` gives for the source called `name`. Meanwhile that name is loading.
-    pub fn add_source(&self, name: &str, load: impl FnOnce() -> Result<Vec<Dataset>>) -> Result<()> {
-        let loading = Entry { origin: Origin::Source, state: State::Loading };
-        // Two sources may share a name if one of them has splits, and so takes only the names below it.
-        lock(&self.entries).by_name.entry(name.to_owned()).or_insert(loading);
-        let datasets = load();
-        let entries = &mut lock(&self.entries).by_name;
-        if matches!(entries[name].state, State::Loading) {
-            entries.remove(name);
-        }
-        for dataset in datasets? {
-            let (name, version, chunks) = (dataset.name.clone(), dataset.version.as_str(), &dataset.chunks);
-            if entries.contains_key(&name) {
-                refuse!("two datasets are named {}; give one another name with NAME=PATH", quoted(&name));
-            }
-            tracing::info!(dataset = name, version, rows = chunks.rows(), bytes = chunks.bytes(), "loaded");
-            entries.insert(name, Entry { origin: Origin::Source, state: State::Ready(Ready::new(dataset)) });
-        }
-        Ok(())
-    }
-
-    /// Adds the stored datasets to the sources, and stores every later write.
-    pub fn recover(&self, data_dir: DataDir, progress: &SharedProgress) -> Result<()> {
-        if let Some(name) = lock(&self.entries).by_name.keys().find(|name| data_dir.holds(name)) {
-            refuse!(
-                "{} is both a source and in the data directory; give the source another name with NAME=PATH",
-                quoted(name)
-            );
-        }
-        for Stored { folder, name, outcome } in
-            self.budget.with_more_room(|| data_dir.recover(&self.budget, progress))?
-        {
-            let state = outcome.map_or_else(State::Failed, |recovered| State::Ready(self.ready_again(recovered)));
-            let (entry, entries) = (Entry { origin: Origin::Upload, state }, &mut *lock(&self.entries));
-            match name {
-                Some(name) => entries.by_name.insert(name, entry),
-                None => entries.nameless.insert(folder, entry),
-            };
-        }
-        self.data_dir.set(data_dir).map_err(|_| Tag::Internal.error("the data directory was opened twice"))
-    }
-
-    fn ready_again(&self, Recovered { name, table, scope, versions }: Recovered) -> Ready {
-        let version = versions.last().map(|(version, _)| version.to_string()).unwrap_or_default();
-        tracing::info!(dataset = name, version, rows = table.rows(), bytes = table.bytes(), "recovered");
-        let chunks = table.into_chunks(&self.budget);
-        // A stored dataset whose rows fit is served, even if there is no room to reserve its bookkeeping.
-        let bookkeeping = self.reserve_bookkeeping(&chunks, versions.len()).ok().map(Arc::new);
-        let dataset = Dataset { _bookkeeping: bookkeeping, ..Dataset::new(name, version, chunks) };
-        scope.set(&dataset.share_scope);
-        let rows_at = versions.into_iter().scan(0, |rows, (version, added)| {
-            *rows += added;
-            Some((version, *rows))
-        });
-        Ready { rows_at: rows_at.collect(), ..Ready::new(dataset) }
     }
 
     pub fn data_dir(&self) -> Option<&DataDir> {
         self.data_dir.get()
     }
 
-    /// How many datasets can be read.
-    pub fn len(&self) -> usize {
-        lock(&self.entries).ready().count()
+    /// How many datasets `caller` can read.
+    pub fn count(&self, caller: &Caller) -> usize {
+        lock(&self.entries).count(caller)
     }
 
-    /// The datasets that `caller` may read and whose names begin with `prefix`, in order of name.
-    pub fn list(&self, caller: &Caller, prefix: &[u8]) -> Vec<Arc<Dataset>> {
-        let is_shown =
-            |dataset: &&Arc<Dataset>| dataset.name.as_bytes().starts_with(prefix) && caller.may_read(&dataset.name);
-        lock(&self.entries).ready().filter(is_shown).cloned().collect()
+    /// The datasets that `caller` may read, in order of name.
+    pub fn list(&self, caller: &Caller) -> Vec<(Arc<Dataset>, Origin)> {
+        lock(&self.entries).readable(caller).map(|(dataset, origin)| (dataset.clone(), origin)).collect()
+    }
+
+    /// A source that failed to reload is among them, though its earlier datasets are still served.
+    pub fn failures(&self, caller: &Caller) -> Vec<Failure> {
+        let entries = lock(&self.entries);
+        let named = entries.by_name.iter().take(if entries.failed_count == 0 { 0 } else { usize::MAX });
+        let stored = named.chain(entries.nameless.iter().filter(|_| caller.may_read_all()));
+        let stored = stored.filter_map(|(name, entry)| match &entry.state {
+            State::Failed(error) => Some((name, entry.origin, error)),
+            State::Ready(_) => None,
+        });
+        let all = entries.failed_sources.iter().map(|(name, error)| (name, Origin::Source, error)).chain(stored);
+        all.filter(|(name, ..)| caller.may_read(name))
+            .map(|(name, origin, error)| Failure { dataset: name.clone(), origin, error: error.for_client() })
+            .collect()
     }
 
     /// Like [`Self::get`], but it gives one state of each dataset however often it is asked, whatever is committed
@@ -157,23 +157,47 @@ impl Catalog {
     pub fn get(&self, caller: &Caller, name: &str, version: Option<&str>) -> Result<Arc<Dataset>> {
         check_name(name)?;
         caller.check_read(name)?;
+        self.find(&lock(&self.entries), caller, name, version).map(|(dataset, _)| dataset)
+    }
+
+    /// Also says whether only a hold keeps it.
+    fn find(
+        &self,
+        entries: &Entries,
+        caller: &Caller,
+        name: &str,
+        version: Option<&str>,
+    ) -> Result<(Arc<Dataset>, bool)> {
+        let (entry, missing) = (entries.get(name), || entries.not_found(caller, name));
+        let Some(version) = version else {
+            return Ok((entry.ok_or_else(missing)?.readable(name)?.current.clone(), false));
+        };
+        let served = entry.and_then(Entry::ready).and_then(|ready| ready.at(version)).map(|dataset| (dataset, false));
+        served.or_else(|| Some((self.holds.get(name, version)?, true))).ok_or_else(|| {
+            let why = match entry.ok_or_else(missing).and_then(|entry| entry.readable(name)) {
+                Ok(ready) => format!("the current one is {}: start again on that", quoted(&ready.current.version)),
+                Err(missing) => format!("the dataset is gone ({missing})"),
+            };
+            stale(name, version, why)
+        })
+    }
+
+    /// Keeps a version, or the current one, readable for `time` at least. It gives that version.
+    pub fn hold(
+        &self,
+        caller: &Caller,
+        name: &str,
+        version: Option<&str>,
+        time: Duration,
+        is_weak: bool,
+    ) -> Result<String> {
+        check_name(name)?;
+        caller.check_read(name)?;
+        // No commit comes between finding the version and holding it.
         let entries = lock(&self.entries);
-        let found =
-            entries.get(name).map_or_else(|| Err(entries.not_found(caller, name)), |entry| entry.readable(name));
-        match (found, version) {
-            (Ok(ready), None) => Ok(ready.current.clone()),
-            (Ok(ready), Some(version)) => ready.at(version).ok_or_else(|| {
-                stale(
-                    name,
-                    version,
-                    format_args!("the current one is {}: start again on that", quoted(&ready.current.version)),
-                )
-            }),
-            (Err(missing), Some(version)) if missing.kind() != Tag::Unavailable => {
-                Err(stale(name, version, format_args!("the dataset is gone ({missing})")))
-            }
-            (Err(missing), _) => Err(missing),
-        }
+        let (dataset, is_retired) = self.find(&entries, caller, name, version)?;
+        let (key, retired) = ((name.to_owned(), dataset.version.clone()), is_retired.then(|| dataset.clone()));
+        self.holds.add(key, retired, time, is_weak, caller.sender()).map(|()| dataset.version.clone())
     }
 }
 

@@ -10,11 +10,11 @@ use super::entry::{Entry, Origin, Ready, State};
 use crate::access::Caller;
 use crate::blocks::{Growing, conform};
 use crate::cpu::Job;
-use crate::data_dir::Staged;
+use crate::data_dir::{DataDir, Prepared, Viewed};
 use crate::dataset::size::{block_overhead, schema_bytes};
 use crate::dataset::{Chunks, Dataset, Id, Table, check_name};
 use crate::error::{Result, Tag, quoted};
-use crate::segment::{Arena, Bookkeeping, ShareScope, release_free_heap};
+use crate::segment::{Arena, Bookkeeping, ShareScope, TINY_BYTES, release_free_heap};
 use crate::sync::lock;
 
 const MAX_DATASETS: usize = 100_000;
@@ -53,6 +53,8 @@ pub struct NewRows {
     pub inherited_scopes: Vec<ShareScope>,
     /// See [`Dataset::is_view`].
     pub is_view: bool,
+    /// The rows of other datasets that it may share.
+    pub viewed: Vec<Viewed>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -107,23 +109,30 @@ impl Catalog {
 
     /// Commits rows that are not on the disk yet. An append stores them in its dataset's types.
     pub fn stage_and_commit(&self, write: &Write, mut new: NewRows, job: &mut Job) -> Result<Receipt> {
-        if let Some(target) = self.append_target(write)? {
+        let target = self.append_target(write)?;
+        if let Some(target) = &target {
             new.table = conform(new.table, target.chunks.schema(), target.chunks.last_block(), &new.arena)?;
         }
         job.rest();
-        let staged = self.data_dir().map(|data_dir| {
-            let mut staging = data_dir.stage(new.table.schema().clone(), &self.budget)?;
-            new.table.blocks().iter().try_for_each(|block| job.check().and_then(|()| staging.write(block)))?;
-            staging.finish()
-        });
-        let staged = staged.transpose()?;
+        let mut viewed = std::mem::take(&mut new.viewed);
+        // Small appends are merged in memory, and so are no views for long.
+        viewed.retain(|_| target.is_none() || new.table.bytes() >= TINY_BYTES);
+        let prepare = |data_dir| DataDir::prepare(data_dir, &new.table, &viewed, new.is_view, &self.budget, job);
+        let staged = self.data_dir().map(prepare).transpose()?;
+        drop((viewed, target));
         job.check()?;
         self.commit(write, new, staged)
     }
 
     /// Makes the rows visible, all at once. With a data directory, `staged` must hold them.
-    pub fn commit(&self, write: &Write, new: NewRows, staged: Option<Staged>) -> Result<Receipt> {
-        let NewRows { table, origin, arena, inherited_scopes, is_view } = new;
+    pub fn commit(&self, write: &Write, new: NewRows, staged: Option<Prepared>) -> Result<Receipt> {
+        let receipt = self.commit_in_turn(write, new, staged);
+        self.trim_stored();
+        receipt
+    }
+
+    fn commit_in_turn(&self, write: &Write, new: NewRows, staged: Option<Prepared>) -> Result<Receipt> {
+        let NewRows { table, origin, arena, inherited_scopes, is_view, .. } = new;
         let name = write.dataset.as_str();
         let _turn = self.writing.lock(name);
         let before = self.check_write(write)?;
@@ -148,7 +157,7 @@ impl Catalog {
         let (version, rows, durable) = (Id::random()?, chunks.rows(), staged.is_some());
         let bookkeeping = self.reserve_bookkeeping(&chunks, versions + 1)?;
         if let Some((data_dir, staged)) = self.data_dir().zip(staged) {
-            data_dir.commit(name, staged, version, base.is_some())?;
+            data_dir.commit(name, staged, version, base.map(|base| base.chunks.schema()))?;
         }
 
         let share_scope = base.map_or_else(|| name.into(), |base| base.share_scope.clone());
@@ -165,6 +174,8 @@ impl Catalog {
             share_scope,
             inherited_scopes,
             indexes: base.map(|base| base.indexes.clone()).unwrap_or_default(),
+            lineage: base.map_or(durable.then_some(version), |base| base.lineage),
+            last_read: before.as_ref().map(|before| before.last_read.clone()).unwrap_or_default(),
             ..Dataset::new(name.to_owned(), version.to_string(), chunks)
         });
         let mut entries = lock(&self.entries);
@@ -174,34 +185,45 @@ impl Catalog {
             _ => Default::default(),
         };
         rows_at.insert(version, rows);
-        let state = State::Ready(Ready { current, rows_at, loose_blocks });
-        entries.by_name.insert(name.to_owned(), Entry { origin, state });
+        if base.is_none() {
+            self.holds.retire(name, replaced.as_ref().and_then(Entry::ready), None);
+        }
+        entries.insert(name.to_owned(), Entry::new(origin, Ready { current: current.clone(), rows_at, loose_blocks }));
         drop(entries);
 
         let first_row = base.map_or(0, |base| base.rows);
-        if write.mode == Mode::Replace {
-            drop((replaced, before));
-            release_free_heap();
+        drop((replaced, before));
+        match write.mode {
+            Mode::Replace => release_free_heap(),
+            Mode::Append => self.data_dir().into_iter().for_each(|data_dir| data_dir.compact(&current, &self.budget)),
+            Mode::Create => {}
         }
         tracing::info!(dataset = name, %version, mode = ?write.mode, ?origin, rows, first_row, "committed");
         Ok(Receipt { dataset: name.to_owned(), version: version.to_string(), rows, first_row, durable })
     }
 
-    /// Its memory is freed as soon as no reader or view holds it.
-    pub fn drop_dataset(&self, caller: &Caller, name: String, if_version: Option<String>) -> Result<()> {
+    /// Its memory is freed as soon as no reader, view or hold keeps it. It ends weak holds, and all if it `is_forced`.
+    pub fn drop_dataset(
+        &self,
+        caller: &Caller,
+        name: String,
+        if_version: Option<String>,
+        is_forced: bool,
+    ) -> Result<()> {
         let write = Write { caller: caller.clone(), dataset: name, mode: Mode::Replace, if_version };
         let name = write.dataset.as_str();
-        let _turn = self.writing.lock(name);
+        let turn = self.writing.lock(name);
         self.check_write(&write)?;
-        if let entries = lock(&self.entries)
-            && entries.get(name).is_none()
-        {
-            return Err(entries.not_found(caller, name));
-        }
-        self.data_dir().map(|data_dir| data_dir.remove(name)).transpose()?;
+        let exists = lock(&self.entries).get(name).is_some();
+        self.data_dir().filter(|_| exists).map(|data_dir| data_dir.remove(name)).transpose()?;
+        let mut entries = lock(&self.entries);
+        let (dropped, (released, was_held)) = (entries.remove(name), self.holds.end(name, is_forced));
+        self.holds.retire(name, dropped.as_ref().and_then(Entry::ready), None);
+        let missing = (!(exists || is_forced && was_held)).then(|| entries.not_found(caller, name));
         // Freed outside the lock that readers take.
-        let dropped = lock(&self.entries).remove(name);
-        drop(dropped);
+        drop((entries, turn, dropped, released));
+        missing.map_or(Ok(()), Err)?;
+        self.trim_stored();
         release_free_heap();
         tracing::info!(dataset = name, "dropped");
         Ok(())

@@ -7,11 +7,12 @@ use futures::TryStreamExt;
 use serde_json::{Value, json};
 
 use super::client::{ClientOptions, act, failed};
+use super::memory;
 use super::terminal::{print, printable, table, type_name};
 use crate::error::{Result, invalid, shortened};
 use crate::service::Description;
 
-/// List a server's datasets
+/// List a server's datasets, and what its memory is used for
 #[derive(Debug, Args)]
 pub struct Ls {
     /// List only the names that begin with this
@@ -35,8 +36,8 @@ pub async fn describe(client: &mut FlightClient, name: &str) -> Result<Descripti
 
 impl Ls {
     pub async fn run(self) -> Result<()> {
-        let mut client = self.client.connect().await?;
-        let flights = client.list_flights(self.prefix.unwrap_or_default()).await.map_err(failed)?;
+        let (mut client, prefix) = (self.client.connect().await?, self.prefix.unwrap_or_default());
+        let flights = client.list_flights(prefix.clone()).await.map_err(failed)?;
         let mut datasets = Vec::new();
         for flight in flights.try_collect::<Vec<_>>().await.map_err(failed)? {
             match describe(&mut client, &flight.flight_descriptor.unwrap_or_default().path.join("/")).await {
@@ -56,7 +57,13 @@ impl Ls {
             let columns = shortened(&columns.collect::<Vec<_>>().join(", "), 120);
             vec![dataset.dataset, dataset.rows.to_string(), ByteSize(dataset.bytes as u64).to_string(), columns]
         });
-        print(table(&["DATASET", "ROWS", "SIZE", "COLUMNS"], rows))
+        let mut tables = vec![table(&["DATASET", "ROWS", "SIZE", "COLUMNS"], rows)];
+        let mut stats = act(&mut client, "stats", json!({"memory": true})).await?;
+        // An earlier server gives no report.
+        if let Ok(report) = serde_json::from_value(stats["memory"].take()) {
+            tables.extend(memory::tables(&report, stats["memory_limit"].as_u64().unwrap_or(0) as usize, &prefix));
+        }
+        print(tables.join("\n\n"))
     }
 }
 
@@ -64,7 +71,7 @@ impl Info {
     pub async fn run(self) -> Result<()> {
         let mut client = self.client.connect().await?;
         let Some(name) = &self.dataset else {
-            let stats = act(&mut client, "stats", json!({})).await?;
+            let stats = act(&mut client, "stats", json!({"memory": self.client.json})).await?;
             return if self.client.json { print(stats) } else { print(readable_stats(&stats)) };
         };
         let dataset = describe(&mut client, name).await?;

@@ -1,14 +1,17 @@
 //! The command line.
 
+mod backup;
 mod bench;
 mod client;
 mod dry_run;
 mod export;
 mod get;
 mod inspect;
+mod memory;
 mod preview;
 mod put;
 mod ready;
+mod reload;
 mod serve;
 mod stop;
 mod terminal;
@@ -36,6 +39,8 @@ enum Command {
     Get(get::Get),
     Put(put::Put),
     Drop(put::DropDataset),
+    Reload(reload::Reload),
+    Backup(backup::Backup),
     Bench(bench::Bench),
     Ready(ready::Ready),
 }
@@ -63,6 +68,8 @@ fn run(command: Command) -> Result<()> {
             Command::Get(get) => get.run().await,
             Command::Put(put) => put.run().await,
             Command::Drop(drop) => drop.run().await,
+            Command::Reload(reload) => reload.run().await,
+            Command::Backup(backup) => backup.run().await,
             Command::Bench(bench) => bench.run().await,
             Command::Ready(ready) => ready.run().await,
         }

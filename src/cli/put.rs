@@ -69,6 +69,9 @@ pub struct DropDataset {
     /// Drop only if the dataset is at this version
     #[arg(long, value_name = "VERSION")]
     if_version: Option<String>,
+    /// Also end the holds on its versions, so that their memory is freed
+    #[arg(long)]
+    force: bool,
     #[command(flatten)]
     client: ClientOptions,
 }
@@ -157,7 +160,11 @@ fn send(
 
 impl DropDataset {
     pub async fn run(self) -> Result<()> {
-        let body = json!({"dataset": self.dataset, "if_version": self.if_version});
+        let mut body = json!({"dataset": self.dataset, "if_version": self.if_version});
+        // Earlier servers refuse the field.
+        if self.force {
+            body["force"] = true.into();
+        }
         let result = act(&mut self.client.connect().await?, "drop", body).await?;
         if self.client.json { print(result) } else { print(format_args!("dropped {}", printable(&self.dataset))) }
     }

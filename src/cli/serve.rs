@@ -12,7 +12,8 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::stop::StopRequests;
 use super::terminal::{print, progress};
-use crate::error::{Result, invalid};
+use crate::error::{Result, Tag, invalid};
+use crate::service::SettingsReader;
 use crate::settings::{Access, ColumnShape, Dtype, Layout, LogFormat, LogLevel, Settings};
 use crate::source::demo;
 use crate::sync::off_thread;
@@ -140,6 +141,9 @@ struct Flags {
     /// How long an upload may send nothing before it is ended [default: 600]
     #[arg(long, value_name = "SECONDS")]
     upload_idle_seconds: Option<u64>,
+    /// The longest that one hold keeps a replaced or dropped version readable [default: 600]
+    #[arg(long, value_name = "SECONDS")]
+    max_hold_seconds: Option<u64>,
     /// The form of the logs on standard error [default: text]
     #[arg(long, value_name = "FORMAT", ignore_case = true)]
     log_format: Option<LogFormat>,
@@ -155,19 +159,22 @@ fn exact_bytes<S: Serializer>(size: &Option<ByteSize>, serializer: S) -> Result<
 
 impl Serve {
     pub async fn run(self) -> Result<()> {
-        let (is_dry_run, parent, settings) = (self.dry_run, self.child_of, self.settings()?);
+        let (is_dry_run, parent, read_settings) = (self.dry_run, self.child_of, self.settings_reader()?);
+        let settings = read_settings()?;
         if is_dry_run {
             return off_thread(move || super::dry_run::run(&settings)).await;
         }
         let _telemetry = telemetry::start(&settings)?;
         crate::transport::raise_descriptor_limit();
         let mut stop = StopRequests::listen(parent)?;
+        // One that comes during the load is acted on after it.
+        let mut hangups = signal(SignalKind::hangup()).map_err(|cause| Tag::Internal.error(cause))?;
         // A limit on file size then fails the write that passes it, and does not end the process.
         let _file_too_large = signal(SignalKind::from_raw(libc::SIGXFSZ));
         let has_tls = settings.tls_cert.is_some();
         let (shows_demo, bar) = (settings.demo, progress("loading", "{bytes} of {total_bytes}"));
         let server = tokio::select! {
-            server = Server::start_showing(settings, Arc::new(bar.clone())) => Some(server),
+            server = Server::start_showing(settings, read_settings, Arc::new(bar.clone())) => Some(server),
             () = stop.next() => None,
         };
         bar.finish_and_clear();
@@ -181,7 +188,15 @@ impl Serve {
         if shows_demo {
             print(demo_snippet(server.flight_address()))?;
         }
-        stop.next().await;
+        let reloads = async {
+            while hangups.recv().await.is_some() {
+                server.reload().await;
+            }
+        };
+        tokio::select! {
+            () = reloads => {}
+            () = stop.next() => {}
+        }
         // A second signal does not wait.
         tokio::select! {
             () = server.shutdown() => {}
@@ -190,15 +205,18 @@ impl Serve {
         Ok(())
     }
 
-    fn settings(self) -> Result<Settings> {
+    /// The flags stay as they were given, and the file is read anew each time.
+    fn settings_reader(self) -> Result<SettingsReader> {
         let mut given = match self.child_of {
             Some(_) => serde_json::from_reader(std::io::stdin()).map_err(invalid)?,
             None => serde_json::json!(self.flags),
         };
         given.as_object_mut().into_iter().for_each(|given| given.retain(|_, value| !value.is_null()));
         let flags = config::Config::try_from(&given).map_err(invalid)?;
-        let settings = Settings::layered(self.config.as_deref(), flags)?;
-        Ok(self.sources.into_iter().fold(settings, Settings::with_source))
+        Ok(Box::new(move || {
+            let settings = Settings::layered(self.config.as_deref(), flags.clone())?;
+            Ok(self.sources.iter().fold(settings, Settings::with_source))
+        }))
     }
 }
 

@@ -74,6 +74,12 @@ impl Disk {
         self.step("rename to", to, || fs::rename(from, to))
     }
 
+    /// Gives a file a second name. A file system that cannot do that gets a copy.
+    pub fn link(&self, from: &Path, to: &Path) -> Result<()> {
+        let copy = |_| fs::copy(from, to).and_then(|_| File::open(to)?.sync_all());
+        self.step("link", to, || fs::hard_link(from, to).or_else(copy))
+    }
+
     /// Atomically and durably replaces a small file.
     pub fn publish(&self, folder: &Path, name: &str, bytes: &[u8]) -> Result<()> {
         let draft = folder.join(format!("{name}.new"));

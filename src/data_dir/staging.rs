@@ -1,6 +1,7 @@
 //! Writes the rows of a commit to a file, before the commit itself.
 
 use std::fs::File;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use arrow_schema::SchemaRef;
 use twox_hash::XxHash3_128;
 
 use super::disk::{Disk, begin_writing_out};
-use super::records::Commit;
+use super::records::RowFile;
 use crate::cut::{Cutter, Dictionaries, Overflow};
 use crate::dataset::{Block, Id};
 use crate::error::Result;
@@ -24,7 +25,22 @@ const WRITE_OUT_BYTES: u64 = 8 << 20;
 pub struct Staged<'a> {
     disk: &'a Disk,
     pub(super) path: PathBuf,
-    pub(super) commit: Commit,
+    pub(super) schema: SchemaRef,
+    /// It is named for this once it is committed.
+    pub(super) id: Id,
+    pub(super) rows: usize,
+    pub(super) bytes: u64,
+    pub(super) checksum: Id,
+}
+
+impl Staged<'_> {
+    pub(super) fn holding(&self, rows: Vec<Range<usize>>, columns: Option<Vec<usize>>) -> RowFile {
+        RowFile { file: self.id, bytes: self.bytes, checksum: self.checksum, rows, columns }
+    }
+
+    pub(super) fn name(&self) -> String {
+        self.holding(Vec::new(), None).name()
+    }
 }
 
 impl Drop for Staged<'_> {
@@ -36,7 +52,6 @@ impl Drop for Staged<'_> {
 pub struct Staging<'a> {
     staged: Staged<'a>,
     file: File,
-    schema: SchemaRef,
     budget: Arc<Budget>,
     dictionaries: Dictionaries,
     hasher: XxHash3_128,
@@ -44,11 +59,10 @@ pub struct Staging<'a> {
 
 impl<'a> Staging<'a> {
     pub(super) fn new(disk: &'a Disk, path: PathBuf, schema: SchemaRef, budget: &Arc<Budget>) -> Result<Self> {
-        let staged = Staged { disk, path, commit: Commit { version: Id(0), rows: 0, bytes: 0, checksum: Id(0) } };
+        let staged = Staged { disk, path, schema, id: Id::random()?, rows: 0, bytes: 0, checksum: Id(0) };
         let (file, dictionaries) = (disk.open(&staged.path)?, Dictionaries::always_whole());
-        let mut staging =
-            Self { staged, file, schema, budget: budget.clone(), dictionaries, hasher: XxHash3_128::new() };
-        staging.write_messages(vec![Message::schema(&staging.schema)])?;
+        let mut staging = Self { staged, file, budget: budget.clone(), dictionaries, hasher: XxHash3_128::new() };
+        staging.write_messages(vec![Message::schema(&staging.staged.schema)])?;
         Ok(staging)
     }
 
@@ -56,10 +70,10 @@ impl<'a> Staging<'a> {
         let mut scratch = self.budget.read_scratch();
         let max_bytes = if block.rows() > 1 { MAX_BATCH_BYTES } else { usize::MAX };
         let mut cutter = Cutter::new(max_bytes, &mut scratch, &self.dictionaries).exactly();
-        match cutter.blocks(&self.schema, std::slice::from_ref(block)) {
+        match cutter.blocks(&self.staged.schema, std::slice::from_ref(block)) {
             Ok(columns) => {
                 columns.iter().for_each(|column| self.dictionaries.delivered(column));
-                self.staged.commit.rows += block.rows();
+                self.staged.rows += block.rows();
                 self.write_messages(Message::of_batch(block.rows(), &columns, None))
             }
             Err(Overflow::Failed(error)) if block.rows() <= 1 => Err(error),
@@ -75,7 +89,7 @@ impl<'a> Staging<'a> {
     pub fn finish(mut self) -> Result<Staged<'a>> {
         self.write_bytes(ipc::stream::END.to_vec().into())?;
         self.staged.disk.sync(&self.file, &self.staged.path)?;
-        self.staged.commit.checksum = Id(self.hasher.finish_128());
+        self.staged.checksum = Id(self.hasher.finish_128());
         Ok(self.staged)
     }
 
@@ -87,10 +101,10 @@ impl<'a> Staging<'a> {
 
     fn write_bytes(&mut self, bytes: Rope) -> Result<()> {
         bytes.pieces().for_each(|piece| self.hasher.write(piece));
-        let before = self.staged.commit.bytes;
-        self.staged.commit.bytes += bytes.len() as u64;
+        let before = self.staged.bytes;
+        self.staged.bytes += bytes.len() as u64;
         self.staged.disk.append(&self.file, &self.staged.path, bytes)?;
-        if before / WRITE_OUT_BYTES != self.staged.commit.bytes / WRITE_OUT_BYTES {
+        if before / WRITE_OUT_BYTES != self.staged.bytes / WRITE_OUT_BYTES {
             begin_writing_out(&self.file);
         }
         Ok(())

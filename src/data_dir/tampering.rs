@@ -6,8 +6,8 @@ use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use super::log::read_log;
 use super::records::{FORMAT_FILE, LOCK_FILE, MANIFEST_FILE, Manifest, to_line};
-use super::recovery::read_log;
 use crate::error::{Error, Result, Tag};
 
 /// A dataset whose log is no longer than this has all its files checked at each append. About 64 commits.
@@ -51,9 +51,8 @@ pub fn check_dataset(folder: &Path, manifest: &Manifest, left_at: Stamp) -> Resu
     if manifest.log_bytes > ALWAYS_CHECKED_LOG_BYTES && stamp(folder) == left_at {
         return Ok(());
     }
-    let (_, commits) = read_log(folder).map_err(|_| lost(&log_path))?;
-    commits.iter().try_for_each(|commit| {
-        let path = folder.join(commit.file_name());
-        if len_of(&path) == Some(commit.bytes) { Ok(()) } else { Err(lost(&path)) }
+    read_log(folder).map_err(|_| lost(&log_path))?.contents.files.iter().try_for_each(|file| {
+        let path = folder.join(file.name());
+        if len_of(&path) == Some(file.bytes) { Ok(()) } else { Err(lost(&path)) }
     })
 }

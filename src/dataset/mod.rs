@@ -11,6 +11,7 @@ pub mod stored;
 mod table;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use arrow_schema::SchemaRef;
 
@@ -49,6 +50,10 @@ pub struct Dataset {
     pub former_version: Option<String>,
     /// The indexes that tickets have needed. An append keeps them, since they are still right for its earlier versions.
     pub indexes: Arc<Cache>,
+    /// Under which its rows are in the data directory, if they are.
+    pub lineage: Option<Id>,
+    /// In seconds since 1970, or 0 before the first read.
+    pub last_read: Arc<AtomicU64>,
 }
 
 impl Dataset {
@@ -65,6 +70,8 @@ impl Dataset {
             _bookkeeping: None,
             former_version: None,
             indexes: Arc::default(),
+            lineage: None,
+            last_read: Arc::default(),
         }
     }
 

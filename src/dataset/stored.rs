@@ -129,6 +129,11 @@ impl StoredColumn {
         Arc::new(Self { id, ends, files: files.into(), content, tiling, share_scope, resident_bytes: Arc::default() })
     }
 
+    /// Its own, and those of its tiles.
+    pub fn ids(&self) -> Range<u64> {
+        self.id..self.id + 1 + self.tiling.as_ref().map_or(0, |_| MAX_TILES)
+    }
+
     pub fn tile_id(&self, number: usize) -> u64 {
         self.id + 1 + number as u64
     }

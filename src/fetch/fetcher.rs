@@ -1,5 +1,6 @@
 //! Fetches and decodes a chunk once for all who want it, and stops when nobody does.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
@@ -15,7 +16,7 @@ use super::holding::Held;
 use super::reader::Readers;
 use super::wants::{Group, size_of_group};
 use crate::cpu::{CpuPool, Effort};
-use crate::dataset::stored::StoredChunk;
+use crate::dataset::stored::{StoredChunk, StoredRows};
 use crate::error::{Error, Result, Tag, contain, refuse};
 use crate::segment::{Arena, Budget, HeapWatch, Key, Recent, Reservation};
 use crate::sync::{lock, off_thread};
@@ -96,6 +97,12 @@ impl Fetcher {
     /// The memory that chunks have now.
     pub fn chunk_bytes(&self) -> usize {
         self.cache.bytes()
+    }
+
+    /// Frees the chunks of datasets that are no longer served.
+    pub fn forget<'a>(&self, gone: impl Iterator<Item = &'a StoredRows>) {
+        let ids: BTreeMap<_, _> = gone.flat_map(|it| &it.columns).map(|it| (it.ids().start, it.ids().end)).collect();
+        self.cache.remove_owners(|id| ids.range(..=id).next_back().is_some_and(|(_, &end)| id < end));
     }
 
     /// The memory that chunks have, or could have.

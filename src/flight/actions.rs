@@ -30,13 +30,23 @@ const ACTIONS: &[Known] = &[
     },
     Known {
         name: "drop",
-        description: r#"{"dataset", "if_version"} removes an uploaded or derived dataset."#,
+        description: r#"{"dataset", "if_version", "force"} removes an uploaded or derived dataset."#,
         run: |call, body| Ok(json!({"dataset": call.drop_dataset(body)?})),
     },
     Known {
+        name: "hold",
+        description: r#"{"dataset", "version", "seconds", "weak"} keeps that version readable through any replace, drop or reload."#,
+        run: Call::hold,
+    },
+    Known {
+        name: "reload",
+        description: "Takes no body, reads the settings again, and gives the datasets that were added, changed, removed or failed.",
+        run: |call, _| Ok(json!(call.service.reload(&call.caller, &call.headers)?)),
+    },
+    Known {
         name: "stats",
-        description: "Takes no body, and gives the server's memory, dataset count, streams, version and features.",
-        run: |call, _| Ok(call.service.stats(&call.caller)),
+        description: r#"Gives the server's memory, dataset count, streams, version and features. {"memory": true} adds what uses the memory."#,
+        run: |call, body| call.stats(body),
     },
     Known {
         name: "local",

@@ -26,8 +26,9 @@ async fn handle<Asked: prost::Message + Default + 'static, T: Send + 'static>(
     handler: impl FnOnce(&mut Call, Asked) -> Result<T> + Send + 'static,
 ) -> Result<(Call, T)> {
     let mut charge = service.budget.read_scratch();
-    let asked = request::read(request.into_body(), &mut charge).await?;
-    Call::run(service, caller, charge, move |call| handler(call, asked)).await
+    let (head, body) = request.into_parts();
+    let asked = request::read(body, &mut charge).await?;
+    Call::run(service, caller, head.headers, charge, move |call| handler(call, asked)).await
 }
 
 /// The answer keeps a charge for itself until it is sent. What else the call took is given back.
@@ -61,11 +62,11 @@ pub async fn answer_for_plan<Answer: prost::Message + 'static>(
     handler: fn(&mut Call, Plan, FlightDescriptor) -> Result<Answer>,
 ) -> Result<Response> {
     let draft = |call: &mut Call, descriptor| Ok((discovery::draft(call, &descriptor)?, descriptor));
-    let (Call { service, caller, charge, .. }, (mut draft, descriptor)) =
+    let (Call { service, caller, headers, charge, .. }, (mut draft, descriptor)) =
         handle(service, caller, request, draft).await?;
     draft.index(&service.indexer).await?;
     let framed = move |call: &mut Call| handler(call, draft.into_plan()?, descriptor).and_then(|it| frame(call, it));
-    let (_, framed) = Call::run(service, caller, charge, framed).await?;
+    let (_, framed) = Call::run(service, caller, headers, charge, framed).await?;
     Ok(reply::stream(stream::iter([Ok(framed)])))
 }
 

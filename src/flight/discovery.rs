@@ -12,7 +12,8 @@ use crate::service::Call;
 use crate::slice::{Draft, Plan, Ticket};
 
 pub fn list(call: &mut Call, criteria: Criteria) -> Result<Vec<Arc<Dataset>>> {
-    Ok(call.service.catalog.list(&call.caller, &criteria.expression))
+    let all = call.service.catalog.list(&call.caller).into_iter().map(|(dataset, _)| dataset);
+    Ok(all.filter(|dataset| dataset.name.as_bytes().starts_with(&criteria.expression)).collect())
 }
 
 /// One answer of `ListFlights`.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{reply, request};
 use crate::error::Result;
-use crate::service::{Read, Service};
+use crate::service::{Arrival, Read, Service};
 use crate::wire::grpc;
 use crate::wire::http::{Request, Response};
 
@@ -12,7 +12,6 @@ pub async fn answer(service: Arc<Service>, call: Request) -> Result<Response> {
     let (head, body) = call.into_parts();
     let mut charge = service.budget.read_scratch();
     let ticket = async { Ok(request::read::<arrow_flight::Ticket>(body, &mut charge).await?.ticket) };
-    let read =
-        Read::start(&service, "DoGet", grpc::frame, service.gate.admit(&head.headers), &head.headers, ticket).await?;
+    let read = Read::start(&service, "DoGet", grpc::frame, Arrival::of(&service, &head), ticket).await?;
     Ok(reply::stream(read.into_chunks()))
 }

@@ -20,6 +20,7 @@ use tonic_health::server::HealthService;
 
 pub use reply::refusal;
 
+use crate::access::Peer;
 use crate::error::{Result, Tag, quoted};
 use crate::service::{FLIGHT_SERVICE, Service};
 use crate::wire::http::{Request, Response};
@@ -59,11 +60,11 @@ pub async fn answer(service: Arc<Service>, request: Request) -> Response {
 }
 
 async fn route(service: Arc<Service>, method: &str, request: Request) -> Result<Response> {
-    let caller = service.gate.admit(request.headers())?;
+    let caller = service.gate.admit(request.headers(), Peer::of(request.extensions()))?;
     service.check_ready()?;
     match method {
         "Handshake" => handshake::answer(service, request),
-        "DoPut" => do_put::answer(service, caller, request.into_body()).await,
+        "DoPut" => do_put::answer(service, caller, request).await,
         "ListFlights" => call::answer_each(service, caller, request, discovery::list, discovery::outline).await,
         "GetFlightInfo" => call::answer_for_plan(service, caller, request, discovery::get_flight_info).await,
         "PollFlightInfo" => call::answer_for_plan(service, caller, request, discovery::poll_flight_info).await,

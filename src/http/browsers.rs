@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use http::uri::Authority;
 use http::{HeaderMap, HeaderValue, header};
 
-use crate::error::{Result, Tag, quoted};
+use crate::error::{Result, Tag, quoted, refuse};
 use crate::wire::http::Request;
 
 /// Guards against DNS rebinding: a web page can point its own host name at 127.0.0.1, and then counts as same-origin.
@@ -24,6 +24,14 @@ pub fn check_host(request: &Request) -> Result<()> {
             quoted(&given)
         );
         return Err(Tag::Forbidden.error(message));
+    }
+    Ok(())
+}
+
+/// Any web page can post a form to any address, but cannot give it this type.
+pub fn check_json(headers: &HeaderMap) -> Result<()> {
+    if !headers.get(header::CONTENT_TYPE).is_some_and(|given| given.as_bytes().starts_with(b"application/json")) {
+        refuse!("this route needs `content-type: application/json`");
     }
     Ok(())
 }

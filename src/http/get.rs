@@ -10,16 +10,14 @@ use http_body_util::{BodyExt, StreamBody};
 use crate::error::{Error, Result};
 use crate::ipc;
 use crate::segment::Rope;
-use crate::service::{Read, Service};
+use crate::service::{Arrival, Read, Service};
 use crate::wire::http::{Request, Response, read_request};
 
 pub async fn answer(service: Arc<Service>, request: Request) -> Result<Response> {
     let (head, body) = request.into_parts();
     let mut charge = service.budget.read_scratch();
     let ticket = read_request(body, &mut charge, |_| Ok(None));
-    let read =
-        Read::start(&service, "/v1/get", ipc::stream::frame, service.gate.admit(&head.headers), &head.headers, ticket)
-            .await?;
+    let read = Read::start(&service, "/v1/get", ipc::stream::frame, Arrival::of(&service, &head), ticket).await?;
     let mut chunks = Box::pin(read.into_chunks());
     // A first batch that cannot be sent is then still an HTTP error.
     let first = chunks.next().await.transpose()?;

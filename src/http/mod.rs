@@ -6,18 +6,18 @@ mod status;
 
 use std::sync::Arc;
 
-use http::{HeaderValue, Method, StatusCode, header};
+use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use http_body_util::{BodyExt, Full};
 use percent_encoding::percent_decode_str;
-use serde_json::json;
+use serde_json::{Value, json};
 
+use crate::access::{Caller, Peer};
 use crate::error::{Error, Result, Tag};
 use crate::segment::Rope;
 use crate::service::{Call, Service};
-use crate::wire::http::{Request, Response};
+use crate::wire::http::{Request, Response, read_request};
 
-const ROUTES: &str =
-    "the routes are GET /, /healthz, /readyz, /metrics, /v1/local, /v1/stats and /v1/describe?NAME, and POST /v1/get";
+const ROUTES: &str = "the routes are GET /, /healthz, /readyz, /metrics, /v1/local, /v1/stats and /v1/describe?NAME, and POST /v1/get and /v1/hold";
 /// The status page needs nothing from anywhere else, and no script that is not a file of its own.
 const CONTENT_POLICY: &str = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'";
 
@@ -48,24 +48,51 @@ async fn route(service: Arc<Service>, request: Request, on_loopback: bool, is_in
         ("/v1/get", &Method::OPTIONS) if is_invited => return Ok(text(StatusCode::OK, "POST a ticket")),
         _ => {}
     }
-    let caller =
-        service.gate.admit(request.headers()).inspect_err(|error| service.count_request("other", error.tag()))?;
+    let caller = match service.gate.admit(request.headers(), Peer::of(request.extensions())) {
+        Ok(caller) => caller,
+        Err(error) => {
+            service.count_request("other", error.tag());
+            return if request.uri().path() == "/" {
+                Ok(status::sign_in(&error, request.headers()))
+            } else {
+                Err(error)
+            };
+        }
+    };
+    let (query, headers) = (request.uri().query().unwrap_or_default(), request.headers().clone());
     match request.uri().path() {
+        "/v1/hold" if request.method() == Method::POST => {
+            service.check_ready()?;
+            browsers::check_json(&headers)?;
+            let body = read_request(request.into_body(), &mut service.budget.read_scratch(), |_| Ok(None)).await?;
+            action(service, caller, headers, move |call| call.hold(&body)).await
+        }
         path if path == "/v1/get" || !is_get => {
             Ok(text(StatusCode::METHOD_NOT_ALLOWED, &format!("invalid_request: {ROUTES}")))
         }
         "/v1/local" => Ok(whole("application/json", service.invitation(&caller)?.to_string())),
-        "/v1/stats" => Ok(whole("application/json", service.stats(&caller).to_string())),
+        "/v1/stats" if query != "memory" => Ok(whole("application/json", service.stats(&caller).to_string())),
+        "/v1/stats" => action(service, caller, headers, |call| call.stats(br#"{"memory": true}"#)).await,
         "/v1/describe" => {
-            let name = percent_decode_str(request.uri().query().unwrap_or_default()).decode_utf8_lossy();
-            let body = json!({"dataset": name}).to_string();
-            let describe = move |call: &mut Call| Ok(json!(call.describe(body.as_bytes())?).to_string());
-            let charge = service.budget.read_scratch();
-            Ok(whole("application/json", Call::run(service, caller, charge, describe).await?.1))
+            service.check_ready()?;
+            let body = json!({"dataset": percent_decode_str(query).decode_utf8_lossy()}).to_string();
+            action(service, caller, headers, move |call| Ok(json!(call.describe(body.as_bytes())?))).await
         }
         "/metrics" => metrics(&service),
         _ => status::answer(service, caller, request.uri()).await?.ok_or_else(|| Tag::NotFound.error(ROUTES)),
     }
+}
+
+/// Answers with the JSON that `handler` makes, off the async workers.
+async fn action(
+    service: Arc<Service>,
+    caller: Caller,
+    headers: HeaderMap,
+    handler: impl FnOnce(&mut Call) -> Result<Value> + Send + 'static,
+) -> Result<Response> {
+    let charge = service.budget.read_scratch();
+    let (_, json) = Call::run(service, caller, headers, charge, |call| Ok(handler(call)?.to_string())).await?;
+    Ok(whole("application/json", json))
 }
 
 fn metrics(service: &Service) -> Result<Response> {
@@ -75,7 +102,16 @@ fn metrics(service: &Service) -> Result<Response> {
         ("memory_used_bytes", "Memory that counts against the limit", service.budget.used()),
         ("memory_mapped_bytes", "Mapped files", service.budget.mapped()),
         ("memory_limit_bytes", "The memory limit", service.budget.limit()),
-        ("datasets", "Datasets that are served", service.catalog.len()),
+        ("memory_chunk_bytes", "Fetched chunks, which make way for other data", service.fetcher.chunk_bytes()),
+        ("memory_index_bytes", "Indexes, which make way for other data", service.budget.caches.bytes()),
+        ("memory_dropped_bytes", "Dropped data that clients still map", service.budget.shared.held_bytes()),
+        ("datasets", "Datasets that are served", service.catalog.count(&Caller::server())),
+        (
+            "datasets_failed",
+            "Stored datasets and sources that failed to load",
+            service.catalog.failures(&Caller::server()).len(),
+        ),
+        ("versions_held", "Replaced or dropped versions that holds keep", service.catalog.holds.retired().len()),
         ("active_streams", "Reads and writes in progress", service.active_streams()),
         ("connections", "Open connections", service.connections.taken()),
     ]);
@@ -97,9 +133,10 @@ pub fn refusal(error: &Error) -> Response {
     let mut response = text(status, &error.for_client());
     if status == StatusCode::UNAUTHORIZED {
         // A browser then asks for a password, which is the token.
-        response
-            .headers_mut()
-            .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static(r#"Basic realm="slicewire token""#));
+        response.headers_mut().insert(
+            header::WWW_AUTHENTICATE,
+            HeaderValue::from_static(r#"Basic realm="slicewire: enter any user name, and the token as the password""#),
+        );
     }
     response
 }

@@ -28,7 +28,9 @@ impl Drop for Segment {
             let (pages, charge) = &mut *lock(pages);
             // A segment that was cut down to nothing has given its address back, and another may have it by now.
             if pages.len() > 0 {
-                charge.budget().clone().shared.remove(pages.start().addr().get(), charge);
+                let (budget, start) = (charge.budget().clone(), pages.start().addr().get());
+                budget.sizes.remove(start);
+                budget.shared.remove(start, charge);
             }
         }
     }
@@ -53,6 +55,11 @@ struct State {
 impl Arena {
     pub fn new(budget: &Arc<Budget>) -> Self {
         Self { budget: budget.clone(), scope: ArenaScope::default(), state: Mutex::default() }
+    }
+
+    /// One for the same dataset, whose segments are freed apart from this one's.
+    pub fn beside(&self) -> Self {
+        Self { scope: self.scope.clone(), ..Self::new(&self.budget) }
     }
 
     /// For a fetched chunk of about `bytes`. One that is large enough gets a segment that clients can map, all to itself.
@@ -173,8 +180,12 @@ impl Drop for OpenSegment {
         // SAFETY: every extent taken from this segment ends at or before `used`.
         unsafe { pages.truncate(self.used) };
         charge.shrink_to(pages.len());
-        if let Some((file, scope)) = file.filter(|_| self.used > 0) {
-            let start = pages.start().addr().get();
+        if self.used == 0 {
+            return;
+        }
+        let start = pages.start().addr().get();
+        charge.budget().sizes.add(start, pages.len());
+        if let Some((file, scope)) = file {
             charge.budget().shared.add(file, start..start + pages.len(), scope);
         }
     }

@@ -9,6 +9,7 @@ use super::cache::Caches;
 use super::mapped::Mappings;
 use super::recent::Recent;
 use super::sharing::SharedSegments;
+use super::sizes::Sizes;
 use crate::error::{Result, Size, Tag};
 
 const MAX_READ_HEADROOM: usize = 256 << 20;
@@ -18,6 +19,12 @@ const ALWAYS_GRANTED_BYTES: usize = 32 << 10;
 /// memory.
 const UNCOUNTED_BYTES: usize = 2 << 20;
 const MAX_UNCOUNTED_EACH: usize = 256 << 10;
+
+/// Data that is kept only until a load or a write needs its room.
+pub trait Spare: Send + Sync {
+    /// Lets go of some of it. Returns false if there is none.
+    fn give_up_one(&self) -> bool;
+}
 
 /// Counts the bytes in use, and refuses those that would pass the limit.
 #[derive(Debug)]
@@ -31,6 +38,8 @@ pub struct Budget {
     pub caches: Caches,
     /// The fetched chunks. They hold reservations, and so hold this.
     chunks: OnceLock<Weak<Recent>>,
+    spare: OnceLock<Weak<dyn Spare>>,
+    pub(super) sizes: Sizes,
     pub mappings: Mappings,
     pub shared: SharedSegments,
 }
@@ -45,6 +54,8 @@ impl Budget {
             allowance: Arc::new(AtomicUsize::new(UNCOUNTED_BYTES)),
             caches: Caches::default(),
             chunks: OnceLock::new(),
+            spare: OnceLock::new(),
+            sizes: Sizes::default(),
             mappings: Mappings::default(),
             shared: SharedSegments::default(),
         })
@@ -88,10 +99,11 @@ impl Budget {
     }
 
     /// Counts `bytes` as used, if need be in place of cached values. If they would pass `ceiling`, it gives what is used.
-    fn take(&self, bytes: usize, ceiling: usize) -> Result<(), usize> {
+    fn take(&self, bytes: usize, ceiling: usize, is_read: bool) -> Result<(), usize> {
         let fitting = |used: usize| used.checked_add(bytes).filter(|&sum| sum <= ceiling);
         while let Err(used) = self.used.fetch_update(Relaxed, Relaxed, fitting) {
-            if !self.make_room(used.saturating_add(bytes) - ceiling) {
+            let spare = || self.spare.get().filter(|_| !is_read && bytes <= ceiling).and_then(Weak::upgrade);
+            if !self.make_room(used.saturating_add(bytes) - ceiling) && !spare().is_some_and(|it| it.give_up_one()) {
                 return Err(used);
             }
         }
@@ -110,6 +122,11 @@ impl Budget {
     /// From now on, the values of `chunks` make way for whatever needs their memory.
     pub fn evict_from(&self, chunks: &Arc<Recent>) {
         self.chunks.get_or_init(|| Arc::downgrade(chunks));
+    }
+
+    /// From now on, `spare` makes way when the caches cannot.
+    pub fn fall_back_on(&self, spare: Weak<dyn Spare>) {
+        self.spare.get_or_init(|| spare);
     }
 
     /// The most that clients may keep from being evicted by mapping it. Unsent messages may keep as much again.
@@ -197,7 +214,7 @@ impl Reservation {
         }
         let is_small_read = self.is_read && self.bytes.saturating_add(bytes) <= SMALL_READ_BYTES;
         let ceiling = if is_small_read { self.budget.limit } else { self.ceiling };
-        self.budget.take(bytes, ceiling).map_err(|used| {
+        self.budget.take(bytes, ceiling, self.is_read).map_err(|used| {
             let kept = match self.budget.limit - ceiling {
                 0 => String::new(),
                 headroom => format!(", of which {} is kept for reads", Size(headroom)),

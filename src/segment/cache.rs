@@ -47,6 +47,10 @@ impl std::fmt::Debug for Cache {
 }
 
 impl Cache {
+    pub fn bytes(&self) -> usize {
+        lock(&self.slots).values().map(|slot| slot.cached.charge.bytes()).sum()
+    }
+
     pub fn get(&self, key: &str) -> Option<Arc<Cached>> {
         let mut slots = lock(&self.slots);
         let slot = slots.get_mut(key)?;
@@ -84,8 +88,7 @@ impl Caches {
     }
 
     pub fn bytes(&self) -> usize {
-        let bytes = |cache: &Arc<Cache>| lock(&cache.slots).values().map(|it| it.cached.charge.bytes()).sum::<usize>();
-        self.all().iter().map(bytes).sum()
+        self.all().iter().map(|cache| cache.bytes()).sum()
     }
 
     /// Frees at least `bytes`, from the values that have been unused the longest. If it cannot, it frees nothing.

@@ -39,6 +39,10 @@ impl MemoryFile {
         Ok(lent)
     }
 
+    pub(super) fn inode(&self) -> Option<u64> {
+        self.file.metadata().ok().map(|found| std::os::unix::fs::MetadataExt::ino(&found))
+    }
+
     pub(super) fn is_lent(&self) -> bool {
         let locked = self.file.try_lock().map(|()| self.file.unlock());
         matches!(locked, Err(std::fs::TryLockError::WouldBlock))

@@ -3,6 +3,7 @@
 //! All data comes in one way: reserve, fill an [`Extent`], seal it, and view it in place.
 
 mod arena;
+mod borrowers;
 mod budget;
 mod cache;
 mod heap;
@@ -12,9 +13,11 @@ mod pages;
 mod recent;
 mod rope;
 mod sharing;
+mod sizes;
 
 pub use arena::{Arena, Extent};
-pub use budget::{Bookkeeping, Budget, Reservation};
+pub use borrowers::Borrower;
+pub use budget::{Bookkeeping, Budget, Reservation, Spare};
 pub use cache::{Cache, Cached};
 pub use heap::{HeapWatch, release_free_heap, tune_allocator};
 pub use mapped::{map_file, page_in};

@@ -47,6 +47,11 @@ impl Recent {
         self.forget(removed);
     }
 
+    pub fn remove_owners(&self, is_gone: impl Fn(u64) -> bool) {
+        let keys = Vec::from_iter(lock(&self.values).iter().map(|(&key, _)| key).filter(|&(owner, _)| is_gone(owner)));
+        keys.into_iter().for_each(|key| self.remove(key));
+    }
+
     /// Returns false if all are in use.
     pub(super) fn evict_one(&self) -> bool {
         let mut values = lock(&self.values);

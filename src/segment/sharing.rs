@@ -1,6 +1,6 @@
 //! The segments that other processes may map, and who may.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
@@ -9,6 +9,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::Reservation;
+use super::borrowers::{Borrower, Borrowers, MappedFiles};
 use super::memory_file::MemoryFile;
 use crate::sync::lock;
 
@@ -24,7 +25,8 @@ pub type ShareScope = Arc<str>;
 /// exists and the client may read it.
 #[derive(Debug, Clone, Default)]
 pub struct ArenaScope {
-    dataset: Arc<OnceLock<Weak<str>>>,
+    /// With its text, which outlasts the dataset.
+    dataset: Arc<OnceLock<(Weak<str>, String)>>,
     is_evictable: bool,
 }
 
@@ -35,7 +37,7 @@ impl ArenaScope {
 
     /// Everyone in `scope` must be allowed to read every byte of the arena.
     pub fn set(&self, scope: &ShareScope) {
-        self.dataset.get_or_init(|| Arc::downgrade(scope));
+        self.dataset.get_or_init(|| (Arc::downgrade(scope), scope.to_string()));
     }
 }
 
@@ -47,11 +49,16 @@ pub struct SharedSegment {
     pub addresses: Range<usize>,
     pub file: MemoryFile,
     scope: ArenaScope,
+    borrowers: Borrowers,
 }
 
 impl SharedSegment {
     pub fn share_scope(&self) -> Option<ShareScope> {
-        self.scope.dataset.get()?.upgrade()
+        self.scope.dataset.get()?.0.upgrade()
+    }
+
+    pub fn note_borrower(&self, borrower: Borrower) {
+        self.borrowers.add(borrower);
     }
 
     /// Whether it holds a fetched chunk or a decoded batch. A client may map it only with a [`Loan`].
@@ -100,9 +107,10 @@ impl SharedSegments {
 
     /// Seals the file that is mapped at `addresses`. One that cannot be sealed is never lent.
     pub(super) fn add(&self, file: MemoryFile, addresses: Range<usize>, scope: ArenaScope) {
-        let mut key = [0; 16];
+        let (mut key, borrowers) = ([0; 16], Borrowers::default());
         if file.seal(addresses.len()).is_ok() && getrandom::fill(&mut key).is_ok() {
-            lock(&self.by_address).insert(addresses.start, Arc::new(SharedSegment { key, addresses, file, scope }));
+            lock(&self.by_address)
+                .insert(addresses.start, Arc::new(SharedSegment { key, addresses, file, scope, borrowers }));
         }
     }
 
@@ -132,6 +140,19 @@ impl SharedSegments {
     /// The size of the segments that only clients still map.
     pub fn held_bytes(&self) -> usize {
         lock(&self.held).iter().map(|(_, charge)| charge.bytes()).sum()
+    }
+
+    /// The same by the scope that they had, with who still maps them. This blocks.
+    pub fn held_by_scope(&self) -> BTreeMap<String, (usize, BTreeSet<Borrower>)> {
+        let held = Vec::from_iter(lock(&self.held).iter().map(|(segment, charge)| (segment.clone(), charge.bytes())));
+        let (mut all, mut mapped) = (BTreeMap::<_, (usize, BTreeSet<_>)>::new(), MappedFiles::default());
+        for (segment, bytes) in held {
+            let scope = segment.scope.dataset.get().map(|(_, name)| name.clone()).unwrap_or_default();
+            let (sum, borrowers) = all.entry(scope).or_default();
+            *sum += bytes;
+            borrowers.extend(segment.borrowers.still_mapping(&segment.file, &mut mapped));
+        }
+        all
     }
 
     /// Forgets the segment at `address`, which is about to be unmapped. If a client still has it, this takes over `charge`.

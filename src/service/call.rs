@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use http::HeaderMap;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 
 use super::{LONG_REQUEST_BYTES, Service};
 use crate::access::Caller;
@@ -16,6 +18,7 @@ use crate::sync::off_thread;
 pub struct Call {
     pub service: Arc<Service>,
     pub caller: Caller,
+    pub headers: HeaderMap,
     /// The reservation for the request, and for all that is made for its next answer.
     pub charge: Reservation,
     /// It is cancelled when the client leaves.
@@ -27,11 +30,12 @@ impl Call {
     pub async fn run<T: Send + 'static>(
         service: Arc<Service>,
         caller: Caller,
+        headers: HeaderMap,
         charge: Reservation,
         handler: impl FnOnce(&mut Self) -> Result<T> + Send + 'static,
     ) -> Result<(Self, T)> {
         let (job, _cancels_when_dropped) = service.cpu.job();
-        let mut call = Self { service, caller, charge, job };
+        let mut call = Self { service, caller, headers, charge, job };
         off_thread(move || {
             let handled = handler(&mut call)?;
             call.job.rest();
@@ -49,6 +53,20 @@ impl Call {
         parse_request(what, json)
     }
 
+    /// The action `stats`. Any body but a request for `memory` is ignored.
+    pub fn stats(&mut self, body: &[u8]) -> Result<Value> {
+        #[derive(Deserialize)]
+        struct Stats {
+            memory: bool,
+        }
+        let mut stats = self.service.stats(&self.caller);
+        if self.parse("stats action", body).is_ok_and(|Stats { memory }| memory) {
+            self.job.step()?;
+            stats["memory"] = json!(self.service.memory_report(&self.caller));
+        }
+        Ok(stats)
+    }
+
     /// The action `drop`. It gives the dataset's name.
     pub fn drop_dataset(&mut self, body: &[u8]) -> Result<String> {
         #[derive(Deserialize)]
@@ -56,10 +74,14 @@ impl Call {
         struct DropDataset {
             dataset: String,
             if_version: Option<String>,
+            force: Option<bool>,
         }
         self.caller.check_writer()?;
-        let DropDataset { dataset, if_version } = self.parse("drop action", body)?;
+        let DropDataset { dataset, if_version, force } = self.parse("drop action", body)?;
         self.job.rest();
-        self.service.catalog.drop_dataset(&self.caller, dataset.clone(), if_version).map(|()| dataset)
+        self.service
+            .catalog
+            .drop_dataset(&self.caller, dataset.clone(), if_version, force == Some(true))
+            .map(|()| dataset)
     }
 }

@@ -7,11 +7,13 @@ use arrow_schema::Schema;
 use serde::Deserialize;
 
 use super::batches::unpartitioned;
+use super::task::{Task, task};
 use super::{Call, Service};
 use crate::blocks::{Copier, Joiner, placed, without_unused_entries};
 use crate::catalog::{Mode, NewRows, Origin, Receipt, Write};
 use crate::cpu::Job;
 use crate::cut::Dictionaries;
+use crate::data_dir::Viewed;
 use crate::dataset::size::block_overhead;
 use crate::dataset::{Block, Dataset, Table, common_schema, side_by_side};
 use crate::error::{Result, Tag, refuse};
@@ -44,10 +46,18 @@ enum Join {
 impl Call {
     /// Commits nothing once its client has left.
     pub fn derive(&mut self, body: &[u8]) -> Result<Receipt> {
+        let (service, task) = (self.service.clone(), task!("derive", &self.caller, &self.headers));
+        let _needs_room = service.catalog.holds.need_room();
+        let outcome = self.make_dataset(body, &task).map_err(|error| service.name_holders(error, &self.caller));
+        task.end_write(outcome)
+    }
+
+    fn make_dataset(&mut self, body: &[u8], task: &Task) -> Result<Receipt> {
         self.caller.check_writer()?;
         let service = self.service.clone();
         let (catalog, budget, _permit) = (&service.catalog, &service.budget, service.writes.take()?);
         let Derive { dataset, from, join, on, copy, mode, if_version } = self.parse("derive action", body)?;
+        task.is_about(&dataset);
         let write = Write { caller: self.caller.clone(), dataset, mode: mode.unwrap_or_default(), if_version };
         let (copies, by_rows) = (copy == Some(true), join != Some(Join::Columns));
         let mut bookkeeping = budget.read_scratch();
@@ -69,6 +79,7 @@ impl Call {
         let inherited_scopes: HashMap<_, _> =
             inherited_scopes.map(|share_scope| (share_scope.as_ptr(), share_scope)).collect();
         let inherited_scopes = inherited_scopes.into_values().collect();
+        let viewed = if copies { Vec::new() } else { viewed_by(&plans, by_rows) };
 
         // Clients may map `arena`. So dictionaries stay out of it until they hold only the entries in use.
         let (arena, drafts) = (Arena::new(budget), Arena::new(budget));
@@ -99,7 +110,15 @@ impl Call {
         }
         drop(bookkeeping);
         let origin = if copies { Origin::Upload } else { Origin::View };
-        catalog.stage_and_commit(&write, NewRows { table, origin, arena, inherited_scopes, is_view }, job)
+        catalog.stage_and_commit(&write, NewRows { table, origin, arena, inherited_scopes, is_view, viewed }, job)
+    }
+
+    /// A copy of a dataset's first rows.
+    pub fn first_rows(&mut self, name: &str, rows: usize) -> Result<Table> {
+        let (service, ticket) = (&self.service, serde_json::json!({"dataset": name, "limit": rows}).to_string());
+        let draft = service.draft(&self.caller, Ticket::parse(ticket.as_bytes())?)?;
+        let plan = service.plan(draft, &mut self.charge, &mut self.job)?;
+        copy_of(plan, service, &Arena::new(&service.budget), None, &mut self.charge, &mut self.job)
     }
 
     fn plan_all(&mut self, tickets: Vec<Ticket>, charge: &mut Reservation) -> Result<Vec<Plan>> {
@@ -125,6 +144,20 @@ fn scopes_of_whole(plan: &Plan) -> impl Iterator<Item = ShareScope> {
         plan.rows() == chunks.rows() && plan.schema.fields().len() == chunks.schema().fields().len()
     };
     plan.datasets().filter(is_whole).flat_map(|it| it.inherited_scopes.iter().chain([&it.share_scope])).cloned()
+}
+
+/// Where a view of these plans has its rows from.
+fn viewed_by(plans: &[Plan], by_rows: bool) -> Vec<Viewed> {
+    let (mut viewed, mut at) = (Vec::new(), 0);
+    for plan in plans.iter().filter(|plan| plan.ticket.rearranging_field().is_none()) {
+        let (dataset, columns) = plan.stored_columns();
+        at = if by_rows { at } else { 0 };
+        for rows in plan.order.runs(0..plan.rows()) {
+            viewed.push(Viewed { at, dataset: dataset.clone(), rows: rows.clone(), columns: columns.clone() });
+            at += rows.len();
+        }
+    }
+    viewed
 }
 
 fn ticket_name(at: usize) -> String {

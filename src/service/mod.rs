@@ -4,10 +4,14 @@ mod batches;
 mod call;
 mod derive;
 mod describe;
+mod hold;
 mod limit;
+mod memory;
 mod read;
 mod record;
+mod sources;
 mod summarize;
+mod task;
 mod upload;
 
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
@@ -21,7 +25,10 @@ use tonic_health::server::HealthReporter;
 pub use call::Call;
 pub use describe::Description;
 pub use limit::{Limit, Permit};
-pub use read::{Protocol, Read};
+pub use memory::MemoryReport;
+pub use read::{Arrival, Protocol, Read};
+use sources::Sources;
+pub use sources::{Reloaded, SettingsReader};
 pub use upload::{Body, Command, Upload};
 
 use crate::access::{Caller, Gate, Passes};
@@ -70,6 +77,9 @@ const FEATURES: &[&str] = &[
     "patch",
     "crop_step",
     "summarize",
+    "reload",
+    "hold",
+    "memory",
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -83,6 +93,7 @@ pub enum Phase {
 #[derive(Debug)]
 pub struct Service {
     pub catalog: Catalog,
+    sources: Sources,
     pub budget: Arc<Budget>,
     pub cpu: CpuPool,
     pub fetcher: Arc<Fetcher>,
@@ -97,6 +108,7 @@ pub struct Service {
     pub writes: Limit,
     /// How long an upload may send nothing.
     pub upload_patience: Duration,
+    max_hold_seconds: u64,
     /// The origins of the web pages that may read over HTTP.
     pub cors_origins: Vec<String>,
     pub metrics: Option<Metrics>,
@@ -106,13 +118,21 @@ pub struct Service {
 }
 
 impl Service {
-    pub async fn new(budget: Arc<Budget>, gate: Gate, flight_port: u16, settings: &Settings) -> Self {
+    pub async fn new(
+        budget: Arc<Budget>,
+        gate: Gate,
+        flight_port: u16,
+        settings: &Settings,
+        read_settings: SettingsReader,
+    ) -> Self {
         let origins = settings.cors_origin.split(',').map(|origin| origin.trim().trim_end_matches('/').to_owned());
         let cpu = CpuPool::default();
         let fetcher = Fetcher::new(&budget, &cpu);
         let service = Self {
             catalog: Catalog::new(&budget),
             indexer: Indexer::new(&budget, &cpu, &fetcher),
+            sources: Sources::new(settings.clone(), read_settings),
+            max_hold_seconds: settings.max_hold_seconds,
             fetcher,
             budget,
             cpu,
@@ -173,7 +193,7 @@ impl Service {
         Ok(json!({"sockets": sockets, "pass": hex(pass.key), "proof": hex(pass.proof), "protocol": LOCAL_PROTOCOL}))
     }
 
-    /// The result of the action `stats`.
+    /// What the action `stats` always gives.
     pub fn stats(&self, caller: &Caller) -> Value {
         let optional = [self.catalog.data_dir().map(|_| &"durable"), self.local_sockets.get().map(|_| &"local")];
         json!({
@@ -186,7 +206,7 @@ impl Service {
             "chunk_bytes": self.fetcher.chunk_bytes(),
             "disk_cache_bytes": self.fetcher.disk.get().map_or(0, |disk| disk.bytes()),
             "bytes_fetched": self.fetcher.bytes_fetched(),
-            "datasets": self.catalog.list(caller, b"").len(),
+            "datasets": self.catalog.count(caller),
             "active_streams": self.active_streams(),
             "connections": self.connections.taken(),
             "server_version": env!("CARGO_PKG_VERSION"),

@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::record::ReadRecord;
 use super::{LONG_REQUEST_BYTES, Service};
-use crate::access::Caller;
+use crate::access::{Caller, Peer};
 use crate::cpu::Effort;
 use crate::cut::Delivery;
 use crate::error::{Error, Result, Tag, refuse};
@@ -45,8 +45,23 @@ impl<F: Fn(Message, &mut Rope) + Send + 'static> Protocol for F {
     }
 }
 
+/// What is known of a read before its ticket.
+pub struct Arrival<'a> {
+    pub caller: Result<Caller>,
+    pub peer: Peer,
+    pub headers: &'a HeaderMap,
+}
+
+impl<'a> Arrival<'a> {
+    pub fn of(service: &Service, request: &'a http::request::Parts) -> Self {
+        let (peer, headers) = (Peer::of(&request.extensions), &request.headers);
+        Self { caller: service.gate.admit(headers, peer), peer, headers }
+    }
+}
+
 /// Makes the bytes of a read.
 struct Producer<P> {
+    caller: Caller,
     encoder: Encoder,
     protocol: P,
     /// The reservation for a long ticket and a wide schema, which are kept until the stream ends.
@@ -68,12 +83,11 @@ impl<P: Protocol> Read<P> {
         service: &Arc<Service>,
         method: &'static str,
         protocol: P,
-        caller: Result<Caller>,
-        headers: &HeaderMap,
+        arrival: Arrival<'_>,
         ticket: impl Future<Output = Result<Bytes>>,
     ) -> Result<Self> {
-        let mut record = ReadRecord::begin(service, method, headers);
-        match Self::producer(&mut record, protocol, caller, ticket).await {
+        let mut record = ReadRecord::begin(service, method, &arrival);
+        match Self::producer(&mut record, protocol, arrival.caller, ticket).await {
             Ok(producer) => Ok(Self { record, producer: Some(producer), outcome: Ok(()) }),
             Err(error) => Err(record.fail(error)),
         }
@@ -90,6 +104,7 @@ impl<P: Protocol> Read<P> {
         service.check_ready()?;
         record.take_permit()?;
         let bytes = ticket.await?;
+        record.has_ticket(&bytes);
         let (effort, mut charge) = (Effort::long_if(bytes.len() > LONG_REQUEST_BYTES), service.budget.read_scratch());
         let (ticket, mut charge) = record
             .work(effort, move || {
@@ -113,10 +128,10 @@ impl<P: Protocol> Read<P> {
                 let delivery = protocol.begin(&caller, &mut plan);
                 let mut encoder = Encoder::new(plan, delivery, &service.budget, &service.cpu)?;
                 encoder.slicer().fetch_with(&service.fetcher)?;
-                Ok(Box::new(Producer { encoder, protocol, _charge: charge }))
+                Ok(Box::new(Producer { caller, encoder, protocol, _charge: charge }))
             })
             .await?;
-        record.has_found(producer.encoder.plan().versions());
+        record.has_found(producer.encoder.plan());
         Ok(producer)
     }
 
@@ -174,6 +189,11 @@ impl<P: Protocol> Read<P> {
             self.record.succeed();
             return Ok(None);
         };
+        // A stream may last for days, and must not outlast its token.
+        if self.record.service().gate.renew(&mut producer.caller)? {
+            producer.encoder.plan().datasets().try_for_each(|dataset| producer.caller.check_read(&dataset.name))?;
+        }
+        self.record.is_reading(producer.encoder.plan());
         // The connection sends the chunk before this one meanwhile, and other requests get their turn.
         if producer.encoder.cost().messages > 0 {
             tokio::task::yield_now().await;
@@ -200,7 +220,7 @@ impl<P: Protocol> Read<P> {
             }
             producer = filler;
         };
-        self.record.cost = producer.encoder.cost();
+        self.record.has_cost(producer.encoder.cost());
         (self.producer, self.outcome) = (Some(producer), outcome);
         if chunk.is_empty() {
             self.outcome.clone()?;

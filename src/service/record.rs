@@ -1,21 +1,24 @@
 //! The `do_get` span.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use http::HeaderMap;
 use tracing::Span;
 use tracing::field::Empty;
 
-use super::{Permit, Service};
+use super::{Arrival, Permit, Service};
+use crate::access::{Caller, Sender};
 use crate::cpu::Effort;
 use crate::error::{Error, shortened};
 use crate::fetch::Tab;
-use crate::slice::{Cost, Draft, Fetch, Staged, Ticket, Versions, nanos_since};
+use crate::slice::{Cost, Draft, Fetch, Plan, Staged, Ticket, Versions, nanos_since};
 use crate::sync::lock;
-use crate::telemetry::{PastRead, continue_trace, log_read};
+use crate::telemetry::{PastRead, continue_trace, log_read, unix_seconds};
 
 const MAX_TEXT_BYTES: usize = 300;
+/// The status page shows no more of a ticket than this.
+const MAX_TICKET_BYTES: usize = 2_000;
 /// A span names no more of a mix's components than this.
 const MAX_NAMES: usize = 20;
 
@@ -28,6 +31,9 @@ fn joined<'a>(texts: impl Iterator<Item = &'a Option<String>>) -> String {
 pub struct ReadRecord {
     service: Arc<Service>,
     method: &'static str,
+    sender: Sender,
+    token_key: Option<u128>,
+    ticket: String,
     began: Instant,
     permit: Option<Permit>,
     span: Span,
@@ -46,7 +52,7 @@ pub struct ReadRecord {
 }
 
 impl ReadRecord {
-    pub fn begin(service: &Arc<Service>, method: &'static str, headers: &HeaderMap) -> Self {
+    pub fn begin(service: &Arc<Service>, method: &'static str, arrival: &Arrival) -> Self {
         let span = tracing::info_span!(
             "do_get",
             dataset = Empty,
@@ -66,10 +72,17 @@ impl ReadRecord {
             fetch_ns = Empty,
             decode_ns = Empty,
             undecodable = Empty,
+            token_name = Empty,
+            peer = Empty,
+            transport = Empty,
             error = Empty,
         );
-        continue_trace(&span, headers);
+        continue_trace(&span, arrival.headers);
+        let caller = arrival.caller.as_ref().ok();
         Self {
+            sender: caller.map_or(Sender { token_name: None, peer: arrival.peer }, Caller::sender),
+            token_key: caller.map(Caller::token_key),
+            ticket: String::new(),
             method,
             began: Instant::now(),
             permit: None,
@@ -106,8 +119,28 @@ impl ReadRecord {
         self.version = joined(ticket.components().iter().map(|own| &own.version));
     }
 
-    pub fn has_found(&mut self, versions: Versions) {
-        self.version = match versions {
+    pub fn has_ticket(&mut self, ticket: &[u8]) {
+        let shown = &ticket[..ticket.len().min(MAX_TICKET_BYTES)];
+        self.ticket = String::from_utf8_lossy(shown).into_owned() + if shown.len() < ticket.len() { "…" } else { "" };
+    }
+
+    pub fn is_reading(&self, plan: &Plan) {
+        let now = unix_seconds();
+        plan.datasets().for_each(|dataset| dataset.last_read.store(now, Relaxed));
+    }
+
+    /// `cost` is the whole read's so far.
+    pub fn has_cost(&mut self, cost: Cost) {
+        let [before, now] = [&self.cost, &cost].map(|cost| cost.bytes_shared + cost.bytes_copied);
+        self.service
+            .metrics
+            .iter()
+            .for_each(|metrics| _ = metrics.bytes_served.inc_by(now.saturating_sub(before) as u64));
+        self.cost = cost;
+    }
+
+    pub fn has_found(&mut self, plan: &Plan) {
+        self.version = match plan.versions() {
             Versions::Version(version) => joined([version].into_iter()),
             Versions::Versions(versions) => joined(versions.iter()),
         };
@@ -198,6 +231,9 @@ impl Drop for ReadRecord {
             fetch_ns = fetch_ns as i64,
             decode_ns = decode_ns as i64,
             undecodable = undecodable as i64,
+            token_name = self.sender.token_name.as_deref(),
+            peer = tracing::field::display(self.sender.peer),
+            transport = self.sender.peer.transport(),
             error = error.as_deref(),
         );
         let read = Arc::new(PastRead {
@@ -206,6 +242,9 @@ impl Drop for ReadRecord {
             version: std::mem::take(&mut self.version),
             status,
             error,
+            sender: std::mem::take(&mut self.sender),
+            ticket: std::mem::take(&mut self.ticket),
+            ended: std::time::SystemTime::now(),
             rows,
             blocks,
             messages,
@@ -227,7 +266,7 @@ impl Drop for ReadRecord {
         if let Some(metrics) = &self.service.metrics {
             metrics.count_request(self.method, status);
             metrics.observe(&read);
-            lock(&self.service.activity).add(read);
+            lock(&self.service.activity).add(self.token_key, read);
         }
     }
 }

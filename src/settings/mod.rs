@@ -17,6 +17,12 @@ pub(crate) use source::{ColumnShape, Dtype, Layout, Source, SourceOptions, witho
 pub(crate) use token::{Secret, TokenTable};
 
 const VARIABLE_PREFIX: &str = "SLICEWIRE";
+/// The keys that a reload applies.
+const RELOADED: [&[&str]; 3] = [
+    &["sources", "demo", "mmap", "on_demand", "dtype", "header_bytes", "layout", "shapes", "dimension", "raw"],
+    &["token", "token_file", "tokens"],
+    &["tls_cert", "tls_key", "tls_client_ca"],
+];
 
 /// How a [`Server`](crate::Server) runs. `config/slicewire.toml` describes every key.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -37,6 +43,8 @@ pub struct Settings {
     pub data_dir: Option<PathBuf>,
     /// How long an upload may send nothing before it is ended.
     pub upload_idle_seconds: u64,
+    /// The longest that one `hold` keeps a version readable.
+    pub max_hold_seconds: u64,
     /// Whether to serve uncompressed files from the page cache. They must then not change.
     pub mmap: bool,
     /// Whether to read only the sources' headers at the start, and their rows when a read needs them.
@@ -125,6 +133,7 @@ impl Default for Settings {
             drain_seconds: 8,
             data_dir: None,
             upload_idle_seconds: 600,
+            max_hold_seconds: 600,
             mmap: false,
             on_demand: false,
             cache_dir: None,
@@ -209,6 +218,15 @@ impl Settings {
             raw: self.raw,
             ..Default::default()
         }
+    }
+
+    /// The keys that differ in `later`, and that only a restart applies.
+    pub(crate) fn needing_restart(&self, later: &Self) -> Vec<String> {
+        let [ours, theirs] = [self, later].map(|settings| serde_json::json!(settings));
+        let differing = ours.as_object().into_iter().flatten().filter(|&(key, value)| theirs[key] != *value);
+        let keys = differing.map(|(key, _)| key.as_str()).filter(|key| !RELOADED.concat().contains(key));
+        let switches_tls = self.tls_cert.is_some() != later.tls_cert.is_some();
+        keys.chain(switches_tls.then_some("tls_cert")).map(str::to_owned).collect()
     }
 
     /// Like [`Self::load`], with `flags` on top.

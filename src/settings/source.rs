@@ -153,6 +153,23 @@ impl SourceTable {
     }
 }
 
+impl Source {
+    /// The name that it would have, for one whose files cannot be found.
+    pub fn likely_name(&self) -> String {
+        let path = match self {
+            Self::Table(SourceTable { name: Some(name), .. }) => return name.clone(),
+            Self::Table(table) => without_secrets(table.path.first().map_or("", String::as_str)),
+            Self::Argument(argument) => match without_secrets(argument).split_once('=') {
+                Some((name, _)) => return name.to_owned(),
+                None => without_secrets(argument),
+            },
+        };
+        let mut parts =
+            std::path::Path::new(&path).ancestors().filter(|it| !it.to_string_lossy().contains(['*', '?', '[']));
+        parts.find_map(|part| part.file_stem()).map_or(path.clone(), |stem| stem.to_string_lossy().into_owned())
+    }
+}
+
 impl fmt::Display for Source {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -27,6 +27,8 @@ impl Serialize for Secret {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct TokenTable {
+    /// What logs, traces and the status page call whoever sends it.
+    pub name: Option<String>,
     pub token: Option<Secret>,
     pub file: Option<PathBuf>,
     pub variable: Option<String>,

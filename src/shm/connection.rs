@@ -16,10 +16,10 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::frames::{self, Frames};
-use crate::access::Caller;
+use crate::access::{Caller, Peer};
 use crate::error::{Error, Tag};
 use crate::segment::Rope;
-use crate::service::{LOCAL_PROTOCOL, Read, Service};
+use crate::service::{Arrival, LOCAL_PROTOCOL, Read, Service};
 use crate::wire::http::{MAX_REQUEST_WAIT, admit_request};
 
 /// One more byte follows, which is the protocol's version.
@@ -39,16 +39,20 @@ pub async fn serve(socket: UnixStream, service: Arc<Service>, draining: Cancella
     else {
         return Ok(());
     };
-    let (caller, version) = caller??;
+    let (mut caller, version) = caller??;
+    let process = socket.get_ref().peer_cred()?.pid().filter(|&id| id > 0);
+    caller.peer = Peer::Local(process.map(i32::unsigned_abs));
     while let Some(Ok(ticket_len)) = draining.run_until_cancelled(socket.read_u32_le()).await {
         let mut charge = service.budget.read_scratch();
         admit_request(ticket_len as usize, &mut charge).map_err(io::Error::other)?;
         let (headers, ticket) = timeout(MAX_REQUEST_WAIT, request(&mut socket, ticket_len as usize)).await??;
+        service.gate.renew(&mut caller).map_err(io::Error::other)?;
+        let arrival = Arrival { caller: Ok(caller.clone()), peer: caller.peer, headers: &headers };
         let (frames, ticket) = (Frames::new(&service.budget, version >= RELEASES_SINCE), async { Ok(ticket) });
         // A read may wait long for an index, and must not go on doing so for a client that has left.
         let read = tokio::select! {
             biased;
-            read = Read::start(&service, "local", frames, Ok(caller.clone()), &headers, ticket) => read,
+            read = Read::start(&service, "local", frames, arrival, ticket) => read,
             () = closed(&mut socket) => return Ok(()),
         };
         drop(charge);

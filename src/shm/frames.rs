@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use arrow_buffer::Buffer;
 
-use crate::access::Caller;
+use crate::access::{Caller, Peer};
 use crate::cut::Delivery;
 use crate::error::{Error, Result};
 use crate::ipc::{self, BatchHeader, Message, parse_message};
-use crate::segment::{Budget, Loan, Rope, SharedSegment};
+use crate::segment::{Borrower, Budget, Loan, Rope, SharedSegment};
 use crate::service::Protocol;
 use crate::slice::Plan;
 
@@ -217,6 +217,9 @@ impl Frames {
             self.numbered += usize::from(is_allowed);
             let lease = segment.is_evictable().then(|| Lease { _piece: bytes.clone(), _loan: loan });
             let (addresses, number) = (segment.addresses.clone(), if is_allowed { self.numbered } else { IN_FRAME });
+            if let (true, Peer::Local(process)) = (is_allowed, caller.peer) {
+                segment.note_borrower(Borrower { process, token_name: caller.sender().token_name });
+            }
             self.unsent.extend(is_allowed.then(|| (segment, lease.clone())));
             self.seen.insert(at, Seen { addresses, number, lease, is_in_use: true });
         }

@@ -122,19 +122,24 @@ impl Plan {
         }
     }
 
+    /// Its first dataset, and the positions of the columns that it reads whole from that.
+    pub fn stored_columns(&self) -> (&Arc<Dataset>, Vec<usize>) {
+        (&self.components[0].dataset, self.components[0].stored_columns().collect())
+    }
+
     /// The slice as a table that shares the dataset's memory. `charge` grows to cover its list of blocks.
     pub fn view(&self, charge: &mut Reservation) -> Result<Table> {
         if let Some(field) = self.ticket.rearranging_field() {
             refuse!(r#"a view cannot have `{field}`; derive it with "copy": true"#);
         }
-        let (component, dataset) = (&self.components[0], &self.components[0].dataset);
+        let (dataset, stored) = self.stored_columns();
         if dataset.stored.is_some() {
             refuse!(
                 r#"{} is served on demand, so it has no memory to share; derive with "copy": true"#,
                 quoted(&dataset.name)
             );
         }
-        let (stored, table) = (Vec::from_iter(component.stored_columns()), &dataset.chunks);
+        let table = &dataset.chunks;
         let ranges = self.order.runs(0..self.rows()).into_iter().flat_map(|rows| table.locate(rows));
         let ranges: Vec<_> = ranges.collect();
         charge.grow((ranges.len() + 1).saturating_mul(block_overhead(&self.schema)))?;

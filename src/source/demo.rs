@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::assemble::{Assembler, Depth, Loaded, Place};
 use super::format::Reading;
-use super::load::column_names;
+use super::read::column_names;
 use super::storage::{SourceFile, Storage};
 use crate::dataset::Dataset;
 use crate::error::Result;
@@ -21,7 +21,7 @@ pub fn load(budget: &Arc<Budget>) -> Result<Dataset> {
     let file = SourceFile::in_memory(bytes::Bytes::from_static(include_bytes!("../../assets/digits.parquet")));
     let (arena, options, progress, path) = (Arena::new(budget), SourceOptions::default(), unseen(), Path::new(NAME));
     let storage = Storage::default();
-    let assembler = Assembler { reading: Reading::new(&arena, &options, &storage, &progress), depth: Depth::Rows };
+    let assembler = Assembler::new(Reading::new(&arena, &options, &storage, &progress), Depth::Rows);
     let Loaded { table, version, .. } =
         Loaded::only(assembler.read(&file, path, NAME, None, Place::Alone)?.into_all(), path)?;
     let version = version.finish(&column_names(&table));

@@ -1,264 +1,168 @@
-//! From a source to its named datasets.
+//! Loads a source, or what has changed in it since the last time.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
 
-use super::assemble::on_demand::conversion;
-use super::assemble::{Assembler, Depth, Estimate, Loaded, reshape};
-use super::format::{Reading, zarr};
-use super::layout::{self, Files, Part, Skipped, hive};
+use rayon::prelude::*;
+
+use super::assemble::{Assembler, Depth, Memo, Memos};
+use super::format::{Reading, Scans};
+use super::layout::{Files, Skipped};
+use super::read::{Arrangement, Named, arrange, in_source, read};
 use super::spec::Spec;
-use super::storage::{Location, is_url, list};
-use crate::dataset::stored::{StoredColumn, StoredRows};
-use crate::dataset::{Dataset, MAX_ROWS, Table, check_name, pair_columns};
-use crate::error::{Error, Result, Tag, quoted, refuse};
+use super::storage::is_url;
+use crate::dataset::{Dataset, Id};
+use crate::error::{Result, Tag, invalid, quoted};
 use crate::progress::SharedProgress;
-use crate::segment::{Arena, ArenaScope, Budget, ShareScope};
+use crate::segment::{Arena, Budget, ShareScope};
+use crate::settings::SourceOptions;
+use crate::sync::lock;
 
 /// A store takes tens of milliseconds to answer, and each header that is waited for takes a thread.
 const HEADERS_AT_ONCE: usize = 64;
 
-/// Which files of one location make which datasets.
-pub enum Arrangement<'a> {
-    File(&'a Path),
-    Folder(PathBuf, Vec<Part>),
+pub struct SourceDataset {
+    pub dataset: Dataset,
+    /// The row count of each version that it had with fewer files.
+    pub earlier: Vec<(Id, usize)>,
 }
 
-/// A dataset, with what a dry run tells of it.
-pub struct Named {
-    pub dataset: Dataset,
-    pub files: Vec<PathBuf>,
-    pub estimate: Option<Estimate>,
-    /// Whether it has every column that was read for it.
-    serves_all: bool,
+impl From<Dataset> for SourceDataset {
+    fn from(dataset: Dataset) -> Self {
+        Self { dataset, earlier: Vec::new() }
+    }
+}
+
+/// What a load leaves for the next one.
+#[derive(Default)]
+pub struct Known {
+    /// A hash of the files, their states and how they make datasets. `None` if a store does not tell an object's state.
+    files: Option<u64>,
+    options: String,
+    /// The one that the settings gave.
+    version: Option<String>,
+    reusable: Option<Reusable>,
+}
+
+/// It serves only while every file in it is unchanged. Otherwise rows that are gone would stay in the segments of others.
+struct Reusable {
+    stamps: HashSet<u128>,
+    memo: Memo,
+    scans: Scans,
+    /// Those of its segments.
+    scopes: Vec<ShareScope>,
 }
 
 /// The source's dataset, or one for each of its splits or members.
 pub fn load(spec: &Spec, budget: &Arc<Budget>, progress: &SharedProgress) -> Result<Vec<Dataset>> {
-    if !spec.options.on_demand || !spec.locations.iter().any(|location| is_url(location.path())) {
-        return load_here(spec, budget, progress);
-    }
-    let threads = rayon::ThreadPoolBuilder::new().num_threads(HEADERS_AT_ONCE).build();
-    threads.map_err(|cause| Tag::Internal.error(cause))?.install(|| load_here(spec, budget, progress))
+    let loaded = load_changes(spec, &Known::default(), budget, progress)?;
+    Ok(loaded.into_iter().flat_map(|(datasets, _)| datasets).map(|one| one.dataset).collect())
 }
 
-fn load_here(spec: &Spec, budget: &Arc<Budget>, progress: &SharedProgress) -> Result<Vec<Dataset>> {
+type Changed = Option<(Vec<SourceDataset>, Known)>;
+
+/// `None` if all is as it was `before`.
+pub fn load_changes(spec: &Spec, before: &Known, budget: &Arc<Budget>, progress: &SharedProgress) -> Result<Changed> {
+    if !spec.options.on_demand || !spec.locations.iter().any(|location| is_url(location.path())) {
+        return load_here(spec, before, budget, progress);
+    }
+    let threads = rayon::ThreadPoolBuilder::new().num_threads(HEADERS_AT_ONCE).build();
+    threads.map_err(|cause| Tag::Internal.error(cause))?.install(|| load_here(spec, before, budget, progress))
+}
+
+fn load_here(spec: &Spec, before: &Known, budget: &Arc<Budget>, progress: &SharedProgress) -> Result<Changed> {
     let (arena, depth) = (Arena::new(budget), if spec.options.on_demand { Depth::Chunks } else { Depth::Rows });
-    let assembler = Assembler { reading: Reading::new(&arena, &spec.options, &spec.storage, progress), depth };
+    let assembler = Assembler::new(Reading::new(&arena, &spec.options, &spec.storage, progress), depth);
     let (arrangements, skipped) = arrange(spec, &assembler)?;
+    let (mut known, stamps) = Known::of(spec, &arrangements);
+    let is_same = known.files == before.files && known.options == before.options;
+    match (&known.version, known.version == before.version) {
+        (Some(version), true) if !is_same => {
+            let message = format_args!(
+                "its files or options have changed, but its `version` is still {}; give it a new one",
+                quoted(version)
+            );
+            return Err(in_source(spec)(invalid(message)));
+        }
+        (version, true) if is_same && (known.files.is_some() || version.is_some()) => return Ok(None),
+        _ => {}
+    }
     for Skipped { path, why, is_surprising } in skipped {
         if is_surprising { tracing::warn!(?path, why, "skipped") } else { tracing::info!(?path, why, "skipped") }
     }
-    assembler.reading.expect(arrangements.iter().filter(|_| depth == Depth::Rows).flat_map(Arrangement::files));
-    let named = read(spec, &arrangements, &assembler)?;
+
+    let is_kept = |kept: &&Reusable| {
+        known.options == before.options && stamps.as_ref().is_some_and(|now| kept.stamps.is_subset(now))
+    };
+    let reused = before.reusable.as_ref().filter(is_kept);
+    let memos = Memos { before: reused.map(|it| &it.memo), now: Mutex::default() };
+    let assembler = Assembler { memos: Some(&memos), ..assembler };
+    *lock(&assembler.reading.scans) = reused.map(|it| it.scans.clone()).unwrap_or_default();
+    assembler.reading.expect(unread(&arrangements, memos.before).into_iter().filter(|_| depth == Depth::Rows));
+    let mut named = read(spec, &arrangements, &assembler)?;
+    let scans = std::mem::take(&mut *lock(&assembler.reading.scans));
     drop(assembler);
+
     // A column that was read and then left out may lie among the others.
-    let serves_all = named.iter().all(|named| named.serves_all);
-    let mut datasets: Vec<_> = named.into_iter().map(|named| named.dataset).collect();
-    if serves_all {
-        share_segments(&spec.name, &mut datasets, &arena.close());
+    if named.iter().all(|named| named.serves_all) {
+        let scopes = share_segments(&spec.name, &mut named, arena, reused.map_or(&[], |it| &it.scopes));
+        let memo = std::mem::take(&mut *lock(&memos.now));
+        let is_reusable = memo.is_whole() && !named.iter().any(|named| named.has_copies);
+        known.reusable = stamps.filter(|_| is_reusable).map(|stamps| Reusable { stamps, memo, scans, scopes });
     }
-    Ok(datasets)
+    let datasets = named.into_iter().map(|Named { dataset, earlier, .. }| SourceDataset { dataset, earlier });
+    Ok(Some((datasets.collect(), known)))
 }
 
-fn in_source(spec: &Spec) -> impl Fn(Error) -> Error {
-    |error| error.context(format_args!("cannot load {}", quoted(&spec.name)))
-}
-
-/// Lists the source's folders, and applies their layouts.
-pub fn arrange<'a>(spec: &'a Spec, assembler: &Assembler) -> Result<(Vec<Arrangement<'a>>, Vec<Skipped>)> {
-    let mut skipped = Vec::new();
-    let mut arrange = |location: &'a Location| match location {
-        Location::File(path) => Ok(Arrangement::File(path)),
-        Location::Folder(root, None) if zarr::is_store(root, &spec.storage) => Ok(Arrangement::File(root)),
-        Location::Folder(root, pattern) => {
-            let shown = pattern.as_ref().map_or(root.clone(), |pattern| root.join(pattern));
-            let listing = list(root, pattern.as_deref(), &spec.storage);
-            let (parts, left_out) = listing
-                .and_then(|listing| layout::datasets(&listing, assembler, spec.options.layout))
-                .map_err(|error| error.context(format_args!("{shown:?}")))?;
-            skipped.extend(left_out);
-            Ok(Arrangement::Folder(shown, parts))
-        }
-    };
-    let arrangements = spec.locations.iter().map(&mut arrange).collect::<Result<Vec<_>>>();
-    let arrangements = arrangements.and_then(|all| check_string_keys(spec, &all).map(|()| all));
-    Ok((arrangements.map_err(in_source(spec))?, skipped))
-}
-
-fn check_string_keys(spec: &Spec, arrangements: &[Arrangement]) -> Result<()> {
-    let has_key = |key: &String| {
-        let mut files = arrangements.iter().flat_map(Arrangement::parts).filter_map(|part| match &part.files {
-            Files::Shards(shards) => shards.columns.first()?.files.first(),
-            Files::Images(_) => None,
+impl Known {
+    /// Also gives the stamps of the data files.
+    fn of(spec: &Spec, arrangements: &[Arrangement]) -> (Self, Option<HashSet<u128>>) {
+        let stamps =
+            |files: Vec<&Path>| files.par_iter().map(|file| spec.storage.stamp(file)).collect::<Option<Vec<_>>>();
+        let tables = arrangements.iter().flat_map(Arrangement::parts).flat_map(|part| match &part.files {
+            Files::Images(images) => &images.metadata[..],
+            Files::Shards(_) => &[],
         });
-        files.any(|file| hive::partition(file).is_ok_and(|keys| keys.iter().any(|(name, _)| name == key)))
-    };
-    match spec.options.string_keys.iter().find(|key| !has_key(key)) {
-        Some(key) => refuse!("`string_keys` has {}, but no folder is named {key}=VALUE", quoted(key)),
-        None => Ok(()),
+        let of_data = stamps(arrangements.iter().flat_map(Arrangement::files).collect());
+        let files = of_data.as_ref().zip(stamps(tables.map(|file| file.path.as_path()).collect())).map(|stamps| {
+            let mut hasher = DefaultHasher::new();
+            (arrangements, stamps).hash(&mut hasher);
+            hasher.finish()
+        });
+        // With a version, files are not hashed. Which one it is changes nothing else.
+        let options =
+            SourceOptions { version: spec.options.version.as_ref().map(|_| String::new()), ..spec.options.clone() };
+        let (options, version) = (format!("{:?} {options:?}", spec.name), spec.options.version.clone());
+        (Self { files, options, version, reusable: None }, of_data.map(HashSet::from_iter))
     }
 }
 
-impl Arrangement<'_> {
-    pub fn parts(&self) -> &[Part] {
-        match self {
-            Self::File(_) => &[],
-            Self::Folder(_, parts) => parts,
+/// The files that are not in `memo`.
+fn unread<'a>(arrangements: &'a [Arrangement], memo: Option<&Memo>) -> Vec<&'a Path> {
+    let mut known = memo.map(Memo::paths).unwrap_or_default();
+    for (part, memo) in arrangements.iter().flat_map(Arrangement::parts).filter_map(|part| Some((part, memo?))) {
+        if let Files::Images(all) = &part.files {
+            known.extend(all.images.iter().filter(|it| memo.has_image(&it.file)).map(|it| it.file.path.as_path()));
         }
     }
-
-    pub fn files(&self) -> Vec<&Path> {
-        match self {
-            Self::File(path) => vec![path],
-            Self::Folder(_, parts) => parts.iter().flat_map(files_of).collect(),
-        }
-    }
-
-    fn path(&self) -> &Path {
-        match self {
-            Self::File(path) => path,
-            Self::Folder(path, _) => path,
-        }
-    }
-
-    /// Each dataset, with its files.
-    fn read(&self, assembler: &Assembler) -> Result<Vec<(Loaded, Vec<&Path>)>> {
-        let with = |loaded: Vec<Loaded>, files: Vec<_>| loaded.into_iter().map(move |one| (one, files.clone()));
-        let Self::Folder(path, parts) = self else {
-            let column = self.path().file_stem().unwrap_or_default().to_string_lossy();
-            return Ok(with(assembler.read_path(self.path(), &column)?, self.files()).collect());
-        };
-        let mut all = Vec::new();
-        for part in parts {
-            let loaded = assembler.read_part(part).map_err(|error| error.context(format_args!("{path:?}")))?;
-            all.extend(with(loaded, files_of(part)));
-        }
-        Ok(all)
-    }
-}
-
-fn files_of(part: &Part) -> Vec<&Path> {
-    match &part.files {
-        Files::Shards(shards) => {
-            shards.columns.iter().flat_map(|it| &it.files).map(|file| file.path.as_path()).collect()
-        }
-        Files::Images(all) => all.images.iter().map(|image| image.file.path.as_path()).collect(),
-    }
-}
-
-pub fn read(spec: &Spec, arrangements: &[Arrangement], assembler: &Assembler) -> Result<Vec<Named>> {
-    let named = read_side_by_side(arrangements, assembler).and_then(|loaded| {
-        let schemas: Vec<_> = loaded.iter().map(|(one, _)| one.table.schema().clone()).collect();
-        let is_by_member = schemas.array_windows().any(|[one, next]| pair_columns(one, next).is_err())
-            && schemas.iter().all(|schema| schema.fields().len() == 1);
-        // The fields of an array of records are the columns `ARRAY.FIELD`.
-        let is_record_of = |(one, _): &(Loaded, _), column: &str| {
-            one.has_chosen_columns
-                && column_names(&one.table).iter().any(|name| name.starts_with(&format!("{column}.")))
-        };
-        let is_read = |column: &&String| {
-            schemas.iter().any(|schema| schema.column_with_name(column).is_some())
-                || loaded.iter().any(|one| is_record_of(one, column))
-        };
-        if let Some(column) = spec.options.columns.iter().flatten().find(|column| !is_read(column)) {
-            let (column, unread) = (quoted(column), assembler.reading.unread_columns());
-            return Err(Tag::NotFound.error(format_args!("there is no column {column}; those left out are {unread}")));
-        }
-        loaded.into_iter().map(|(loaded, files)| finish(spec, loaded, &files, is_by_member, assembler)).collect()
-    });
-    named.map_err(in_source(spec))
-}
-
-fn read_side_by_side<'a>(
-    arrangements: &'a [Arrangement],
-    assembler: &Assembler,
-) -> Result<Vec<(Loaded, Vec<&'a Path>)>> {
-    if let [only] = arrangements {
-        return only.read(assembler);
-    }
-    let mut parts = Vec::new();
-    for arrangement in arrangements {
-        let loaded = arrangement.read(assembler)?.into_iter().map(|(loaded, _)| loaded).collect();
-        parts.push((format!("{:?}", arrangement.path()), Loaded::only(loaded, arrangement.path())?));
-    }
-    Ok(vec![(assembler.side_by_side(parts)?, arrangements.iter().flat_map(Arrangement::files).collect())])
-}
-
-/// Applies the source's options, and gives the dataset its name and version. If the source
-/// `is_by_member`, each dataset has just one of the columns that the options name.
-fn finish(
-    spec: &Spec,
-    mut loaded: Loaded,
-    files: &[&Path],
-    is_by_member: bool,
-    assembler: &Assembler,
-) -> Result<Named> {
-    let (options, arena) = (&spec.options, assembler.reading.arena);
-    let name = loaded.part.as_ref().map_or_else(|| spec.name.clone(), |part| format!("{}/{part}", spec.name));
-    check_name(&name)?;
-    let (read_columns, rows) = (loaded.table.schema().fields().len(), loaded.rows());
-    if let Some(columns) = options.columns.as_ref().filter(|_| !is_by_member && !loaded.has_chosen_columns) {
-        let columns = loaded.table.find_columns(columns)?;
-        loaded = loaded.select(&columns)?;
-    }
-    let Loaded { mut table, version, former, estimate, stored, .. } = loaded;
-    let joined = table.schema().clone();
-    let common = options.common_shapes.iter().filter(|(column, _)| joined.column_with_name(column).is_some());
-    let shapes: BTreeMap<_, _> = common.chain(&options.shapes).collect();
-    for (&column, shape) in &shapes {
-        let at = table.find_columns(std::slice::from_ref(column))?[0];
-        table = reshape::with_shape(table, at, shape, arena).map_err(|error| {
-            error.context(format_args!("the column {} cannot have the shape {shape:?}", quoted(column)))
-        })?;
-    }
-    let columns = column_names(&table);
-    let finish = |mut version: super::assemble::Version, columns: &[String]| {
-        version.add_json(&shapes);
-        options.version.clone().unwrap_or_else(|| version.finish(columns))
-    };
-    let former_version = former.map(|(version, had)| {
-        finish(version, &Vec::from_iter(columns.iter().filter(|column| had.contains(column)).cloned()))
-    });
-    let version = finish(version, &columns);
-    let dataset = match stored {
-        None => Dataset::new(name, version, table.into_chunks(arena.budget())),
-        Some(_) if rows > MAX_ROWS => {
-            return Err(Tag::TooLarge.error(format_args!("a dataset holds at most {MAX_ROWS} rows")));
-        }
-        Some(stored) => {
-            // Each chunk has segments of its own, so whoever may read the dataset may map them.
-            let share_scope = ShareScope::from(name.as_str());
-            let stored = stored.into_iter().zip(joined.fields()).map(|(files, field)| {
-                StoredColumn::new(
-                    files,
-                    conversion(field, shapes.get(field.name()).copied().cloned()),
-                    share_scope.clone(),
-                )
-            });
-            Dataset::on_demand(name, version, table.schema().clone(), StoredRows::new(stored.collect(), rows), rows)?
-        }
-    };
-    Ok(Named {
-        serves_all: columns.len() == read_columns,
-        dataset: Dataset { former_version, ..dataset },
-        files: files.iter().filter(|_| assembler.depth == Depth::Outline).map(PathBuf::from).collect(),
-        estimate,
-    })
-}
-
-pub fn column_names(table: &Table) -> Vec<String> {
-    table.schema().fields().iter().map(|field| field.name().clone()).collect()
+    arrangements.iter().flat_map(Arrangement::files).filter(|file| !known.contains(file)).collect()
 }
 
 /// The splits or members of a source lie in the same segments. So a client may map those only if it may read them all.
-fn share_segments(name: &str, datasets: &mut [Dataset], arena: &ArenaScope) {
-    let share_scope: ShareScope = match &*datasets {
-        [only] => only.name.as_str().into(),
-        parts if parts.iter().any(|part| part.name == name) => name.into(),
+/// The segments that are reused keep the scopes that they had `before`. It gives all the scopes.
+fn share_segments(name: &str, named: &mut [Named], arena: Arena, before: &[ShareScope]) -> Vec<ShareScope> {
+    let scope: ShareScope = match &*named {
+        [only] => only.dataset.name.as_str().into(),
+        parts if parts.iter().any(|part| part.dataset.name == name) => name.into(),
         _ => format!("{name}/").into(),
     };
-    arena.set(&share_scope);
-    datasets.iter_mut().for_each(|dataset| dataset.share_scope = share_scope.clone());
+    let scope = before.iter().find(|&earlier| *earlier == scope).cloned().unwrap_or(scope);
+    let inherited: Arc<[_]> = before.iter().filter(|&earlier| *earlier != scope).cloned().collect();
+    arena.close().set(&scope);
+    for Named { dataset, .. } in named {
+        (dataset.share_scope, dataset.inherited_scopes) = (scope.clone(), inherited.clone());
+    }
+    inherited.iter().cloned().chain([scope]).collect()
 }

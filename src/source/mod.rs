@@ -12,15 +12,16 @@ mod layout;
 mod assemble;
 mod spec;
 
-mod load;
+mod read;
 
 pub mod demo;
+mod load;
 mod survey;
 
 use std::path::Path;
 
 pub use layout::Skipped;
-pub use load::load;
+pub use load::{Known, SourceDataset, load, load_changes};
 pub use spec::Spec;
 pub use survey::{DatasetSurvey, Survey, explain_shortage, survey};
 
@@ -42,7 +43,7 @@ pub fn resolve(source: &Source, shared: &SourceOptions) -> Result<Spec> {
 /// The rows of a file in the data directory.
 pub fn read_stored(path: &Path, arena: &Arena, progress: &SharedProgress) -> Result<Table> {
     let (options, storage) = (SourceOptions::unhashed(), Storage::default());
-    let assembler = Assembler { reading: Reading::new(arena, &options, &storage, progress), depth: Depth::Rows };
+    let assembler = Assembler::new(Reading::new(arena, &options, &storage, progress), Depth::Rows);
     Ok(Loaded::only(assembler.read_path(path, "")?, path)?.table)
 }
 
@@ -52,8 +53,7 @@ pub fn read_bytes(name: &str, bytes: &[u8], arena: &Arena) -> Vec<Table> {
     let (options, storage, file) =
         (SourceOptions::default(), Storage::default(), storage::SourceFile::in_memory(bytes.to_vec().into()));
     let [_, loaded] = [Depth::Outline, Depth::Rows].map(|depth| {
-        let assembler =
-            Assembler { reading: Reading::new(arena, &options, &storage, &crate::progress::unseen()), depth };
+        let assembler = Assembler::new(Reading::new(arena, &options, &storage, &crate::progress::unseen()), depth);
         assembler.read(&file, Path::new(name), "x", None, assemble::Place::Alone).unwrap_or_default().into_all()
     });
     loaded.into_iter().map(|loaded| loaded.table).collect()

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::assemble::{Assembler, Depth};
 use super::format::Reading;
 use super::layout::{Files, Skipped};
-use super::load::{Arrangement, arrange, read};
+use super::read::{Arrangement, arrange, read};
 use super::spec::Spec;
 use crate::error::{Error, Result, Tag};
 use crate::progress::unseen;
@@ -34,7 +34,7 @@ pub struct DatasetSurvey {
 
 fn dry_run<T>(spec: &Spec, budget: &Arc<Budget>, run: impl FnOnce(&Assembler) -> Result<T>) -> Result<T> {
     let (arena, progress) = (Arena::new(budget), unseen());
-    run(&Assembler { reading: Reading::new(&arena, &spec.options, &spec.storage, &progress), depth: Depth::Outline })
+    run(&Assembler::new(Reading::new(&arena, &spec.options, &spec.storage, &progress), Depth::Outline))
 }
 
 pub fn survey(spec: &Spec, budget: &Arc<Budget>) -> Result<Survey> {

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use chrono::{DateTime, SecondsFormat, Utc};
 use tracing::Metadata;
@@ -31,18 +31,18 @@ pub fn layer(settings: &Settings) -> Box<dyn Layer<Registry> + Send + Sync> {
 
 /// Whether this span or event goes to the log's [`layer`].
 pub fn takes(metadata: &Metadata) -> bool {
-    !(metadata.is_span() && WRITES_READS.load(Relaxed))
+    !(metadata.is_span() && metadata.name() == "do_get" && WRITES_READS.load(Relaxed))
 }
 
 /// Logs the end of a read directly, in the subscriber's format. It does nothing if the subscriber logs spans itself.
 pub fn log_read(read: &Arc<PastRead>) {
     if WRITES_READS.load(Relaxed) {
-        let (read, ended) = (read.clone(), SystemTime::now());
-        backlog::add(move |out| _ = write_read(out, &read, ended));
+        let read = read.clone();
+        backlog::add(move |out| _ = write_read(out, &read));
     }
 }
 
-fn write_read(out: &mut Vec<u8>, read: &PastRead, ended: SystemTime) -> io::Result<()> {
+fn write_read(out: &mut Vec<u8>, read: &PastRead) -> io::Result<()> {
     let PastRead { dataset, version, status, rows, blocks, messages, bytes_shared, bytes_copied, .. } = read;
     let PastRead { bytes_sent, slice_ns, encode_ns, send_wait_ns, index_ns, busy_ns, total_ns, error, .. } = read;
     let PastRead { bytes_fetched, fetch_ns, decode_ns, undecodable, .. } = read;
@@ -52,8 +52,10 @@ fn write_read(out: &mut Vec<u8>, read: &PastRead, ended: SystemTime) -> io::Resu
          messages={messages} bytes_shared={bytes_shared} bytes_copied={bytes_copied} bytes_sent={bytes_sent} \
          slice_ns={slice_ns} encode_ns={encode_ns} send_wait_ns={send_wait_ns} index_ns={index_ns} \
          bytes_fetched={bytes_fetched} fetch_ns={fetch_ns} decode_ns={decode_ns} undecodable={undecodable}",
-        DateTime::<Utc>::from(ended).to_rfc3339_opts(SecondsFormat::Micros, true)
+        DateTime::<Utc>::from(read.ended).to_rfc3339_opts(SecondsFormat::Micros, true)
     )?;
+    read.sender.token_name.iter().try_for_each(|name| write!(out, " token_name={name:?}"))?;
+    write!(out, " peer={} transport={:?}", read.sender.peer, read.sender.peer.transport())?;
     error.iter().try_for_each(|error| write!(out, " error={error:?}"))?;
     let [busy, idle] = [*busy_ns, total_ns.saturating_sub(*busy_ns)].map(Duration::from_nanos);
     writeln!(out, "}}: close time.busy={busy:.2?} time.idle={idle:.2?}")

@@ -12,12 +12,14 @@ use super::PastRead;
 pub struct Metrics {
     registry: Registry,
     requests: Family<[(&'static str, &'static str); 2], Counter>,
+    reloads: Family<[(&'static str, &'static str); 1], Counter>,
     rows: Counter,
     bytes_shared: Counter,
     bytes_copied: Counter,
     bytes_fetched: Counter,
-    /// Counted as they go, not at a stream's end.
+    /// These two are counted as they go, not at a stream's end.
     pub bytes_sent: Counter,
+    pub bytes_served: Counter,
     slice_seconds: Histogram,
     encode_seconds: Histogram,
     read_seconds: Histogram,
@@ -36,8 +38,10 @@ impl Default for Metrics {
         let seconds = || Histogram::new(exponential_buckets(1e-6, 4.0, 15));
         let mut registry = Registry::with_prefix("slicewire");
         let all = &mut registry;
-        Self {
+        let metrics = Self {
             requests: add(all, "requests", "Requests that have ended, by method and status", Family::default()),
+            reloads: add(all, "reloads", "Reloads that have ended, by status", Family::default()),
+            bytes_served: add(all, "bytes_served", "Buffer bytes of reads, whether sent or mapped", Counter::default()),
             rows: add(all, "rows", "Rows read", Counter::default()),
             bytes_shared: add(
                 all,
@@ -68,13 +72,20 @@ impl Default for Metrics {
                 Histogram::new(exponential_buckets(256.0, 4.0, 15)),
             ),
             registry,
-        }
+        };
+        // Prometheus sees no increase in a series that begins at 1.
+        ["ok", "partial", "refused"].into_iter().for_each(|it| drop(metrics.reloads.get_or_create(&[("status", it)])));
+        metrics
     }
 }
 
 impl Metrics {
     pub fn count_request(&self, method: &'static str, status: &'static str) {
         self.requests.get_or_create(&[("method", method), ("status", status)]).inc();
+    }
+
+    pub fn count_reload(&self, status: &'static str) {
+        self.reloads.get_or_create(&[("status", status)]).inc();
     }
 
     pub fn observe(&self, read: &PastRead) {

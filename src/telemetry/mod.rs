@@ -29,6 +29,10 @@ const LAST_FLUSH: Duration = Duration::from_secs(2);
 /// Dropping this sends what is left, but does not wait long for a dead collector or a full pipe.
 pub struct Guard(Option<(backlog::Writer, Option<SdkTracerProvider>)>);
 
+pub fn unix_seconds() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}
+
 pub fn start(settings: &Settings) -> Result<Guard> {
     let own = |level: LevelFilter| Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
     let (logs, writer) = (logs::layer(settings), backlog::Writer::start()?);

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::future::poll_fn;
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
@@ -11,11 +12,13 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use tokio::net::TcpStream;
+use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use super::Port;
 use super::batched_io::BatchedIo;
 use super::socket::Socket;
+use crate::access::Peer;
 use crate::crypto::certificate_fault;
 use crate::error::{Error, Tag};
 use crate::service::Permit;
@@ -53,14 +56,15 @@ impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Executo
 #[derive(Clone)]
 struct Connection {
     port: Arc<Port>,
+    address: SocketAddr,
     /// If set, every request but a health check is refused with this error.
     refusal: Option<Error>,
     has_proved_itself: CancellationToken,
 }
 
-pub async fn serve(socket: TcpStream, port: Arc<Port>, _permit: Permit, refusal: Option<Error>) {
+pub async fn serve(socket: TcpStream, address: SocketAddr, port: Arc<Port>, _permit: Permit, refusal: Option<Error>) {
     let patience = if refusal.is_some() { LAST_WORDS } else { PROBATION };
-    let connection = Connection { port, refusal, has_proved_itself: CancellationToken::new() };
+    let connection = Connection { port, address, refusal, has_proved_itself: CancellationToken::new() };
     let proof = connection.has_proved_itself.clone();
     tokio::select! {
         outcome = connection.open(socket) => {
@@ -83,7 +87,7 @@ pub async fn serve(socket: TcpStream, port: Arc<Port>, _permit: Permit, refusal:
 impl Connection {
     /// A TLS port also takes plain connections, for probes that have no certificate, and to tell others why not.
     async fn open(mut self, socket: TcpStream) -> Result<(), Failure> {
-        let Some(tls) = self.port.tls.clone() else { return self.run(socket).await };
+        let Some(tls) = self.port.service.gate.tls().map(TlsAcceptor::from) else { return self.run(socket).await };
         let mut first = [0];
         let Some(peeked) = self.port.lifetime.draining.run_until_cancelled(socket.peek(&mut first)).await else {
             return Ok(());
@@ -95,12 +99,14 @@ impl Connection {
         self.run(socket).await
     }
 
-    async fn answer(self, request: Request) -> Result<Response, Infallible> {
+    async fn answer(self, mut request: Request) -> Result<Response, Infallible> {
         let (service, is_grpc) = (self.port.service.clone(), flight::is_grpc(&request));
+        let peer = if is_grpc { Peer::Flight(self.address) } else { Peer::Http(self.address) };
+        request.extensions_mut().insert(peer);
         let is_health_check = flight::is_health_check(&request) || http::is_health_check(&request);
         if self.refusal.is_none()
             && !self.has_proved_itself.is_cancelled()
-            && service.gate.admit(request.headers()).is_ok()
+            && service.gate.admit(request.headers(), peer).is_ok()
         {
             self.has_proved_itself.cancel();
         }

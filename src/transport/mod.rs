@@ -3,7 +3,6 @@
 mod batched_io;
 mod connection;
 mod socket;
-pub mod tls;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -11,7 +10,6 @@ use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpStream};
-use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -74,7 +72,6 @@ impl Lifetime {
 pub struct Port {
     pub service: Arc<Service>,
     pub lifetime: Lifetime,
-    pub tls: Option<TlsAcceptor>,
     pub keepalive_seconds: u64,
     pub serves_flight: bool,
     pub is_loopback: bool,
@@ -106,13 +103,13 @@ impl Listener {
     pub fn serve(self, port: Port) {
         let (port, turned_away) = (Arc::new(port), Limit::new(MAX_TURNED_AWAY, "refusals"));
         port.lifetime.clone().spawn(async move {
-            while let Some((socket, _)) = port.lifetime.next_connection(|| self.socket.accept()).await {
+            while let Some((socket, address)) = port.lifetime.next_connection(|| self.socket.accept()).await {
                 let (permit, refusal) = match port.service.connections.take() {
                     Ok(permit) => (Ok(permit), None),
                     Err(full) => (turned_away.take(), Some(full)),
                 };
                 if let (Ok(permit), Ok(())) = (permit, configure(&socket, port.keepalive_seconds)) {
-                    port.lifetime.spawn(connection::serve(socket, port.clone(), permit, refusal));
+                    port.lifetime.spawn(connection::serve(socket, address, port.clone(), permit, refusal));
                 }
             }
         });

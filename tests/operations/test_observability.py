@@ -1,6 +1,7 @@
 """Metrics, exported traces and readiness."""
 
 import http.server
+import os
 import re
 import socket
 import ssl
@@ -11,8 +12,11 @@ from contextlib import contextmanager, suppress
 
 import grpc
 import pytest
+import slicewire
+from clients import post
 from harness import (
     BINARY,
+    ROOT,
     Server,
     environment,
     failed_start,
@@ -163,7 +167,7 @@ def test_a_text_log_has_a_line_for_each_read_with_the_fields_of_the_span():
         assert "\x1b" not in server.log()
     read, *failed = (dict(re.findall(r'(\w+)=("(?:[^"\\]|\\.)*"|\d+)', line.rpartition("}: ")[0])) for line in lines)
     assert read.keys() == span.keys() - {"name"}
-    assert all(read[key].strip('"') == str(span[key]) for key in read if not key.endswith("_ns"))
+    assert all(read[key].strip('"') == str(span[key]) for key in read if not key.endswith(("_ns", "peer")))
     assert [fields["status"] for fields in failed] == ['"invalid_request"', '"not_found"']
 
 
@@ -188,3 +192,44 @@ def test_a_loading_server_is_alive_but_not_ready(tmp_path):
         finally:
             process.terminate()
         assert process.wait(20) == 0
+
+
+@pytest.mark.parametrize("log_format", ["json", "text"])
+def test_every_span_says_who_sent_it_and_how(tmp_path, log_format):
+    (tmp_path / "s.toml").write_text('[[tokens]]\nname = "al\\"ice"\ntoken = "secret"\naccess = "write"')
+    with Server(f"--config={tmp_path}/s.toml", f"--log-format={log_format}", ROOT / "assets/digits.parquet") as server:
+        local, remote = (slicewire.connect(server.url, token="secret", local_socket=it) for it in ["auto", "off"])
+        version = remote.put("d", numbers(1, 2))["version"]
+        remote.derive("view", [remote["d"].ticket(stop=1)])
+        with pytest.raises(slicewire.AlreadyExists):
+            remote.put("d", numbers(1))
+        remote.reload()
+        local["d"][0], remote["d"][0]
+        with post(server.http, {"dataset": "d"}, authorization="Bearer secret") as answer:
+            answer.read()
+        wait_for(lambda: server.log().count("do_get") == 3)
+        assert "secret" not in server.log()
+        if log_format == "text":
+            for name in ["do_put", "derive", "load", "reload", "do_get"]:
+                assert re.search(
+                    rf' {name}{{.*token_name="al\\"ice" peer=127.0.0.1:\d+ transport="flight"', server.log()
+                ), name
+            return
+        (put, refusal), [derive], (start, again), [reload] = map(server.spans, ["do_put", "derive", "load", "reload"])
+        for span in [put, refusal, derive, again, reload]:
+            assert (span["token_name"], span["transport"]) == ('al"ice', "flight") and span["peer"].startswith(
+                "127.0.0.1:"
+            )
+        assert (put["dataset"], put["version"], put["rows"], derive["rows"], start["rows"]) == (
+            "d",
+            version,
+            2,
+            1,
+            1797,
+        )
+        assert (refusal["status"], reload["changed"], start["peer"]) == ("already_exists", 0, "the server")
+        reads = {span["transport"]: (span["token_name"], span["peer"].split(":")[0]) for span in server.spans()}
+        assert reads == {
+            "local": ('al"ice', f"process {os.getpid()}"),
+            **dict.fromkeys(["flight", "http"], ('al"ice', "127.0.0.1")),
+        }

@@ -1,7 +1,6 @@
 """A real proxy, scraper and browser, and each deployment file's own validator."""
 
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import slicewire
-from harness import ROOT, Server, free_address, http_get, images, wait_for
+from harness import ROOT, Server, free_address, http_get, wait_for
 
 
 @contextmanager
@@ -73,37 +72,23 @@ def test_prometheus_scrapes_with_a_token(tmp_path):
             assert wait_for(scraped, 60)[0]["value"][1] == "7"
 
 
-def chromium(url, profile, *options):
-    quiet = [
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-    ]
-    own = [f"--user-data-dir={profile}", "--virtual-time-budget=2500", *["--no-sandbox"] * (os.geteuid() == 0)]
-    return subprocess.run(
-        ["chromium", "--headless", *quiet, *own, *options, url], capture_output=True, text=True, check=True
-    ).stdout
-
-
-def test_the_status_page_shows_the_data_and_keeps_a_hostile_name_text(tmp_path):
-    hostile = '"><img src=x onerror="document.title=1"></script>&#?'
-    with Server("--demo", env={"SLICEWIRE_TOKEN": "t"}) as server:
-        client = slicewire.connect(server.url, token="t")
-        client.put(hostile, images(3).rename_columns(["<b>id</b>", "image"]))
-        client[hostile][:]
-        page = chromium(server.http.replace("//", "//anyone:t@"), tmp_path, "--dump-dom")
-    assert "<title>slicewire</title>" in page and "<img" not in page and "<b>" not in page
-    assert page.count("&lt;img src=x") == 4  # the heading, the snippet and both lists of reads
-    assert "image: uint8[8, 8], label: int64" in page and server.url in page and ">ready<" in page
-    assert (page.count('<canvas width="8" height="8">'), page.count('<canvas width="32" height="32">')) == (10, 3)
-
-
 def test_the_deployment_files_are_valid():
     docker, validator = ROOT / "docker", Path(sys.executable).with_name("kubernetes-validate")
     subprocess.run([shutil.which("docker-compose"), "-f", docker / "compose.yaml", "config", "--quiet"], check=True)
     subprocess.run(["promtool", "check", "config", docker / "prometheus.yaml"], check=True)
     subprocess.run([validator, "--strict", docker / "kubernetes.yaml"], check=True)
     subprocess.run(["actionlint", *(ROOT / ".github/workflows").iterdir()], check=True)
+
+
+def test_the_alerts_fire_and_the_dashboard_asks_for_metrics_that_exist(tmp_path):
+    subprocess.run(["promtool", "test", "rules", ROOT / "tests/peers/alerts.test.yaml"], check=True)
+    panels = json.loads((ROOT / "docker/grafana.json").read_text())["panels"]
+    queries = [target["expr"].replace("$__rate_interval", "1m") for panel in panels for target in panel["targets"]]
+    rules = [{"record": f"query_{at}", "expr": query} for at, query in enumerate(queries)]
+    (tmp_path / "rules.yaml").write_text(json.dumps({"groups": [{"name": "dashboard", "rules": rules}]}))
+    subprocess.run(["promtool", "check", "rules", tmp_path / "rules.yaml"], check=True)
+    with Server("--demo") as server:
+        server.stats()
+        served = set(re.findall(r"(?m)^slicewire_\w+", server.http_get("/metrics")[1]))
+    used = set(re.findall(r"slicewire_\w+", " ".join([*queries, (ROOT / "docker/alerts.yaml").read_text()])))
+    assert len(used) > 12 and used <= served

@@ -25,9 +25,9 @@ def in_a_fork(work):
 
 
 @contextmanager
-def post(url, ticket, method="POST", **headers):
+def post(url, ticket, method="POST", route="/v1/get", **headers):
     with closing(http.client.HTTPConnection(url.split("://")[1], timeout=30)) as connection:
-        connection.request(method, "/v1/get", ticket if isinstance(ticket, bytes) else json.dumps(ticket), headers)
+        connection.request(method, route, ticket if isinstance(ticket, bytes) else json.dumps(ticket), headers)
         yield connection.getresponse()
 
 

@@ -162,9 +162,9 @@ class Server:
     def log_lines(self, text):
         return wait_for(lambda: [line for line in self.log().splitlines() if text in line])
 
-    def spans(self):
+    def spans(self, name="do_get"):
         lines = [json.loads(line) for line in self.log().split("\n")[:-1]]
-        return [line["span"] for line in lines if line.get("span", {}).get("name") == "do_get"]
+        return [line["span"] for line in lines if line.get("span", {}).get("name") == name]
 
     @contextmanager
     def span(self):
@@ -231,6 +231,18 @@ class Server:
     def memory_used(self):
         return self.stats()["memory_used"]
 
+    def memory(self):
+        """The report, with each dataset under its name. Its totals must account for all that is used."""
+        stats = self.act("stats", memory=True)
+        assert sum(stats["memory"]["totals"].values()) == stats["memory_used"]
+        return stats["memory"] | {"datasets": {one["dataset"]: one for one in stats["memory"]["datasets"]}}
+
+    def reload(self):
+        """Without the lists that are empty."""
+        answer = self.act("reload")
+        assert answer.keys() >= {"added", "changed", "removed", "failed"}
+        return {what: names for what, names in answer.items() if names}
+
     def describe(self, dataset):
         return self.act("describe", dataset=dataset)
 
@@ -293,6 +305,10 @@ def write_ipc(path, table, batch_rows=None, **options):
     with new_writer(str(path), table.schema, options=pa.ipc.IpcWriteOptions(**options)) as writer:
         writer.write_table(table, batch_rows)
     return path
+
+
+def disk_bytes(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
 def assert_same_rows(got, expected):

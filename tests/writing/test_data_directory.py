@@ -7,11 +7,7 @@ from contextlib import suppress
 
 import pyarrow as pa
 import pytest
-from harness import FIXTURES, Server, assert_same_rows, failed_start, images, numbers, refused
-
-
-def disk_bytes(folder):
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+from harness import FIXTURES, Server, assert_same_rows, disk_bytes, failed_start, images, numbers, refused
 
 
 def test_a_restart_keeps_rows_and_versions_and_views_of_sources(tmp_path):
@@ -52,6 +48,41 @@ def test_the_directory_of_format_1_opens_whole(tmp_path):
         assert_same_rows(server.get("view"), mixed.select(["tensor"])[3:9])
         assert_same_rows(server.get("empty"), numbers())
         assert server.put("mixed/ü", mixed, mode="append", if_version=versions[1])["rows"] == 79
+
+
+def test_format_1_stays_so_until_format_2_is_needed_and_is_then_still_whole(tmp_path):
+    folder, mixed = (
+        shutil.copytree(FIXTURES / "format-1", tmp_path / "d"),
+        pa.ipc.open_file(FIXTURES / "arrow/mixed.arrow").read_all(),
+    )
+
+    def format_now():
+        return json.loads((folder / "format.json").read_text())["slicewire_format"]
+
+    with Server("--data-dir", folder) as server:
+        server.put("new", numbers(1))
+        assert format_now() == 1
+        server.derive("later", {"dataset": "mixed/ü", "start": 2})
+        before = {name: server.get(name) for name in server.names()}
+        assert format_now() == 2
+    with Server("--data-dir", folder) as server:
+        assert server.names() == list(before) and len(before["later"]) == len(mixed) + 3
+        for name, table in before.items():
+            assert_same_rows(server.get(name), table)
+
+
+def test_the_directory_of_format_2_opens_whole(tmp_path):
+    """As with format 1, it is never written again. It has every kind of line that a log can have."""
+    versions = json.loads((FIXTURES / "format-2.versions.json").read_text())
+    mixed = pa.ipc.open_file(FIXTURES / "arrow/mixed.arrow").read_all()
+    with Server("--data-dir", shutil.copytree(FIXTURES / "format-2", tmp_path / "d")) as server:
+        assert server.names() == ["grown", "mixed/ü", "orphan", "view"]
+        for rows, version in enumerate(versions, 1):
+            assert server.get("grown", version=version) == numbers(*range(rows))
+        assert_same_rows(server.get("mixed/ü"), mixed)
+        assert server.get("view").to_pylist() == mixed[3:9].to_pylist()
+        assert_same_rows(server.get("orphan"), mixed.select(["tensor"])[5:11])
+        assert server.put("grown", numbers(1), mode="append", if_version=versions[-1])["rows"] == 21
 
 
 def flip(path):

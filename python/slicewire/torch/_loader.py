@@ -14,6 +14,7 @@ from typing_extensions import Unpack
 from .._dataset import Dataset
 from .._errors import StaleVersion
 from .._fields import LoaderFields
+from .._holds import WeakHold
 from .._mix import Mix
 from .._tickets import Versions, count_steps
 from . import _ranks
@@ -28,7 +29,8 @@ from ._tensors import Transform, pinned
 class Loader:
     """Yields dicts of tensors, `batch_rows` at a time, for one rank.
 
-    It is neither a `DataLoader` nor an `IterableDataset`, so that nothing shards it a second time.
+    It is neither a `DataLoader` nor an `IterableDataset`, so that nothing shards it a second time. While it lives, it
+    keeps a weak hold on its version, which so stays readable through a replace or a reload.
 
     Args:
         shuffle: Whether each epoch is a new permutation of all rows. `seed` must be the same on every rank.
@@ -227,7 +229,7 @@ class Loader:
         """Also has the server check the whole ticket, so that a mistake shows now and not in a worker."""
         dataset = self.dataset._at(versions)
         self._rows = dataset._count(self._epoch_ticket(dataset))
-        self.dataset = dataset
+        self.dataset, self._hold = dataset, WeakHold(dataset._transport, dataset.ticket())
         schema = dataset._transport.outline(self._ticket(0))[0]
         self._padding = Padding(schema, self._pad, self._pad_multiple) if self._pad else None
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch.utils.data
 
 from .._dataset import Dataset
+from .._holds import WeakHold
 from ._tensors import Transform, to_torch
 
 
@@ -14,6 +15,7 @@ class MapDataset(torch.utils.data.Dataset[Any]):
 
     def __init__(self, dataset: Dataset, transform: Transform | None = None) -> None:
         self.dataset, self.transform = dataset, transform
+        self._hold = WeakHold(dataset._transport, dataset.ticket())
 
     def __len__(self) -> int:
         return len(self.dataset)

@@ -9,10 +9,12 @@ use std::io::{Read, Seek};
 use std::sync::{Arc, mpsc};
 
 use arrow_schema::Schema;
+use http::HeaderMap;
 
 pub use command::Command;
 
 use super::Service;
+use super::task::{Task, task};
 use crate::access::Caller;
 use crate::blocks::{IpcDecoder, ray};
 use crate::catalog::{NewRows, Origin, Receipt};
@@ -45,12 +47,17 @@ pub trait Upload: Send + 'static {
 }
 
 impl Service {
-    pub async fn upload(self: Arc<Self>, caller: Caller, upload: impl Upload) -> Result<Receipt> {
-        caller.check_writer()?;
-        let (permit, (mut job, _cancels_when_dropped)) = (self.writes.take()?, self.cpu.job());
+    pub async fn upload(self: Arc<Self>, caller: Caller, headers: &HeaderMap, upload: impl Upload) -> Result<Receipt> {
+        let task = task!("do_put", &caller, headers);
+        let permit = match caller.check_writer().and_then(|()| self.writes.take()) {
+            Ok(permit) => permit,
+            Err(error) => return task.end(Err(error)),
+        };
+        let (mut job, _cancels_when_dropped) = self.cpu.job();
         off_thread(move || {
-            let _permit = permit;
-            self.receive_and_commit(caller, upload, &mut job).inspect_err(|failure| {
+            let (_permit, _needs_room) = (permit, self.catalog.holds.need_room());
+            let outcome = self.receive_and_commit(caller.clone(), upload, &task, &mut job);
+            task.end_write(outcome.map_err(|error| self.name_holders(error, &caller))).inspect_err(|failure| {
                 let (status, error) = (failure.tag(), failure.for_client());
                 match failure.kind().fault() {
                     Fault::Server => tracing::error!(status, error, "an upload failed"),
@@ -61,8 +68,15 @@ impl Service {
         .await
     }
 
-    fn receive_and_commit(&self, caller: Caller, mut upload: impl Upload, job: &mut Job) -> Result<Receipt> {
-        let (catalog, arena, command) = (&self.catalog, Arena::new(&self.budget), upload.command(caller)?);
+    fn receive_and_commit(
+        &self,
+        caller: Caller,
+        mut upload: impl Upload,
+        task: &Task,
+        job: &mut Job,
+    ) -> Result<Receipt> {
+        let (catalog, arena, mut command) = (&self.catalog, Arena::new(&self.budget), upload.command(caller)?);
+        task.is_about(&command.write.dataset);
         // What would fail at the commit fails now, before the client sends its data.
         let appended_to = catalog.append_target(&command.write)?.map(|dataset| dataset.chunks.schema().clone());
         let (mut header, _) =
@@ -92,9 +106,11 @@ impl Service {
         };
         let table = ray::name_old_types(table, &arena)?;
         drop(bookkeeping);
-        let new = NewRows { table, origin: Origin::Upload, arena, inherited_scopes: Vec::new(), is_view: false };
+        self.gate.renew(&mut command.write.caller)?;
+        let (inherited_scopes, viewed) = Default::default();
+        let new = NewRows { table, origin: Origin::Upload, arena, inherited_scopes, is_view: false, viewed };
         match staged {
-            Some(_) => catalog.commit(&command.write, new, staged),
+            Some(staged) => catalog.commit(&command.write, new, Some(staged.into())),
             None => catalog.stage_and_commit(&command.write, new, job),
         }
     }

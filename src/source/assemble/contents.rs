@@ -21,7 +21,7 @@ impl Contents for Assembler<'_> {
 
     fn outline(&self, file: &Entry, column: &str) -> Result<Outline> {
         let options = crate::settings::SourceOptions { columns: None, ..self.reading.options.clone() };
-        let dry = Assembler { reading: Reading::beside(&self.reading, &options), depth: Depth::Outline };
+        let dry = Assembler::new(Reading::beside(&self.reading, &options), Depth::Outline);
         let loaded = Loaded::only(dry.read_path(&file.path, column)?, &file.path)?;
         Ok(Outline {
             schema: loaded.table.schema().clone(),

@@ -10,8 +10,9 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use rayon::prelude::*;
 
+use super::earlier::MAX_EARLIER;
 use super::on_demand::CHUNK_BYTES;
-use super::{Loaded, Version};
+use super::{Earlier, Loaded, Version};
 use crate::blocks::Packer;
 use crate::dataset::stored::{ChunkSize, StoredFile};
 use crate::dataset::{Block, Table};
@@ -45,10 +46,11 @@ pub fn on_demand(all: &Images, schema: SchemaRef, mut version: Version, reading:
         file.map_err(|error| error.context(format_args!("{:?}", image.file.path)))
     });
     let files = files.collect::<Result<Vec<_>>>()?;
-    all.images
-        .iter()
-        .zip(&files)
-        .for_each(|(it, file)| version.add_json(&(it.file.relative_path(), it.label, file.state())));
+    let mut earlier = Vec::new();
+    for (rows, (image, file)) in all.images.iter().zip(&files).enumerate() {
+        earlier.extend((rows + MAX_EARLIER >= files.len()).then(|| Earlier { rows, version: version.clone() }));
+        version.add_json(&(image.file.relative_path(), image.label, file.state()));
+    }
     let mut packer = Packer::new(schema.project(&[1, 2]).map_err(invalid)?.into(), reading.arena);
     for images in all.images.chunks(ROWS_AT_ONCE) {
         let labels = Int64Array::from_iter(images.iter().map(|image| image.label));
@@ -60,7 +62,7 @@ pub fn on_demand(all: &Images, schema: SchemaRef, mut version: Version, reading:
     let images = Arc::new(ImageFiles { files, schema: schema.project(&[0]).map_err(invalid)?.into(), ends, _charge });
     let mut loaded = Loaded::of_resident(packer.finish()?)?;
     loaded.stored.get_or_insert_default().insert(0, vec![(images, 0)]);
-    Ok(Loaded { table: Table::new(schema, [])?, version, ..loaded })
+    Ok(Loaded { table: Table::new(schema, [])?, version, earlier, ..loaded })
 }
 
 impl StoredFile for ImageFiles {

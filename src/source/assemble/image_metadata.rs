@@ -80,7 +80,7 @@ impl<'a> Drafts<'a> {
     fn parquet(&mut self, file: &Entry) -> Result<Table> {
         let (options, progress) = (SourceOptions::default(), unseen());
         let reading = Reading::new(&self.arena, &options, self.reading.storage, &progress);
-        let loaded = Loaded::only(Assembler { reading, depth: Depth::Rows }.read_path(&file.path, "")?, &file.path)?;
+        let loaded = Loaded::only(Assembler::new(reading, Depth::Rows).read_path(&file.path, "")?, &file.path)?;
         self.version.add_nested(&loaded.version);
         Ok(loaded.table)
     }
@@ -160,7 +160,7 @@ pub fn add_columns(mut loaded: Loaded, images: &Images, assembler: &Assembler) -
     }
     loaded.estimate.iter_mut().for_each(|estimate| estimate.bytes += all.bytes());
     let rows = if assembler.depth == Depth::Outline { &[] } else { &rows[..] };
-    let mut described = in_order(&all.select(&columns)?, Schema::new(fields), rows, reading.arena)?;
+    let mut described = in_order(&all.select(&columns)?, Schema::new(fields), rows, &reading.arena.beside())?;
 
     let old_columns = Vec::from_iter(loaded.table.schema().fields().iter().map(|field| field.name().clone()));
     if described.schema().column_with_name("label").is_some() {
@@ -171,6 +171,8 @@ pub fn add_columns(mut loaded: Loaded, images: &Images, assembler: &Assembler) -
         loaded.former = Some((loaded.version.clone(), old_columns));
     }
     loaded.version.add_nested(&drafts.version);
+    // What the tables held before is not known.
+    loaded.earlier.clear();
     if let Some(stored) = &mut loaded.stored {
         let resident = Loaded::of_resident(described)?;
         stored.extend(resident.stored.into_iter().flatten());

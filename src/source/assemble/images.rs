@@ -8,14 +8,18 @@ use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use rayon::prelude::*;
 use twox_hash::XxHash3_128;
 
-use super::{Assembler, Depth, Estimate, Loaded, Version, image_files, image_metadata};
-use crate::blocks::Packer;
+use super::earlier::MAX_EARLIER;
+use super::memo::KnownImage;
+use super::{Assembler, Depth, Earlier, Estimate, Loaded, Memo, Rows, Version, image_files, image_metadata};
+use crate::blocks::{Copier, Packer};
+use crate::cut::Run;
 use crate::dataset::{Block, Table};
 use crate::error::{Result, Size, refuse};
 use crate::source::format::Reading;
 use crate::source::format::foreign::refuse_lfs_pointer;
 use crate::source::layout::Images;
 use crate::source::storage::Entry;
+use crate::sync::lock;
 
 /// Versions depend on it.
 const BLOCK_BYTES: u64 = 2 << 20;
@@ -24,6 +28,19 @@ struct Image<'a> {
     file: &'a Entry,
     len: u64,
     label: Option<i64>,
+    /// If the last load has read it.
+    known: Option<&'a KnownImage>,
+}
+
+/// Of an image in a memo.
+fn key_of(file: &Entry) -> u128 {
+    XxHash3_128::oneshot(&[file.path.as_os_str().as_encoded_bytes(), &file.folders.len().to_le_bytes()].concat())
+}
+
+impl Memo {
+    pub fn has_image(&self, file: &Entry) -> bool {
+        self.images.contains_key(&key_of(file))
+    }
 }
 
 pub fn read(all: &Images, assembler: &Assembler) -> Result<Loaded> {
@@ -37,50 +54,118 @@ pub fn read(all: &Images, assembler: &Assembler) -> Result<Loaded> {
     version.add_json(&all.classes);
     let loaded = match assembler.depth {
         Depth::Chunks => image_files::on_demand(all, schema, version, &assembler.reading),
-        depth => load(all, schema, version, &assembler.reading, depth == Depth::Outline),
+        _ => load(all, schema, version, assembler),
     };
     image_metadata::add_columns(loaded?, all, assembler)
 }
 
-fn load(all: &Images, schema: SchemaRef, mut version: Version, reading: &Reading, is_dry_run: bool) -> Result<Loaded> {
+fn load(all: &Images, schema: SchemaRef, version: Version, assembler: &Assembler) -> Result<Loaded> {
+    let (reading, before) = (&assembler.reading, assembler.memos.and_then(|memos| memos.before));
     let images = all.images.par_iter().map(|image| {
-        Ok(Image { file: &image.file, len: reading.storage.len_of(&image.file.path)?, label: image.label })
+        let known = before.and_then(|memo| memo.images.get(&key_of(&image.file)));
+        Ok(Image { file: &image.file, len: reading.storage.len_of(&image.file.path)?, label: image.label, known })
     });
     let images = images.collect::<Result<Vec<_>>>()?;
-    let mut filled = 0;
-    let groups: Vec<_> = images
-        .chunk_by(|image, next| {
-            filled += image.len + 64;
-            let fits = filled + next.len <= BLOCK_BYTES;
-            filled *= u64::from(fits);
-            fits
-        })
-        .collect();
-
-    let estimate = is_dry_run.then(|| {
+    if assembler.depth == Depth::Outline {
         let bytes = images.iter().map(|image| image.len as usize + image.file.relative_path().len() + 16);
-        Estimate { rows: images.len(), bytes: bytes.sum() }
+        return Ok(Loaded::new(
+            Table::new(schema, [])?,
+            version,
+            Some(Estimate { rows: images.len(), bytes: bytes.sum() }),
+        ));
+    }
+    let are_together = |one: &Image, next: &Image| match (one.known, next.known) {
+        (Some(one), Some(next)) => one.row.clone().extend(&next.row),
+        (one, next) => one.is_none() && next.is_none(),
+    };
+    let parts =
+        images.chunk_by(are_together).flat_map(|run| if run[0].known.is_some() { vec![run] } else { groups(run) });
+    let parts = Vec::from_iter(parts).into_par_iter().map(|part| match part[0].known {
+        Some(first) => recall(part, first, &schema, reading),
+        None => read_group(part, &schema, reading),
     });
-    let groups = groups.par_iter().filter(|_| !is_dry_run).map(|group| read_group(group, &schema, reading));
-    let groups = groups.collect::<Result<Vec<_>>>()?;
-    groups.iter().for_each(|(_, hashed)| version.add_nested(hashed));
-    let table = Table::new(schema, groups.into_iter().flat_map(|(table, _)| table.into_blocks()))?;
-    Ok(Loaded::new(table, version, estimate))
+    let (blocks, hashes): (Vec<_>, Vec<_>) = parts.collect::<Result<_>>()?;
+    let (table, hashes) = (Table::new(schema, blocks.concat())?, hashes.concat());
+    if let Some(memos) = assembler.memos {
+        let table = Arc::new(table.clone());
+        let known = images.iter().zip(&hashes).enumerate().map(|(at, (image, &hash))| {
+            let row = Rows { table: table.clone(), range: at..at + 1 };
+            (key_of(image.file), KnownImage { row, hash, label: image.label })
+        });
+        lock(&memos.now).images.extend(known);
+    }
+    let (version, earlier) = versions(&images, &hashes, version);
+    Ok(Loaded { earlier, ..Loaded::new(table, version, None) })
 }
 
-fn read_group(images: &[Image], schema: &SchemaRef, reading: &Reading) -> Result<(Table, Version)> {
+/// Those that make one block each.
+fn groups<'i, 'a>(images: &'i [Image<'a>]) -> Vec<&'i [Image<'a>]> {
+    let mut filled = 0;
+    let groups = images.chunk_by(|image, next| {
+        filled += image.len + 64;
+        let fits = filled + next.len <= BLOCK_BYTES;
+        filled *= u64::from(fits);
+        fits
+    });
+    groups.collect()
+}
+
+/// That of all the images, and those that the first of them have. `hashes` are of their contents.
+fn versions(images: &[Image], hashes: &[u128], mut version: Version) -> (Version, Vec<Earlier>) {
+    let (mut earlier, mut rows) = (Vec::new(), 0);
+    for group in groups(images) {
+        let mut of_group = Version::default();
+        for image in group {
+            of_group.add_json(&(image.file.relative_path(), image.label));
+            of_group.add(&hashes[rows].to_le_bytes());
+            rows += 1;
+            if rows + MAX_EARLIER >= images.len() && rows < images.len() {
+                earlier.push_mut(Earlier { rows, version: version.clone() }).version.add_nested(&of_group);
+            }
+        }
+        version.add_nested(&of_group);
+    }
+    (version, earlier)
+}
+
+/// The blocks and the hashes of images that lie together in memory, from `first` on.
+fn recall(
+    images: &[Image],
+    first: &KnownImage,
+    schema: &SchemaRef,
+    reading: &Reading,
+) -> Result<(Vec<Block>, Vec<u128>)> {
+    let (Rows { table, range }, mut rest, arena) = (&first.row, images, reading.arena.beside());
+    // A new class moves the labels of those after it.
+    let relabelled = |block: Block| {
+        let own = rest.split_off(..block.rows()).unwrap_or_default();
+        if own.iter().all(|image| image.known.is_some_and(|known| known.label == image.label)) {
+            return Ok(block);
+        }
+        let labels = Int64Array::from_iter(own.iter().map(|image| image.label)).into_data();
+        let labels = Copier::for_merging(&arena).gather(schema.field(1), &[Run::whole(&labels)]);
+        let [image, path] = [0, 2].map(|at| block.columns()[at].clone());
+        Ok(Block::new(
+            block.rows(),
+            [image, labels.map_err(|it| it.explain("the labels", "serve fewer images"))?, path],
+        ))
+    };
+    let blocks = table.blocks_of(range.start..range.start + images.len()).map(relabelled).collect::<Result<_>>()?;
+    Ok((blocks, images.iter().filter_map(|image| Some(image.known?.hash)).collect()))
+}
+
+fn read_group(images: &[Image], schema: &SchemaRef, reading: &Reading) -> Result<(Vec<Block>, Vec<u128>)> {
     let total = images.iter().map(|image| image.len as usize).sum();
     if i32::try_from(total).is_err() {
         refuse!("{:?} has {}, but an image may have 2 GiB at most", images[0].file.path, Size(total));
     }
     let _scratch = reading.arena.budget().reserve(total)?;
-    let (mut bytes, mut version) = (vec![0; total], Version::default());
+    let (mut bytes, mut hashes) = (vec![0; total], Vec::new());
     let mut rest = &mut bytes[..];
     for image in images {
         let place = rest.split_off_mut(..image.len as usize).unwrap_or_default();
         read_image(image, place, reading).map_err(|error| error.context(format_args!("{:?}", image.file.path)))?;
-        version.add_json(&(image.file.relative_path(), image.label));
-        version.add(&XxHash3_128::oneshot(place).to_le_bytes());
+        hashes.push(XxHash3_128::oneshot(place));
     }
     let offsets = OffsetBuffer::from_lengths(images.iter().map(|image| image.len as usize));
     let columns = [
@@ -90,7 +175,7 @@ fn read_group(images: &[Image], schema: &SchemaRef, reading: &Reading) -> Result
     ];
     let mut packer = Packer::new(schema.clone(), reading.arena);
     packer.copy(&Block::new(images.len(), columns))?;
-    Ok((packer.finish()?, version))
+    Ok((packer.finish()?.into_blocks(), hashes))
 }
 
 fn read_image(image: &Image, place: &mut [u8], reading: &Reading) -> Result<()> {

@@ -5,9 +5,12 @@
 
 mod arrays;
 mod contents;
+mod earlier;
 mod image_files;
 mod image_metadata;
 mod images;
+mod joining;
+mod memo;
 pub mod on_demand;
 mod partitions;
 pub mod reshape;
@@ -23,6 +26,9 @@ use rayon::prelude::*;
 
 use arrays::Found;
 pub use arrays::Place;
+pub use earlier::Earlier;
+pub use memo::{Memo, Memos};
+use memo::{Rows, Slot};
 pub use version::Version;
 
 use super::format::{Input, Member, Outline, Reading, zarr};
@@ -39,6 +45,8 @@ const WAVE: usize = 256;
 pub struct Assembler<'a> {
     pub reading: Reading<'a>,
     pub depth: Depth,
+    /// For a source that may be reloaded.
+    pub memos: Option<&'a Memos<'a>>,
 }
 
 /// How much of each file is read.
@@ -52,6 +60,7 @@ pub enum Depth {
 }
 
 /// Rows that have been read, before they are named.
+#[derive(Clone)]
 pub struct Loaded {
     /// The split or member, where one place makes several datasets.
     pub part: Option<String>,
@@ -65,6 +74,12 @@ pub struct Loaded {
     pub stored: Option<Vec<Files>>,
     /// Whether it has just those of the source's `columns` that are its own, since its file has other datasets too.
     pub has_chosen_columns: bool,
+    /// In order of their rows.
+    pub earlier: Vec<Earlier>,
+    /// Where a memo wants to hear what becomes of the rows.
+    slot: Option<Arc<Slot>>,
+    /// Where they came from, if from a memo.
+    recalled: Option<Rows>,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -75,7 +90,8 @@ pub struct Estimate {
 
 impl Loaded {
     fn new(table: Table, version: Version, estimate: Option<Estimate>) -> Self {
-        Self { part: None, table, version, former: None, estimate, stored: None, has_chosen_columns: false }
+        let (part, former, stored, earlier, slot, recalled) = Default::default();
+        Self { part, table, version, former, estimate, stored, has_chosen_columns: false, earlier, slot, recalled }
     }
 
     /// Some of the columns.
@@ -106,7 +122,11 @@ impl Loaded {
     }
 }
 
-impl Assembler<'_> {
+impl<'a> Assembler<'a> {
+    pub fn new(reading: Reading<'a>, depth: Depth) -> Self {
+        Self { reading, depth, memos: None }
+    }
+
     pub fn read_part(&self, part: &Part) -> Result<Vec<Loaded>> {
         let loaded = match &part.files {
             layout::Files::Shards(shards) => shards::read(shards, self)?,
@@ -194,6 +214,7 @@ impl Assembler<'_> {
             }
         }
         let former = parts.iter().any(|(_, part)| part.former.is_some()).then_some((former, former_columns));
+        let earlier = earlier::side_by_side(&Vec::from_iter(parts.iter().map(|(_, part)| &part.earlier[..])));
         let estimates = parts.iter().filter_map(|(_, part)| part.estimate);
         let estimate = estimates.reduce(|sum, more| Estimate { bytes: sum.bytes.saturating_add(more.bytes), ..sum });
         let stored =
@@ -201,7 +222,7 @@ impl Assembler<'_> {
         let mut tables: Vec<_> = parts.into_iter().map(|(name, part)| (name, part.table)).collect();
         let table =
             if tables.len() == 1 { tables.remove(0).1 } else { side_by_side(&tables, self.reading.arena.budget())? };
-        Ok(Loaded { former, stored, ..Loaded::new(table, version, estimate) })
+        Ok(Loaded { former, stored, earlier, ..Loaded::new(table, version, estimate) })
     }
 
     fn read_member(&self, member: &dyn Member, snapshot: Option<&Arc<Snapshot>>) -> Result<Loaded> {

@@ -8,15 +8,19 @@ use arrow_array::{ArrayRef, Int64Array, StringArray, new_null_array};
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use bytes::Bytes;
 
-use super::{Assembler, Loaded};
+use super::{Assembler, Earlier, Loaded, Version};
 use crate::blocks::Packer;
 use crate::dataset::stored::{Bounds, ChunkSize, Files, StoredFile};
 use crate::dataset::{Block, Table, side_by_side};
 use crate::error::Result;
 use crate::segment::Arena;
+use crate::source::format::Reading;
 use crate::source::layout::hive::{Partition, are_integers};
 
 const ROWS_AT_ONCE: usize = 1 << 14;
+/// Each earlier version takes a pass over its partitions. So of many partitions, fewer such versions are kept.
+const MAX_HASHED_RUNS: usize = 200_000;
+const MIN_EARLIER: usize = 100;
 
 /// Each run of rows that lies in one partition, in order.
 pub type Runs = Vec<(Partition, Range<usize>)>;
@@ -34,24 +38,41 @@ pub fn runs(files: impl Iterator<Item = (Partition, usize)>) -> Runs {
     runs
 }
 
-/// Adds a column for each key that the files do not have already.
-pub fn add_columns(mut loaded: Loaded, runs: &Runs, assembler: &Assembler) -> Result<Loaded> {
-    let reading = &assembler.reading;
-    loaded.version.add_json(runs);
+/// The keys that `files` does not have already, by their positions, each with its column. `version` gets what they depend on.
+fn keys_of(runs: &Runs, files: &Schema, reading: &Reading, version: &mut Version) -> (Vec<usize>, Vec<Field>) {
+    version.add_json(runs);
     let (mut keys, mut fields) = (Vec::new(), Vec::new());
     for (at, (key, _)) in runs.first().into_iter().flat_map(|(partition, _)| partition).enumerate() {
-        if loaded.table.schema().column_with_name(key).is_some() || !reading.keeps(key) {
+        if files.column_with_name(key).is_some() || !reading.keeps(key) {
             continue;
         }
         let values = runs.iter().filter_map(|(partition, _)| partition[at].1.as_deref());
         let is_integer = are_integers(values.clone()) && !reading.options.string_keys.contains(key);
         // Any other strings are told apart from integers by the values, which the version has already.
         if !is_integer && values.clone().next().is_some() && values.clone().all(|value| value.parse::<i64>().is_ok()) {
-            loaded.version.add_json(&("as strings", key));
+            version.add_json(&("as strings", key));
         }
         keys.push(at);
         fields.push(Field::new(key, if is_integer { DataType::Int64 } else { DataType::Utf8 }, true));
     }
+    (keys, fields)
+}
+
+/// Adds a column for each key that the files do not have already.
+pub fn add_columns(mut loaded: Loaded, runs: &Runs, assembler: &Assembler) -> Result<Loaded> {
+    let (reading, files) = (&assembler.reading, loaded.table.schema());
+    let (keys, fields) = keys_of(runs, files, reading, &mut loaded.version);
+    let kept = (MAX_HASHED_RUNS / runs.len().max(1)).max(MIN_EARLIER);
+    loaded.earlier.drain(..loaded.earlier.len().saturating_sub(kept));
+    let mut so_far = runs.clone();
+    loaded.earlier.reverse();
+    loaded.earlier.retain_mut(|Earlier { rows, version }| {
+        so_far.truncate(so_far.partition_point(|(_, run)| run.start < *rows).max(1));
+        so_far.last_mut().into_iter().for_each(|(_, run)| run.end = *rows);
+        // A later folder may have turned a key's integers into strings.
+        keys_of(&so_far, files, reading, version).1 == fields
+    });
+    loaded.earlier.reverse();
     if keys.is_empty() {
         return Ok(loaded);
     }
@@ -62,7 +83,9 @@ pub fn add_columns(mut loaded: Loaded, runs: &Runs, assembler: &Assembler) -> Re
             Arc::new(Folders { runs: runs.clone(), keys: keys.clone(), schema: schema.clone(), ends });
         stored.extend((0..keys.len()).map(|column| vec![(file.clone(), column)]));
     }
-    let mut packer = Packer::new(schema.clone(), reading.arena);
+    // A reload makes these columns anew, and keeps the files' own.
+    let arena = reading.arena.beside();
+    let mut packer = Packer::new(schema.clone(), &arena);
     for (partition, rows) in runs {
         let values =
             || keys.iter().zip(schema.fields()).map(|(&at, field)| (partition[at].1.as_deref(), field.data_type()));

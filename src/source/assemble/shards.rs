@@ -4,15 +4,13 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow_data::ArrayData;
-use arrow_schema::{DataType, Field, Schema, SchemaRef};
+use arrow_schema::{DataType, Field, Schema};
 use rayon::prelude::*;
 
-use super::{Assembler, Depth, Estimate, Loaded, Version, WAVE, arrays, partitions};
-use crate::blocks::{Joiner, ray};
-use crate::dataset::stored::Files;
-use crate::dataset::{Block, Table, common_schema, pair_columns};
+use super::joining::Joining;
+use super::{Assembler, Depth, Earlier, Estimate, Loaded, Place, Version, WAVE, arrays, partitions};
+use crate::dataset::{Block, Table};
 use crate::error::{Result, invalid, quoted, refuse};
-use crate::segment::Arena;
 use crate::source::format::{Format, named_by};
 use crate::source::layout::{ColumnFiles, Shards, hive};
 use crate::source::storage::Entry;
@@ -22,17 +20,23 @@ pub fn read(shards: &Shards, assembler: &Assembler) -> Result<Vec<Loaded>> {
         && let [only] = &files[..]
         && hive::partition(only)?.is_empty()
     {
-        return assembler.read_path(&only.path, name);
+        return Ok(assembler
+            .recall_or_read(&only.path, name, Place::Alone)?
+            .into_all()
+            .into_iter()
+            .map(Loaded::unjoined)
+            .collect());
     }
     if let [only] = &shards.columns[..]
         && only.files.iter().all(|file| named_by(&file.path).is_some_and(|format| format.has_groups()))
     {
         return arrays::read_series(only, assembler);
     }
-    let (mut parts, mut first) = (Vec::new(), None);
+    let (mut parts, mut first, mut alone) = (Vec::new(), None, None);
     for column in &shards.columns {
-        let (joined, rows) = join(column, assembler)?;
+        let (joined, rows, of_first) = join(column, assembler)?;
         let partitions = column.files.iter().map(hive::partition).collect::<Result<Vec<_>>>()?;
+        alone = of_first.filter(|_| shards.columns.len() == 1 && partitions[0].is_empty());
         let runs = partitions::runs(partitions.into_iter().zip(rows.iter().copied()));
         parts.push((format!("the {} files", quoted(&column.name)), joined));
         let (first_rows, first_runs) = first.get_or_insert_with(|| (rows.clone(), runs.clone()));
@@ -44,7 +48,9 @@ pub fn read(shards: &Shards, assembler: &Assembler) -> Result<Vec<Loaded>> {
         }
     }
     let (_, runs) = first.ok_or_else(|| invalid("it has no shards"))?;
-    Ok(vec![partitions::add_columns(assembler.side_by_side(parts)?, &runs, assembler)?])
+    let mut loaded = partitions::add_columns(assembler.side_by_side(parts)?, &runs, assembler)?;
+    loaded.earlier.splice(0..0, alone);
+    Ok(vec![loaded])
 }
 
 /// Each is a column's files, with the rows of each file.
@@ -64,16 +70,21 @@ fn check_pairs(
     }
 }
 
-/// Also gives the rows of each file.
-fn join(ColumnFiles { name, files }: &ColumnFiles, assembler: &Assembler) -> Result<(Loaded, Vec<usize>)> {
+/// It gives what [`Joining::finish`] does.
+fn join(
+    ColumnFiles { name, files }: &ColumnFiles,
+    assembler: &Assembler,
+) -> Result<(Loaded, Vec<usize>, Option<Earlier>)> {
     let (mut joining, format) = (Joining::new(assembler), common_format(files));
     let may_lack_columns = format.is_some_and(|format| format.may_lack_columns());
     if let Some(format) = format {
-        format.survey(&Vec::from_iter(files.iter().map(|file| file.path.as_path())), &assembler.reading)?;
+        joining.settled_after =
+            format.survey(&Vec::from_iter(files.iter().map(|file| file.path.as_path())), &assembler.reading)?;
     }
     for wave in files.chunks(if may_lack_columns { usize::MAX } else { WAVE }) {
-        let read = wave.par_iter().map(|file| Loaded::only(assembler.read_path(&file.path, name)?, &file.path));
-        let read = read.collect::<Result<Vec<_>>>()?;
+        let read = |file: &Entry| assembler.recall_or_read(&file.path, name, Place::Alone);
+        let read =
+            wave.par_iter().map(|file| Loaded::only(read(file)?.into_all(), &file.path)).collect::<Result<Vec<_>>>()?;
         let read = if may_lack_columns { with_all_columns(read, assembler)? } else { read };
         for (shard, file) in read.into_iter().zip(wave) {
             let pushed = joining.push(shard, file);
@@ -90,54 +101,6 @@ fn common_format(files: &[Entry]) -> Option<&'static dyn Format> {
         .iter()
         .all(|file| named_by(&file.path).is_some_and(|it| it.extensions() == first.extensions()))
         .then_some(first)
-}
-
-/// The shards of one table so far.
-pub struct Joining<'a> {
-    assembler: &'a Assembler<'a>,
-    joiner: Option<Joiner<'a>>,
-    version: Version,
-    /// Of each shard.
-    rows: Vec<usize>,
-    bytes: usize,
-    stored: Option<StoredShards>,
-}
-
-impl<'a> Joining<'a> {
-    pub fn new(assembler: &'a Assembler<'a>) -> Self {
-        Self { assembler, joiner: None, version: Version::default(), rows: Vec::new(), bytes: 0, stored: None }
-    }
-
-    pub fn push(&mut self, mut shard: Loaded, file: &Entry) -> Result<()> {
-        self.version.add_nested(&shard.version);
-        self.rows.push(shard.rows());
-        self.bytes = self.bytes.saturating_add(shard.estimate.unwrap_or_default().bytes);
-        let (schema, columns, arena) =
-            (shard.table.schema().clone(), shard.stored.take(), self.assembler.reading.arena);
-        self.joiner = Some(match self.joiner.take() {
-            None => Joiner::new(shard.table, arena, true)?,
-            Some(joiner) => push(joiner, shard.table, arena)?,
-        });
-        if let Some(columns) = columns {
-            self.version.add_json(&file.relative_path());
-            self.stored.get_or_insert_default().push(schema, columns)?;
-        }
-        Ok(())
-    }
-
-    /// Also gives the rows of each shard.
-    pub fn finish(self) -> Result<(Loaded, Vec<usize>)> {
-        let mut table = self.joiner.ok_or_else(|| invalid("it has no shards"))?.finish()?;
-        if let Some(stored) = &self.stored {
-            table = Table::new(stored.allowing_nulls(table.schema()), [])?;
-        }
-        let rows = self.rows.iter().copied().fold(0, usize::saturating_add);
-        let estimate = (self.assembler.depth != Depth::Rows).then_some(Estimate { rows, bytes: self.bytes });
-        Ok((
-            Loaded { stored: self.stored.map(|it| it.columns), ..Loaded::new(table, self.version, estimate) },
-            self.rows,
-        ))
-    }
 }
 
 /// Gives each shard nulls for the columns that only others have.
@@ -157,49 +120,9 @@ fn with_all_columns(shards: Vec<Loaded>, assembler: &Assembler) -> Result<Vec<Lo
             Depth::Chunks => Loaded::of_resident(Table::new(schema, nulls)?)?,
             Depth::Rows => Loaded::new(Table::new(schema, nulls)?, Version::default(), None),
         };
-        assembler.side_by_side(vec![("a shard".to_owned(), shard), ("its nulls".to_owned(), nulls)])
+        let slot = shard.slot.clone();
+        let filled = assembler.side_by_side(vec![("a shard".to_owned(), shard), ("its nulls".to_owned(), nulls)])?;
+        Ok(Loaded { slot, ..filled })
     };
     shards.into_iter().map(filled).collect()
-}
-
-/// Where the rows of on-demand shards are.
-#[derive(Default)]
-struct StoredShards {
-    /// In the order of the first shard's.
-    columns: Vec<Files>,
-    /// Of the first shard, and of each that differs from the one before it.
-    schemas: Vec<SchemaRef>,
-}
-
-impl StoredShards {
-    fn push(&mut self, schema: SchemaRef, mut columns: Vec<Files>) -> Result<()> {
-        let pairs = pair_columns(self.schemas.first().unwrap_or(&schema), &schema)?;
-        self.columns.resize(pairs.len(), Files::new());
-        self.columns.iter_mut().zip(pairs).for_each(|(files, theirs)| files.append(&mut columns[theirs]));
-        self.schemas.extend((self.schemas.last() != Some(&schema)).then_some(schema));
-        Ok(())
-    }
-
-    /// Only the rows could tell whether a shard that allows nulls has any.
-    fn allowing_nulls(&self, joined: &Schema) -> SchemaRef {
-        let widen = |joined: Schema, shard: &SchemaRef| common_schema(&joined, shard, |_| true).unwrap_or(joined);
-        self.schemas.iter().fold(joined.clone(), widen).into()
-    }
-}
-
-/// Ray tensors that differ in shape between shards become one variable-shaped column.
-fn push<'a>(mut joiner: Joiner<'a>, mut shard: Table, arena: &'a Arena) -> Result<Joiner<'a>> {
-    for (ours, theirs) in pair_columns(joiner.schema(), shard.schema())?.into_iter().enumerate() {
-        let differ = |joiner: &Joiner, shard: &Table| {
-            ray::differ_in_shape_alone(joiner.schema().field(ours), shard.schema().field(theirs))
-        };
-        if differ(&joiner, &shard) {
-            shard = ray::with_variable_shape(shard, theirs, arena)?;
-        }
-        if differ(&joiner, &shard) {
-            let joined = ray::with_variable_shape(joiner.finish()?, ours, arena)?;
-            joiner = Joiner::new(joined, arena, true)?;
-        }
-    }
-    joiner.push(shard)
 }

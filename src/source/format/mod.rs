@@ -26,7 +26,7 @@ use std::path::Path;
 use arrow_schema::SchemaRef;
 use bytes::Bytes;
 
-pub use reading::Reading;
+pub use reading::{Reading, Scans};
 
 use super::storage::SourceFile;
 use crate::dataset::Table;
@@ -77,9 +77,10 @@ pub trait Format: Sync {
         false
     }
 
-    /// Looks at all the shards of a dataset before any is opened, if their types are known only from all together.
-    fn survey(&self, _paths: &[&Path], _reading: &Reading) -> Result<()> {
-        Ok(())
+    /// Looks at all the shards of a dataset before any is opened, if their types are known only from all together. It
+    /// gives how many of them, from the first, it takes to get those types.
+    fn survey(&self, _paths: &[&Path], _reading: &Reading) -> Result<usize> {
+        Ok(0)
     }
 
     /// Whether a shard has no column for what none of its rows has. Its rows then get nulls in the others' columns.

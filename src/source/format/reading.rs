@@ -1,5 +1,6 @@
 //! What all the files of one source are read with.
 
+use std::any::Any;
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -13,6 +14,9 @@ use crate::settings::SourceOptions;
 use crate::source::storage::{Downloads, SourceFile, Storage};
 use crate::sync::lock;
 
+/// What a pass over each file has found, in a form of its format's own.
+pub type Scans = HashMap<PathBuf, Arc<dyn Any + Send + Sync>>;
+
 pub struct Reading<'a> {
     pub arena: &'a Arena,
     pub options: &'a SourceOptions,
@@ -23,6 +27,8 @@ pub struct Reading<'a> {
     unread: Mutex<BTreeSet<String>>,
     /// The schema and the number of rows of each file that was surveyed, and has not been opened since.
     surveyed: Mutex<HashMap<PathBuf, (SchemaRef, usize)>>,
+    /// A reload begins with those of the last load.
+    pub scans: Mutex<Scans>,
 }
 
 impl<'a> Reading<'a> {
@@ -35,6 +41,7 @@ impl<'a> Reading<'a> {
             downloads: Downloads::new(arena.budget()),
             unread: Mutex::default(),
             surveyed: Mutex::default(),
+            scans: Mutex::default(),
         }
     }
 
@@ -58,6 +65,24 @@ impl<'a> Reading<'a> {
 
     pub fn note_survey(&self, path: &Path, schema: SchemaRef, rows: usize) {
         lock(&self.surveyed).insert(path.to_owned(), (schema, rows));
+    }
+
+    /// False if a survey has found other columns for the file than `schema` has.
+    pub fn is_as_surveyed(&self, path: &Path, schema: &SchemaRef) -> bool {
+        let surveyed = lock(&self.surveyed).get(path).map(|(surveyed, _)| surveyed.clone());
+        surveyed.is_none_or(|all| all.fields().iter().filter(|field| self.keeps(field.name())).eq(schema.fields()))
+    }
+
+    /// What `scan` finds in the file, unless that is known.
+    pub fn scan<T: Clone + Send + Sync + 'static>(&self, path: &Path, scan: impl FnOnce() -> Result<T>) -> Result<T> {
+        let known = lock(&self.scans).get(path).and_then(|known| known.downcast_ref().cloned());
+        let found: T = known.map_or_else(scan, Ok)?;
+        lock(&self.scans).insert(path.to_owned(), Arc::new(found.clone()));
+        Ok(found)
+    }
+
+    pub fn has_scanned(&self, path: &Path) -> bool {
+        lock(&self.scans).contains_key(path)
     }
 
     pub fn take_survey(&self, path: &Path) -> Option<(SchemaRef, usize)> {

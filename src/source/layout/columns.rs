@@ -17,7 +17,7 @@ const TARGET_WORDS: &[&str] = &["action", "gt", "label", "mask", "output", "targ
 /// So many shards of each folder are compared to tell whether they pair up.
 const COMPARED_SHARDS: usize = 8;
 
-#[derive(Debug)]
+#[derive(Debug, Hash)]
 pub struct Shards {
     pub columns: Vec<ColumnFiles>,
     /// Whether shards at the same position hold the same rows, and so must be equally long.
@@ -25,7 +25,7 @@ pub struct Shards {
 }
 
 /// The files that make one array's column, or one table's columns, in order.
-#[derive(Debug)]
+#[derive(Debug, Hash)]
 pub struct ColumnFiles {
     /// The name for an array's column.
     pub name: String,

@@ -51,14 +51,14 @@ pub trait Contents {
 }
 
 /// One dataset of a folder.
-#[derive(Debug)]
+#[derive(Debug, Hash)]
 pub struct Part {
     /// What follows the source's name, such as `train` or `main/train`.
     pub name: Option<String>,
     pub files: Files,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Hash)]
 pub enum Files {
     Shards(Shards),
     Images(Images),

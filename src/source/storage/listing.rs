@@ -16,7 +16,7 @@ pub const SINK_LOG: &str = "_spark_metadata";
 const FOLDER_MARK: &str = "_$folder$";
 
 /// A file or folder below the one that was listed.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Entry {
     pub path: PathBuf,
     /// The folders between the listed one and this.

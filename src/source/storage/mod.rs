@@ -4,6 +4,7 @@ mod file;
 mod listing;
 mod remote;
 mod snapshot;
+mod stamp;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

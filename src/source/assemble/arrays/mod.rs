@@ -24,7 +24,7 @@ use contents::Contents;
 use roles::Roles;
 
 /// Where a file stands among those of its source.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Place {
     Alone,
     First,
@@ -54,6 +54,11 @@ impl Found {
     pub fn with_version(mut self, of_file: &Version) -> Self {
         self.rows.iter_mut().chain(&mut self.beside).for_each(|loaded| loaded.version.add_nested(of_file));
         self
+    }
+
+    pub fn try_map(&self, change: impl Fn(&Loaded) -> Option<Loaded>) -> Option<Self> {
+        let [rows, beside] = [&self.rows, &self.beside].map(|all| all.iter().map(&change).collect::<Option<_>>());
+        Some(Self { rows: rows?, beside: beside?, hashes: self.hashes.clone(), times: self.times.clone() })
     }
 
     pub fn into_all(self) -> Vec<Loaded> {

@@ -9,12 +9,12 @@ use rayon::prelude::*;
 use super::{Found, Place};
 use crate::dataset::Table;
 use crate::error::{Result, listed, quoted, refuse};
-use crate::source::assemble::shards::Joining;
+use crate::source::assemble::joining::Joining;
 use crate::source::assemble::{Assembler, Loaded, WAVE, partitions};
 use crate::source::layout::{ColumnFiles, hive};
 
 pub fn read_series(ColumnFiles { name, files }: &ColumnFiles, assembler: &Assembler) -> Result<Vec<Loaded>> {
-    let mut first = assembler.read_groups(&files[0].path, name, Place::First)?;
+    let mut first = assembler.recall_or_read(&files[0].path, name, Place::First)?;
     let beside = std::mem::take(&mut first.beside);
     let parts = Vec::from_iter(first.rows.iter().map(|loaded| loaded.part.clone()));
     let mut datasets = Vec::from_iter(first.rows.iter().map(|loaded| (Joining::new(assembler), Notes::of(loaded))));
@@ -34,7 +34,7 @@ pub fn read_series(ColumnFiles { name, files }: &ColumnFiles, assembler: &Assemb
     };
     add(first, 0).map_err(|error| error.context(format_args!("{first_path:?}")))?;
     for wave in Vec::from_iter(1..files.len()).chunks(WAVE) {
-        let read = wave.par_iter().map(|&at| assembler.read_groups(&files[at].path, name, Place::Later));
+        let read = wave.par_iter().map(|&at| assembler.recall_or_read(&files[at].path, name, Place::Later));
         for (found, &at) in read.collect::<Result<Vec<_>>>()?.into_iter().zip(wave) {
             add(found, at)
                 .map_err(|it| it.context(format_args!("{:?} cannot be joined to {first_path:?}", files[at].path)))?;
@@ -42,11 +42,13 @@ pub fn read_series(ColumnFiles { name, files }: &ColumnFiles, assembler: &Assemb
     }
     let keys = files.iter().map(hive::partition).collect::<Result<Vec<_>>>()?;
     let finish = |((joining, notes), part): ((Joining, Notes), Option<String>)| {
-        let (loaded, rows) = joining.finish()?;
+        let (loaded, rows, alone) = joining.finish()?;
         let loaded = Loaded { part, table: notes.apply(loaded.table)?, has_chosen_columns: true, ..loaded };
-        partitions::add_columns(loaded, &partitions::runs(keys.iter().cloned().zip(rows)), assembler)
+        let mut loaded = partitions::add_columns(loaded, &partitions::runs(keys.iter().cloned().zip(rows)), assembler)?;
+        loaded.earlier.splice(0..0, alone.filter(|_| keys[0].is_empty()));
+        Ok(loaded)
     };
-    datasets.into_iter().zip(parts).map(finish).chain(beside.into_iter().map(Ok)).collect()
+    datasets.into_iter().zip(parts).map(finish).chain(beside.into_iter().map(Loaded::unjoined).map(Ok)).collect()
 }
 
 fn check_beside(first: &BTreeMap<String, u128>, own: &BTreeMap<String, u128>) -> Result<()> {

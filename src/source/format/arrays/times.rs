@@ -15,6 +15,7 @@ const FIRST_GREGORIAN_DAY: i128 = -141_427;
 const NOT_A_TIME: i64 = i64::MIN;
 
 /// The values of a time axis, for telling whether files are in order.
+#[derive(Clone)]
 pub struct Times {
     /// What they count, unless they are nanoseconds since 1970.
     pub units: Option<String>,

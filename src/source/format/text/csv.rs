@@ -105,6 +105,13 @@ impl Syntax for Csv {
         Ok((named, rows))
     }
 
+    fn join(mut so_far: Self::Types, more: &Self::Types) -> Result<Self::Types> {
+        let mut more: HashMap<_, _> = more.iter().cloned().collect();
+        so_far.iter_mut().for_each(|(name, cells)| *cells = cells.and(more.remove(name).unwrap_or_default()));
+        so_far.extend(more);
+        Ok(so_far)
+    }
+
     fn schemas(all: Vec<Self::Types>) -> Result<Vec<SchemaRef>> {
         let mut common = HashMap::<&String, Cells>::default();
         for (name, cells) in all.iter().flatten() {

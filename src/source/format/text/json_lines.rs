@@ -109,6 +109,10 @@ impl Syntax for JsonLines {
         Ok((all, rows))
     }
 
+    fn join(mut so_far: Kind, more: &Kind) -> Result<Kind> {
+        so_far.join(more.clone()).map(|()| so_far)
+    }
+
     fn schemas(all: Vec<Kind>) -> Result<Vec<SchemaRef>> {
         let (files, mut common) = (all.len(), Kind::Null);
         all.into_iter().try_for_each(|kind| common.join(kind)).map_err(|error| error.context("its files disagree"))?;

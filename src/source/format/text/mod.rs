@@ -39,10 +39,13 @@ pub trait Syntax: Sync {
     const EXTENSIONS: &[&str];
 
     /// What the values that it has seen allow as types.
-    type Types: Send;
+    type Types: Clone + Send + Sync + 'static;
 
     /// Also counts the rows.
     fn scan(file: &Lines, reading: &Reading) -> Result<(Self::Types, usize)>;
+
+    /// What `so_far` and `more` allow together.
+    fn join(so_far: Self::Types, more: &Self::Types) -> Result<Self::Types>;
 
     /// A schema for each of `all`. Columns of one name have one type.
     fn schemas(all: Vec<Self::Types>) -> Result<Vec<SchemaRef>>;
@@ -112,16 +115,23 @@ impl<S: Syntax> Format for Text<S> {
         if extension(path) == "json" { Precedence::Notes } else { Precedence::Text }
     }
 
-    fn survey(&self, paths: &[&Path], reading: &Reading) -> Result<()> {
+    fn survey(&self, paths: &[&Path], reading: &Reading) -> Result<usize> {
         let scan = |path: &&Path| {
-            let scanned = reading.open(path, false).and_then(|file| S::scan(&Lines::new(&file, path), reading));
+            let scanned = reading.scan(path, || S::scan(&Lines::new(&reading.open(path, false)?, path), reading));
             scanned.map_err(|error| error.context(format_args!("{path:?}")))
         };
-        reading.expect(paths.iter().copied());
+        reading.expect(paths.iter().copied().filter(|path| !reading.has_scanned(path)));
         let (types, rows): (Vec<_>, Vec<_>) = paths.par_iter().map(scan).collect::<Result<_>>()?;
-        let found = S::schemas(types)?.into_iter().zip(rows);
+        let found = S::schemas(types.clone())?.into_iter().zip(rows);
         paths.iter().zip(found).for_each(|(path, (schema, rows))| reading.note_survey(path, schema, rows));
-        Ok(())
+
+        let (mut so_far, mut schema, mut settled_after) = (types[0].clone(), None, 0);
+        for (more, count) in types.iter().zip(1..) {
+            so_far = S::join(so_far, more)?;
+            let before = std::mem::replace(&mut schema, S::schemas(vec![so_far.clone()]).ok());
+            settled_after = if before == schema { settled_after } else { count };
+        }
+        Ok(settled_after)
     }
 
     fn open<'a>(&self, file: &'a Input) -> Result<Opened<'a>> {
@@ -129,7 +139,7 @@ impl<S: Syntax> Format for Text<S> {
         let (schema, rows) = match reading.take_survey(file.path) {
             Some(surveyed) => surveyed,
             None => {
-                let (types, rows) = S::scan(&lines, reading)?;
+                let (types, rows) = reading.scan(file.path, || S::scan(&lines, reading))?;
                 (S::schemas(vec![types])?.remove(0), rows)
             }
         };

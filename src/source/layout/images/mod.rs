@@ -22,7 +22,7 @@ const EXTENSIONS: &[&str] =
 const LITTER: &[&str] = &["__MACOSX", "__pycache__", "@eaDir"];
 
 /// One dataset's images, in the order of its rows.
-#[derive(Debug)]
+#[derive(Debug, Hash)]
 pub struct Images {
     pub images: Vec<Image>,
     pub classes: Vec<String>,
@@ -30,7 +30,7 @@ pub struct Images {
     pub metadata: Vec<Entry>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Hash)]
 pub struct Image {
     pub file: Entry,
     pub label: Option<i64>,

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::{RootCertStore, ServerConfig};
 
@@ -10,7 +9,7 @@ use crate::crypto::{bad_identity, certificates, private_key};
 use crate::error::{Result, invalid, refuse};
 use crate::settings::Settings;
 
-pub fn acceptor(settings: &Settings) -> Result<Option<TlsAcceptor>> {
+pub fn config(settings: &Settings) -> Result<Option<Arc<ServerConfig>>> {
     let (certificate, key) = match (&settings.tls_cert, &settings.tls_key, &settings.tls_client_ca) {
         (Some(certificate), Some(key), _) => (certificate, key),
         (None, None, None) => return Ok(None),
@@ -35,5 +34,5 @@ pub fn acceptor(settings: &Settings) -> Result<Option<TlsAcceptor>> {
         .map_err(|cause| bad_identity(certificate, key, &cause))?;
     // gRPC clients insist on `h2`.
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    Ok(Some(Arc::new(config).into()))
+    Ok(Some(Arc::new(config)))
 }

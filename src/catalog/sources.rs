@@ -1,0 +1,84 @@
+//! The names that sources have, at the start and after each reload.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::Catalog;
+use super::entry::{Entry, Origin, Ready};
+use crate::dataset::Dataset;
+use crate::error::{Error, Result, quoted, refuse};
+use crate::source::SourceDataset;
+use crate::sync::lock;
+
+/// What became of the names of one or more sources.
+#[derive(Debug, Default, serde::Serialize, serde::Deserialize)]
+pub struct Changes {
+    pub added: Vec<String>,
+    pub changed: Vec<String>,
+    pub removed: Vec<String>,
+}
+
+impl Catalog {
+    /// Serves `datasets` in place of those that their source had `before`, all at once or not at all. It gives the
+    /// ones that they replace.
+    pub fn set_source(
+        &self,
+        before: &[String],
+        datasets: Vec<SourceDataset>,
+        changes: &mut Changes,
+    ) -> Result<Vec<Arc<Dataset>>> {
+        let (before, mut names) = (BTreeSet::from_iter(before), BTreeSet::new());
+        let repeated = datasets.iter().map(|new| &new.dataset.name).find(|&name| !names.insert(name.clone())).cloned();
+        // Otherwise an upload that has found its name free could still take it.
+        let _turns = Vec::from_iter(names.iter().map(|name| self.writing.lock(name)));
+        let mut entries = lock(&self.entries);
+        for name in names.iter().filter(|name| !before.contains(name)).chain(&repeated) {
+            match entries.get(name).map(|entry| entry.origin) {
+                Some(Origin::Upload | Origin::View) => {
+                    refuse!("a client has made a dataset {}; drop it, or give the source another name", quoted(name))
+                }
+                None if Some(name) != repeated.as_ref() => {}
+                _ => refuse!("two datasets are named {}; give one another name with NAME=PATH", quoted(name)),
+            }
+        }
+
+        let mut replaced = Vec::new();
+        for SourceDataset { mut dataset, earlier } in datasets {
+            let (name, old) = (dataset.name.clone(), entries.remove(&dataset.name));
+            let old = old.as_ref().and_then(Entry::ready);
+            let mut rows_at = foldhash::HashMap::from_iter(earlier);
+            let is_same = old.is_some_and(|old| old.current.version == dataset.version);
+            if let Some(old) = old {
+                dataset.last_read = old.current.last_read.clone();
+                if is_same
+                    || crate::dataset::Id::parse(&old.current.version).is_some_and(|it| rows_at.contains_key(&it))
+                {
+                    dataset.indexes = old.current.indexes.clone();
+                    rows_at.extend(&old.rows_at);
+                }
+            }
+            match old {
+                None => changes.added.push(name.clone()),
+                Some(_) => changes.changed.extend((!is_same).then(|| name.clone())),
+            }
+            let (version, chunks) = (dataset.version.as_str(), &dataset.chunks);
+            tracing::info!(dataset = name, version, rows = chunks.rows(), bytes = chunks.bytes(), "loaded");
+            let ready = Ready { rows_at, ..Ready::new(dataset) };
+            replaced.extend(self.holds.retire(&name, old, Some(&ready)));
+            replaced.extend(old.map(|old| old.current.clone()));
+            entries.insert(name, Entry::new(Origin::Source, ready));
+        }
+        for name in before.into_iter().filter(|&name| !names.contains(name)) {
+            let old = entries.remove(name);
+            replaced.extend(self.holds.retire(name, old.as_ref().and_then(Entry::ready), None));
+            replaced.extend(old.as_ref().and_then(Entry::ready).map(|old| old.current.clone()));
+            changes.removed.push(name.clone());
+        }
+        Ok(replaced)
+    }
+
+    /// The sources that the last reload could not load, by their names.
+    pub fn set_failed_sources(&self, failed: impl IntoIterator<Item = (String, Error)>) {
+        lock(&self.entries).failed_sources = failed.into_iter().collect();
+    }
+}
