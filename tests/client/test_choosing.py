@@ -241,7 +241,8 @@ def test_follow_warns_and_begins_the_next_epoch_if_the_saved_version_is_gone(cli
     client.put("log", numbers(*range(6)), mode="replace")
     loader = Loader(client["log"], 2, follow=True)
     next(iter(loader))
-    client.put("log", numbers(7, 8, 9), mode="replace")
+    client.drop("log")
+    client.put("log", numbers(7, 8, 9))
     with pytest.raises(slicewire.StaleVersion):
         resumed(loader, Loader(client["log"], 2))
     with pytest.warns(UserWarning, match="the rest of epoch 0 is left out"):

@@ -126,6 +126,9 @@ def test_a_loader_and_its_state_pin_one_version(client):
     client.put("growing", numbers(3), mode="append")
     assert ids(resumed(loader, Loader(client["growing"], 2))) == [2]
     client.put("growing", numbers(9), mode="replace")
+    assert ids(resumed(loader, Loader(client["growing"], 2))) == [2]
+    client.drop("growing")
+    client.put("growing", numbers(9))
     with pytest.raises(slicewire.StaleVersion):
         resumed(loader, Loader(client["growing"], 2))
 

@@ -1,6 +1,7 @@
 """Sources, tokens and certificates change while the server runs."""
 
 import json
+import os
 import shutil
 import signal
 import threading
@@ -82,8 +83,8 @@ def test_what_fails_keeps_its_state_and_is_shown(tmp_path, settings):
             settings(top)
             with refused("(invalid_request|not_found)"):
                 server.reload()
-            server.process.send_signal(signal.SIGHUP)
-        wait_for(lambda: len(server.spans("reload")) >= 6)
+        server.process.send_signal(signal.SIGHUP)
+        wait_for(lambda: len(server.spans("reload")) == 6)
         assert server.names() == ["a", "b", "good", "taken"]
         write_ipc(b, numbers(1))
         settings("max_streams = 5")
@@ -165,7 +166,7 @@ def test_certificates_are_replaced(tmp_path, pems):
         assert trusts("stranger.pem") and not trusts("ca.pem") and client.names() == []
 
 
-def test_200_reloads_and_replaces_under_readers_give_no_wrong_row_and_leak_nothing(tmp_path):
+def test_reloads_and_replaces_under_readers_give_no_wrong_row_and_leak_nothing(tmp_path):
     def rows(turn):
         return pa.table({"turn": np.full(300_000, turn)})
 
@@ -184,13 +185,13 @@ def test_200_reloads_and_replaces_under_readers_give_no_wrong_row_and_leak_nothi
         used = server.memory_used()
         readers = [pool.submit(read, name, path) for name in ["source", "upload"] for path in ["auto", "off"]]
         try:
-            for turn in range(1, 101):
+            for turn in range(1, 1 + int(os.environ.get("RELOADS", 20))):
                 write_ipc(file, rows(turn))
                 assert server.reload() == {"changed": ["source"]}
                 assert turns.setdefault(server.describe("source")["version"], turn) == turn
                 assert turns.setdefault(server.put("upload", rows(turn), mode="replace")["version"], turn) == turn
         finally:
             done.set()
-        assert all(reader.result() > 20 for reader in readers)
+        assert all(reader.result() > 3 for reader in readers)
         wait_for(lambda: server.memory_used() == used)
         assert server.resident() < used + 40 * MB

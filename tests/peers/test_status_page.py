@@ -125,11 +125,11 @@ def test_reads_say_who_what_and_why_and_a_prefix_token_sees_its_own(visit, tmp_p
         for token in ["own", "admin"]:
             page = visit(server, token)
             expect(page.locator("#failed summary")).to_contain_text([re.compile("out_of_range: .*4000")])
-            (costly := page.locator("#costliest details").filter(has_text="ada")).locator("summary").click()
+            (costly := page.locator("#costliest details").filter(has_text="<b>ada")).locator("summary").click()
             expect(costly).to_contain_text(
                 re.compile(rf"From <b>ada</b> \(process {os.getpid()}\), by shared memory.*index \d.*where")
             )
-            expect(page.locator("#recent details").filter(has_text="ada")).to_have_count(int(token == "own"))
+            expect(page.locator("#recent details").filter(has_text="<b>ada")).to_have_count(1)
             expect(card(page, hostile)).to_contain_text("<b>id</b>: int64")
             assert ("digits" in page.content()) == (token == "admin")
             assert page.title() == "slicewire" and page.locator("img, b").count() == 0

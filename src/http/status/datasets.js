@@ -39,9 +39,11 @@ function drawPreview(card) {
   const row = (tag, cells) => element("tr", ...cells.map((cell) => element(tag, cell)));
   const values = (columns[0]?.values ?? []).map((_, at) => row("td", columns.map((column) => column.values[at])));
   const isCaptioned = columns.length === 1 && pictures.some((picture) => "label" in picture);
+  const isDark = pictures.length && pictures.every((picture) => /^[\0-\x30]*$/.test(atob(picture.bytes)));
   const parts = [
     pictures.length && element("div.pictures", ...pictures.map(figure)),
     pictures[0]?.title.startsWith("scaled") && element("small", pictures[0].title),
+    isDark && !byId("stretch").checked && element("small", "All these pixels are dark. “Stretch contrast” shows more."),
     values.length && !isCaptioned && element("div.values", element("table", row("th", columns.map((column) => column.name)), ...values)),
   ];
   if (card.rows) card.preview.replaceChildren(...parts.filter(Boolean));
@@ -91,7 +93,7 @@ function showDataset({ dataset: name, rows, bytes: size, origin, on_demand, vers
   if (!cards.has(name)) cards.set(name, newCard(name));
   const card = cards.get(name);
   setText(card.code, snippet(name, now));
-  setText(card.facts, `${rows.toLocaleString()} rows · ${bytes(size)} · ${origin}${on_demand ? ", on demand" : ""} · version ${version}`);
+  setText(card.facts, `${counted(rows)} · ${bytes(size)} · ${origin}${on_demand ? ", on demand" : ""} · version ${version}`);
   const { own_bytes = 0, shared_bytes, chunk_bytes, index_bytes, last_read } = memory ?? {};
   const more = Object.entries({ shared: shared_bytes, "of chunks": chunk_bytes, "of indexes": index_bytes }).filter(([, amount]) => amount);
   const used = [`${bytes(own_bytes)} of its own`, ...more.map(([what, amount]) => `${bytes(amount)} ${what}`)].join(", ");

@@ -51,18 +51,19 @@ function showLoss(error) {
   lastSample = undefined;
 }
 
-async function refreshMemory(now) {
+async function refreshMemory() {
   memoryDue = Infinity;
   const began = performance.now();
   memory = await fetchJson("v1/stats?memory", LONG_PATIENCE_MS).then((stats) => stats.memory, () => memory);
   memoryDue = performance.now() + Math.max(MEMORY_EVERY_MS, 10 * Math.min(performance.now() - began, PATIENCE_MS));
-  showMemory(now.stats);
 }
 
 async function refresh() {
   const own = ++question;
   clearTimeout(timer);
   try {
+    // The page waits a moment for the report, and otherwise shows it the next time.
+    if (performance.now() >= memoryDue) await Promise.race([refreshMemory(), new Promise((done) => setTimeout(done, 200))]);
     const now = await fetchJson(`status/now?${page},${encodeURIComponent(byId("search").value)}`);
     if (own !== question) return;
     [page, lastAnswer] = [now.page, Date.now() / 1000];
@@ -70,7 +71,6 @@ async function refresh() {
     setText(byId("version"), now.stats.server_version);
     setText(byId("streams"), now.stats.active_streams);
     setText(byId("connections"), `Connections: ${now.stats.connections}`);
-    if (performance.now() >= memoryDue) refreshMemory(now);
     showMemory(now.stats);
     showThroughput(now.bytes_served);
     showDatasets(now, memory);

@@ -27,6 +27,7 @@ function scaled(value, base, units) {
   return `${Number((value / base ** power).toPrecision(3))} ${units[power]}`;
 }
 const bytes = (count) => scaled(count, 1024, ["B", "KiB", "MiB", "GiB", "TiB"]);
+const counted = (rows) => `${rows.toLocaleString()} ${rows === 1 ? "row" : "rows"}`;
 const duration = (nanoseconds) => scaled(nanoseconds, 1000, ["ns", "µs", "ms", "s"]);
 
 function clock(seconds) {

@@ -13,7 +13,7 @@ function readDetails(read) {
   const sum = Object.values(known).reduce((sum, part) => sum + part);
   const [bar, keys] = shares({ ...known, other: read.total_ns - sum }, Math.max(sum, read.total_ns), duration);
   const failure = read.status === "ok" ? [] : [element("span.failure", read.error ?? read.status)];
-  const sizes = [`${read.rows.toLocaleString()} rows`, `${bytes(read.bytes_shared)} shared`, `${bytes(read.bytes_copied)} copied`];
+  const sizes = [counted(read.rows), `${bytes(read.bytes_shared)} shared`, `${bytes(read.bytes_copied)} copied`];
   return element(
     "details",
     element("summary", element("span", read.dataset || "–"), element("span", duration(read.total_ns)), element("small", clock(read.ended)), ...failure),
