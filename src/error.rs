@@ -130,6 +130,14 @@ pub(crate) fn invalid(message: impl Display) -> Error {
     Tag::InvalidRequest.error(message)
 }
 
+/// `len`, unless what has so many bytes is too large.
+pub(crate) fn within(what: &str, len: usize, limit: usize) -> Result<usize> {
+    if len > limit {
+        return Err(Tag::TooLarge.error(format_args!("{what} has {}; the limit is {}", Size(len), Size(limit))));
+    }
+    Ok(len)
+}
+
 /// The error for a failed call to the operating system. An [`Error`] that came through a `Read` stays as it was.
 pub(crate) fn io_error(cause: io::Error) -> Error {
     use io::ErrorKind::*;

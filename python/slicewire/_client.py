@@ -17,6 +17,8 @@ from typing_extensions import Self
 from ._credentials import Credentials, File
 from ._dataset import Dataset
 from ._errors import InvalidRequest, NotFound, SchemaMismatch, translated
+from ._local import upload as local
+from ._server import Server
 from ._tickets import Fields, to_json
 from ._to_arrow import record_batches
 from ._transport import Transport
@@ -123,27 +125,15 @@ class Client:
         if (first := next(batches, None)) is None:
             raise InvalidRequest("invalid_request: the iterator is empty, so there is no schema to upload")
         command = to_json({"dataset": name, "mode": mode, "if_version": if_version, "commit": "explicit"})
-        with translated(url := server.url):
-            writer, results = server.flight.do_put(
-                flight.FlightDescriptor.for_command(command), first.schema, server.call
-            )
-        try:
-            # The caller's iterator runs outside `translated`, so that its errors stay its own.
-            for batch in itertools.chain([first], batches):
-                conforming = _conforming(batch, first.schema)
-                # An empty one has empty dictionaries, and an ordered one may not change.
-                if len(conforming) or batch is first:
-                    with translated(url):
-                        writer.write_batch(conforming)
-        except BaseException:
-            with suppress(pa.ArrowException, flight.FlightError):
-                writer.close()
-            raise
-        with translated(url), writer:
-            writer.write_metadata(b"commit")
-            writer.done_writing()
-            result = results.read()
-        return dict(json.loads(result.to_pybytes()))
+        # A batch with rows is not kept while the next is made, which may reuse its memory.
+        ahead = [first] if len(first) else [first, *itertools.islice(batches, 1)]
+        # A later empty one has empty dictionaries, and an ordered one may not change.
+        rest = (_conforming(batch, first.schema) for batch in itertools.chain(ahead[1:], batches))
+        conforming = itertools.chain([first], filter(len, rest))
+        is_large = ahead[-1].get_total_buffer_size() >= local.PLACED_BYTES
+        if is_large and local.can_upload(first.schema) and (connection := server.local_upload()):
+            return dict(local.upload(connection, server.url, command, first.schema, conforming))
+        return _upload_over_flight(server, command, first.schema, conforming)
 
     def derive(
         self,
@@ -178,6 +168,25 @@ class Client:
     def stats(self, *, memory: bool = False) -> Result:
         """With `memory` it also says what the memory is used for."""
         return self._transport.ask(lambda server: server.stats(memory))
+
+
+def _upload_over_flight(server: Server, command: bytes, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Result:
+    with translated(url := server.url):
+        writer, results = server.flight.do_put(flight.FlightDescriptor.for_command(command), schema, server.call)
+    try:
+        # The caller's iterator runs outside `translated`, so that its errors stay its own.
+        for batch in batches:
+            with translated(url):
+                writer.write_batch(batch)
+    except BaseException:
+        with suppress(pa.ArrowException, flight.FlightError):
+            writer.close()
+        raise
+    with translated(url), writer:
+        writer.write_metadata(b"commit")
+        writer.done_writing()
+        result = results.read()
+    return dict(json.loads(result.to_pybytes()))
 
 
 def _conforming(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:

@@ -184,7 +184,8 @@ class Dataset:
         return [row + len(self) if row < 0 else row for row in rows.tolist()]
 
     def _read(self, parts: Sequence[Fields]) -> Batch:
-        batches = [batch for fields in parts for batch, _ in self._transport.chunks(self.ticket(**fields))]
+        tickets = (with_fields(self._ticket, self.schema, fields) for fields in parts)
+        batches = [batch for ticket in tickets for batch, _ in self._transport.chunks(ticket)]
         convert = self._convert  # which refuses columns of the same name
         return convert(batches[0]) if len(batches) == 1 else join_batches(list(map(as_arrow, batches)))
 

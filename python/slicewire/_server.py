@@ -14,7 +14,8 @@ from pyarrow import flight
 from ._credentials import Credentials
 from ._errors import InvalidRequest, Unimplemented, refuse_if_forked_since, translated
 from ._http import SILENCE_SECONDS, Http
-from ._local import LocalReader, MappedBatch
+from ._local import Allocate, LocalReader, MappedBatch
+from ._local.connection import Connection
 from ._tickets import Fields, Versions, to_json, versions_in
 
 Rows: TypeAlias = pa.RecordBatch | MappedBatch
@@ -112,11 +113,14 @@ class Server:
         with translated(self.url):
             return [info.descriptor.path[0].decode() for info in self.flight.list_flights(prefix.encode(), self.call)]
 
-    def chunks(self, ticket: Fields) -> Chunks:
+    def chunks(self, ticket: Fields, allocate: Allocate | None = None) -> Chunks:
         """Each batch with its metadata. Closing the generator cancels the read."""
         encoded = to_json(ticket)
-        if not (yield from self._local.chunks(encoded, self._invitation)):
+        if not (yield from self._local.chunks(encoded, self._invitation, allocate)):
             yield from self._http.chunks(encoded) if is_forked() else self._over_flight(encoded)
+
+    def local_upload(self) -> Connection | None:
+        return None if is_forked() else self._local.for_upload(self._invitation)
 
     def outline(self, ticket: Fields) -> tuple[pa.Schema, Versions, int]:
         """The schema, versions and row count of a ticket's stream."""

@@ -31,9 +31,7 @@ def record_batches(data: Any, wanted_schema: Callable[[], pa.Schema | None] = la
         yield from _in_messages(data)
     elif hasattr(data, "__arrow_c_stream__"):
         reader = data if isinstance(data, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(data)
-        yield pa.record_batch([pa.nulls(0, kind) for kind in reader.schema.types], reader.schema)
-        for batch in reader:
-            yield from _in_messages(batch)
+        yield from _of_reader(reader)
     elif isinstance(data, Iterable) and not isinstance(data, str | bytes) and not hasattr(data, "shape"):
         for part in data:
             yield from record_batches(part, wanted_schema)
@@ -41,6 +39,18 @@ def record_batches(data: Any, wanted_schema: Callable[[], pa.Schema | None] = la
         raise InvalidRequest(
             f"invalid_request: cannot upload {type(data).__name__}; give arrays, dicts of them, or tables"
         )
+
+
+def _of_reader(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+    # pyarrow cannot make every nested type from nothing, so that is only for a reader without batches.
+    if (batch := next(iter(reader), None)) is None:
+        batch = pa.record_batch([pa.nulls(0, kind) for kind in reader.schema.types], reader.schema)
+    elif batch.num_columns:
+        # The reader's metadata counts, and its batches may lack it.
+        batch = pa.record_batch(batch.columns, reader.schema)
+    while batch is not None:
+        yield from _in_messages(batch)
+        batch = next(iter(reader), None)
 
 
 def _in_messages(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:

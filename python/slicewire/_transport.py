@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from ._credentials import Credentials
 from ._errors import Error, MemoryLimit, NotFound, StaleVersion, Unavailable
+from ._local import Allocate
 from ._server import Chunks, Server
 from ._tickets import Fields, Versions, count_steps, rest_of, unsharded
 
@@ -70,11 +71,13 @@ class Transport:
         """The schema, versions and row count of a ticket's stream."""
         return self.ask(lambda server: server.outline(ticket))
 
-    def chunks(self, ticket: Fields) -> Chunks:
+    def chunks(self, ticket: Fields, allocate: Allocate | None = None) -> Chunks:
         """Each batch with its metadata. `ticket` pins a version. Closing the generator cancels the read."""
-        return self._first.chunks(ticket) if len(self._servers) == 1 else self._from_replicas(ticket)
+        return (
+            self._first.chunks(ticket, allocate) if len(self._servers) == 1 else self._from_replicas(ticket, allocate)
+        )
 
-    def _from_replicas(self, ticket: Fields) -> Chunks:
+    def _from_replicas(self, ticket: Fields, allocate: Allocate | None) -> Chunks:
         shard = ticket.get("shard")
         rank: Any = shard.get("rank") if isinstance(shard, dict) else None
         batches = rows = 0
@@ -85,7 +88,7 @@ class Transport:
                 # The lone empty batch of a stream with nothing left would pass for a step.
                 if batches and not _has_batches(server, rest):
                     return
-                with closing(server.chunks(rest)) as chunks:
+                with closing(server.chunks(rest, allocate)) as chunks:
                     for chunk in chunks:
                         batches, rows = batches + 1, rows + len(chunk[0])
                         if failures:

@@ -61,7 +61,15 @@ impl<'a> IpcDecoder<'a> {
         Self { has_one_order: true, ..self }
     }
 
-    /// Views a batch where it lies in a mapped file. Returns false, having done nothing, for any
+    pub fn arena(&self) -> &'a Arena {
+        self.arena
+    }
+
+    pub fn may_carry_parents(&self) -> bool {
+        self.may_carry_parents
+    }
+
+    /// Views a batch where it lies, as in a mapped file. Returns false, having done nothing, for any
     /// message that cannot be used so: a dictionary, or a batch that is compressed, unaligned or corrupt.
     pub fn view_in_place(&mut self, message: Message, body: &Buffer) -> Result<bool> {
         let header = message.header_as_record_batch().map(BatchHeader::read);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::dataset::{Dataset, Id};
+use crate::dataset::{Chunks, Dataset, Id};
 use crate::error::{Error, Result, quoted};
 
 #[derive(Debug)]
@@ -40,6 +40,9 @@ pub struct Ready {
     pub rows_at: HashMap<Id, usize>,
     /// See [`Growing::loose_blocks`](crate::blocks::Growing::loose_blocks).
     pub loose_blocks: usize,
+    /// A second list of the first of the current blocks, which no reader has. An append adds to it, so that it need not
+    /// copy the list that they do have.
+    pub spare_list: Option<Chunks>,
 }
 
 impl Entry {
@@ -49,6 +52,10 @@ impl Entry {
 
     pub fn ready(&self) -> Option<&Ready> {
         if let State::Ready(ready) = &self.state { Some(ready) } else { None }
+    }
+
+    pub fn ready_mut(&mut self) -> Option<&mut Ready> {
+        if let State::Ready(ready) = &mut self.state { Some(ready) } else { None }
     }
 
     /// Fails with the reason why the dataset called `name` cannot be read.
@@ -64,7 +71,7 @@ impl Entry {
 
 impl Ready {
     pub fn new(current: Dataset) -> Self {
-        Self { current: Arc::new(current), rows_at: HashMap::default(), loose_blocks: 0 }
+        Self { current: Arc::new(current), rows_at: HashMap::default(), loose_blocks: 0, spare_list: None }
     }
 
     /// The dataset as it was at `version`, if that can still be served.

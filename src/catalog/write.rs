@@ -6,7 +6,7 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
 use super::Catalog;
-use super::entry::{Entry, Origin, Ready, State};
+use super::entry::{Entry, Origin, Ready};
 use crate::access::Caller;
 use crate::blocks::{Growing, conform};
 use crate::cpu::Job;
@@ -148,7 +148,7 @@ impl Catalog {
         let merged = Arena::new(&self.budget);
         let Growing { chunks, loose_blocks } = match base {
             Some(base) => {
-                let mut growing = Growing { chunks: Chunks::clone(&base.chunks), loose_blocks };
+                let mut growing = Growing { chunks: self.own_list(base)?, loose_blocks };
                 let more = conform(table, base.chunks.schema(), base.chunks.last_block(), &arena)?;
                 growing.append(more, &merged).map(|()| growing)?
             }
@@ -180,26 +180,53 @@ impl Catalog {
         });
         let mut entries = lock(&self.entries);
         let mut replaced = entries.remove(name);
-        let mut rows_at = match replaced.as_mut().map(|entry| &mut entry.state) {
-            Some(State::Ready(ready)) if base.is_some() => std::mem::take(&mut ready.rows_at),
+        let mut rows_at = match replaced.as_mut().and_then(Entry::ready_mut) {
+            Some(ready) if base.is_some() => std::mem::take(&mut ready.rows_at),
             _ => Default::default(),
         };
         rows_at.insert(version, rows);
         if base.is_none() {
             self.holds.retire(name, replaced.as_ref().and_then(Entry::ready), None);
         }
-        entries.insert(name.to_owned(), Entry::new(origin, Ready { current: current.clone(), rows_at, loose_blocks }));
+        entries.insert(
+            name.to_owned(),
+            Entry::new(origin, Ready { current: current.clone(), rows_at, loose_blocks, spare_list: None }),
+        );
         drop(entries);
 
         let first_row = base.map_or(0, |base| base.rows);
-        drop((replaced, before));
+        drop(replaced);
+        let unread = before.and_then(Arc::into_inner).and_then(|before| Arc::into_inner(before.chunks));
         match write.mode {
-            Mode::Replace => release_free_heap(),
-            Mode::Append => self.data_dir().into_iter().for_each(|data_dir| data_dir.compact(&current, &self.budget)),
+            Mode::Replace => {
+                drop(unread);
+                release_free_heap();
+            }
+            Mode::Append => {
+                unread.into_iter().for_each(|list| self.keep_spare_list(list, &current));
+                self.data_dir().inspect(|data_dir| data_dir.compact(&current, &self.budget));
+            }
             Mode::Create => {}
         }
         tracing::info!(dataset = name, %version, mode = ?write.mode, ?origin, rows, first_row, "committed");
         Ok(Receipt { dataset: name.to_owned(), version: version.to_string(), rows, first_row, durable })
+    }
+
+    /// The blocks of `current`, in a list that no reader has.
+    fn own_list(&self, current: &Dataset) -> Result<Chunks> {
+        let spare = lock(&self.entries).by_name.get_mut(&current.name).and_then(|it| it.ready_mut()?.spare_list.take());
+        let Some(mut list) = spare else { return Ok(Chunks::clone(&current.chunks)) };
+        current.chunks.parts()[list.parts().len()..].iter().try_for_each(|chunk| list.push(chunk.clone()))?;
+        Ok(list)
+    }
+
+    /// `list` is the one that `current` had before its last append.
+    fn keep_spare_list(&self, mut list: Chunks, current: &Dataset) {
+        // The last block may be a merged one, in place of several that the list has.
+        list.truncate(current.chunks.parts().len().saturating_sub(1));
+        if let Some(ready) = lock(&self.entries).by_name.get_mut(&current.name).and_then(Entry::ready_mut) {
+            ready.spare_list = Some(list);
+        }
     }
 
     /// Its memory is freed as soon as no reader, view or hold keeps it. It ends weak holds, and all if it `is_forced`.

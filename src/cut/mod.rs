@@ -219,7 +219,7 @@ impl<'a> Cutter<'a> {
             Dictionary(key, values) => self.dictionary(&mut cut, key, values, ordered, runs)?,
             primitive => {
                 let width = primitive.primitive_width().expect("every other type is primitive");
-                cut.buffers.push(self.fixed_width(runs, width)?);
+                cut.buffers = vec![self.fixed_width(runs, width)?];
             }
         }
         Ok(cut)

@@ -76,7 +76,9 @@ struct Writer {
 impl Writer {
     fn write(&mut self, rows: usize, columns: &[Cut], dictionary_id: Option<usize>) {
         let mut header = BatchHeader { rows: rows as i64, compression: self.compression, ..BatchHeader::default() };
-        let mut message = Message::default();
+        header.nodes.reserve(columns.len());
+        header.buffers.reserve(2 * columns.len());
+        let mut message = Message { body: Rope::with_capacity(2 * columns.len()), ..Message::default() };
         columns.iter().for_each(|column| self.add(column, &mut header, &mut message));
 
         message.header = encode_header(&header, dictionary_id, message.body.len(), None);

@@ -1,5 +1,6 @@
 //! Hands out memory to fill, and seals it as immutable Arrow buffers.
 
+use std::fs::File;
 use std::ops::{Deref, DerefMut};
 use std::panic::AssertUnwindSafe;
 use std::ptr::NonNull;
@@ -10,7 +11,7 @@ use arrow_buffer::{ArrowNativeType, Buffer, MutableBuffer, ScalarBuffer, ToByteS
 use super::memory_file::MemoryFile;
 use super::pages::{HUGE_PAGE, Pages, make_huge, whole_pages};
 use super::{ALIGNMENT, ArenaScope, Budget, PRIVATE_BYTES, Reservation, SHAREABLE_BYTES, ShareScope, TINY_BYTES};
-use crate::error::{Result, Size, Tag};
+use crate::error::{Result, Size, Tag, invalid};
 use crate::sync::lock;
 
 const MAX_SHARED_SEGMENT: usize = 64 << 20;
@@ -126,10 +127,47 @@ impl Arena {
         Ok(extent)
     }
 
+    /// Reserves a segment of `len` bytes for another process to fill, and gives the descriptor for that. `None` if no
+    /// more files may be opened.
+    pub fn blank_file(&self, len: usize) -> Result<Option<(Blank, File)>> {
+        let charge = self
+            .budget
+            .reserve(whole_pages(len))
+            .map_err(|it| it.context(format_args!("a batch holds {}", Size(len))))?;
+        let made = self.budget.shared.new_file(whole_pages(len)).and_then(|file| {
+            // A page counts against the container of the process that first touches it, which must be this one.
+            let pages = Pages::map_file(&file, len, true).ok()?;
+            // SAFETY: the mapping is new, so it is all zeros and nothing else refers to it.
+            make_huge(unsafe { NonNull::slice_from_raw_parts(pages.start(), pages.len()).as_mut() });
+            Some((file.for_filling().ok()?, file))
+        });
+        Ok(made.map(|(writable, file)| (Blank { file, charge, len, scope: self.scope.clone() }, writable)))
+    }
+
     fn new_segment(&self, charged: usize, capacity: usize) -> Result<OpenSegment> {
         let charge = self.budget.reserve(charged)?;
         let file = self.budget.shared.new_file(whole_pages(capacity));
         OpenSegment::new(charge, capacity, file.map(|file| (file, self.scope.clone())))
+    }
+}
+
+/// A segment that another process is filling.
+pub struct Blank {
+    file: MemoryFile,
+    charge: Reservation,
+    len: usize,
+    scope: ArenaScope,
+}
+
+impl Blank {
+    /// Once this has succeeded nobody can change the bytes, so they can be validated where they lie.
+    pub fn seal(self) -> Result<Buffer> {
+        let Self { file, charge, len, scope } = self;
+        let pages = file.end_filling().and_then(|readable| Pages::map_file(readable, len, false));
+        let pages =
+            pages.map_err(|cause| invalid(format_args!("cannot seal a body's file: {cause}; unmap it first")))?;
+        let (capacity, segment) = (pages.len(), Arc::new(Segment::Pages(Mutex::new((pages, charge)))));
+        Ok(OpenSegment { segment, file: Some((file, scope)), capacity, used: 0 }.take(len)?.seal())
     }
 }
 
@@ -144,7 +182,8 @@ struct OpenSegment {
 
 impl OpenSegment {
     fn new(charge: Reservation, capacity: usize, file: Option<(MemoryFile, ArenaScope)>) -> Result<Self> {
-        let pages = file.as_ref().map_or_else(|| Pages::map(capacity), |(file, _)| Pages::map_file(file, capacity));
+        let pages =
+            file.as_ref().map_or_else(|| Pages::map(capacity), |(file, _)| Pages::map_file(file, capacity, true));
         let pages = pages
             .map_err(|cause| Tag::MemoryLimit.error(format_args!("the system refused {}: {cause}", Size(capacity))))?;
         let capacity = pages.len();

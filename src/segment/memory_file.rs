@@ -31,9 +31,25 @@ impl MemoryFile {
         self.lend().map(drop)
     }
 
+    fn path(&self) -> String {
+        format!("/proc/self/fd/{}", self.file.as_raw_fd())
+    }
+
+    /// Gives it all its pages, fixes its size, and opens it anew for another process to write.
+    pub(super) fn for_filling(&self) -> io::Result<File> {
+        system::allocate_for_good(&self.file)?;
+        File::options().write(true).open(self.path())
+    }
+
+    /// Ends all writing, and opens it anew for reading. It fails while anyone has a mapping that could write.
+    pub(super) fn end_filling(&self) -> io::Result<File> {
+        system::seal_contents(&self.file)?;
+        File::open(self.path())
+    }
+
     /// Opens it anew, for reading, with a lock that lasts as long as any copy or mapping of that descriptor.
     pub fn lend(&self) -> io::Result<File> {
-        let lent = File::open(format!("/proc/self/fd/{}", self.file.as_raw_fd()))?;
+        let lent = File::open(self.path())?;
         // This fails only during `is_lent`, which is never asked of a segment that a read may still hand out.
         let _ = lent.try_lock_shared();
         Ok(lent)
@@ -60,7 +76,7 @@ mod system {
     use std::fs::File;
     use std::io::Result;
 
-    use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
+    use rustix::fs::{FallocateFlags, MemfdFlags, SealFlags, fallocate, fcntl_add_seals, memfd_create};
 
     pub fn create() -> Result<File> {
         Ok(memfd_create("slicewire", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?.into())
@@ -68,6 +84,15 @@ mod system {
 
     pub fn seal(file: &File) -> Result<()> {
         Ok(fcntl_add_seals(file, SealFlags::FUTURE_WRITE | SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?)
+    }
+
+    pub fn allocate_for_good(file: &File) -> Result<()> {
+        fallocate(file, FallocateFlags::empty(), 0, file.metadata()?.len())?;
+        Ok(fcntl_add_seals(file, SealFlags::SHRINK | SealFlags::GROW)?)
+    }
+
+    pub fn seal_contents(file: &File) -> Result<()> {
+        Ok(fcntl_add_seals(file, SealFlags::WRITE)?)
     }
 }
 
@@ -83,4 +108,6 @@ mod system {
     pub fn seal(_: &File) -> Result<()> {
         Err(ErrorKind::Unsupported.into())
     }
+
+    pub use {seal as allocate_for_good, seal as seal_contents};
 }

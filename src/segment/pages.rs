@@ -73,10 +73,11 @@ impl Pages {
         Ok(pages)
     }
 
-    /// Maps the first `len` bytes of `file`, which nobody else has, at the edge of a huge page.
-    pub fn map_file(file: impl AsFd, len: usize) -> io::Result<Self> {
+    /// Maps the first `len` bytes of `file`, which nobody else can change, at the edge of a huge page.
+    pub fn map_file(file: impl AsFd, len: usize, is_writable: bool) -> io::Result<Self> {
         let pages = Self::map(len)?;
-        let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_FIXED);
+        let (access, flags) =
+            (libc::PROT_READ | if is_writable { libc::PROT_WRITE } else { 0 }, libc::MAP_SHARED | libc::MAP_FIXED);
         let (start, descriptor) = (pages.start.as_ptr().cast(), file.as_fd().as_raw_fd());
         // SAFETY: this replaces the pages just mapped, whose address has not been handed out.
         if unsafe { libc::mmap(start, pages.len, access, flags, descriptor, 0) } == libc::MAP_FAILED {

@@ -190,7 +190,9 @@ impl Service {
     pub fn invitation(&self, caller: &Caller) -> Result<Value> {
         let pass = self.passes.issue(caller)?;
         let (sockets, hex) = (self.local_sockets.get().cloned().unwrap_or_default(), |secret| Id(secret).to_string());
-        Ok(json!({"sockets": sockets, "pass": hex(pass.key), "proof": hex(pass.proof), "protocol": LOCAL_PROTOCOL}))
+        Ok(
+            json!({"sockets": sockets, "pass": hex(pass.key), "proof": hex(pass.proof), "protocol": LOCAL_PROTOCOL, "uploads": true}),
+        )
     }
 
     /// What the action `stats` always gives.

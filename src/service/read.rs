@@ -169,6 +169,11 @@ impl<P: Protocol> Read<P> {
         futures::stream::poll_fn(next).right_stream()
     }
 
+    /// Whether the next call of [`Self::next_chunk`] will find that all has gone well.
+    pub fn is_done(&self) -> bool {
+        self.outcome.is_ok() && self.producer.as_ref().is_some_and(|producer| producer.encoder.is_done())
+    }
+
     pub fn decodes(&self) -> bool {
         self.producer.as_ref().is_some_and(|producer| producer.encoder.plan().ticket.decodes())
     }

@@ -1,21 +1,20 @@
-//! One connection: a greeting, and then reads, one after another.
+//! One connection: a greeting, and then reads, one after another, or an upload.
 
 use std::fs::File;
-use std::io::{self, IoSlice};
-use std::mem::MaybeUninit;
-use std::os::fd::AsFd;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use http::{HeaderMap, HeaderValue};
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Interest};
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::frames::{self, Frames};
+use super::sockets::with_descriptor;
+use super::upload;
 use crate::access::{Caller, Peer};
 use crate::error::{Error, Tag};
 use crate::segment::Rope;
@@ -43,6 +42,10 @@ pub async fn serve(socket: UnixStream, service: Arc<Service>, draining: Cancella
     let process = socket.get_ref().peer_cred()?.pid().filter(|&id| id > 0);
     caller.peer = Peer::Local(process.map(i32::unsigned_abs));
     while let Some(Ok(ticket_len)) = draining.run_until_cancelled(socket.read_u32_le()).await {
+        if ticket_len == upload::MARK {
+            service.gate.renew(&mut caller).map_err(io::Error::other)?;
+            return upload::serve(socket.into_inner(), service, caller).await;
+        }
         let mut charge = service.budget.read_scratch();
         admit_request(ticket_len as usize, &mut charge).map_err(io::Error::other)?;
         let (headers, ticket) = timeout(MAX_REQUEST_WAIT, request(&mut socket, ticket_len as usize)).await??;
@@ -60,7 +63,9 @@ pub async fn serve(socket: UnixStream, service: Arc<Service>, draining: Cancella
             Ok(read) => send_rows(&mut socket, read).await?,
             Err(error) => Some(error),
         };
-        socket.write_all(&failure.as_ref().map_or_else(frames::end, frames::error)).await?;
+        if let Some(error) = failure {
+            socket.write_all(&frames::error(&error)).await?;
+        }
     }
     Ok(())
 }
@@ -98,7 +103,7 @@ async fn request(socket: &mut BufReader<UnixStream>, ticket_len: usize) -> io::R
     Ok((headers, bytes.into()))
 }
 
-/// Gives the error that ended the read, if one did.
+/// Sends the End frame too, or else gives the error that ended the read.
 async fn send_rows(link: &mut BufReader<UnixStream>, mut read: Read<Frames>) -> io::Result<Option<Error>> {
     let decodes = read.decodes();
     loop {
@@ -113,10 +118,14 @@ async fn send_rows(link: &mut BufReader<UnixStream>, mut read: Read<Frames>) -> 
             let bytes = chunk.as_ref().ok().and_then(Option::as_ref).map_or(usize::MAX, Rope::len);
             socket2::SockRef::from(&*socket).set_send_buffer_size(bytes.min(SOCKET_BUFFER_BYTES))?;
         }
-        let chunk = match chunk {
+        let mut chunk = match chunk {
             Ok(Some(chunk)) => chunk,
             end => return Ok(end.err()),
         };
+        // In a write of its own, it would wake the client a second time.
+        if read.is_done() {
+            chunk.append(frames::end(&[]).into());
+        }
         for (segment, _lease) in read.protocol().map(|frames| std::mem::take(&mut frames.unsent)).unwrap_or_default() {
             match segment.file.lend() {
                 Ok(file) => send_with_descriptor(socket, &frames::segment(&segment), file).await?,
@@ -139,12 +148,6 @@ async fn send(socket: &mut UnixStream, mut chunk: Rope) -> io::Result<()> {
 }
 
 async fn send_with_descriptor(socket: &mut UnixStream, frame: &[u8], file: File) -> io::Result<()> {
-    let attempt = || {
-        let (mut space, descriptors) = ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [file.as_fd()]);
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        control.push(SendAncillaryMessage::ScmRights(&descriptors));
-        Ok(sendmsg(&*socket, &[IoSlice::new(frame)], &mut control, SendFlags::empty())?)
-    };
-    let written = socket.async_io(Interest::WRITABLE, attempt).await?;
+    let written = socket.async_io(Interest::WRITABLE, || with_descriptor(&*socket, frame, &file)).await?;
     socket.write_all(&frame[written..]).await
 }

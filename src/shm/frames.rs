@@ -31,6 +31,7 @@ enum Kind {
     Dictionary = 4,
     Batch = 5,
     Release = 6,
+    Room = 7,
 }
 
 fn frame(kind: Kind, parts: &[&[u8]], more_len: usize) -> Vec<u8> {
@@ -41,8 +42,13 @@ fn frame(kind: Kind, parts: &[&[u8]], more_len: usize) -> Vec<u8> {
     bytes
 }
 
-pub fn end() -> Vec<u8> {
-    frame(Kind::End, &[], 0)
+pub fn end(result: &[u8]) -> Vec<u8> {
+    frame(Kind::End, &[result], 0)
+}
+
+/// Asks an upload for a message's body. With a descriptor, the body goes into that file.
+pub fn room() -> Vec<u8> {
+    frame(Kind::Room, &[], 0)
 }
 
 pub fn error(error: &Error) -> Vec<u8> {

@@ -2,10 +2,13 @@
 
 use std::fs::{self, Permissions};
 use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use tokio::net::UnixListener;
 
 use crate::dataset::Id;
@@ -60,4 +63,12 @@ impl Drop for LocalSocket {
             let _ = fs::remove_file(path);
         }
     }
+}
+
+/// Sends some of `bytes`, with the descriptor of `file`, and says how many.
+pub fn with_descriptor(socket: impl AsFd, bytes: &[u8], file: &fs::File) -> io::Result<usize> {
+    let (mut space, descriptors) = ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [file.as_fd()]);
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&descriptors));
+    Ok(sendmsg(socket, &[io::IoSlice::new(bytes)], &mut control, SendFlags::empty())?)
 }

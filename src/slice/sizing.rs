@@ -11,6 +11,11 @@ use crate::segment::Budget;
 const TARGET_MESSAGE_BYTES: usize = 1 << 20;
 /// For a reader that maps its rows, each batch has a cost but its bytes have none. So its batches are larger.
 const TARGET_MAPPED_BYTES: usize = 7 << 19;
+/// Each column of a batch has a cost of its own, which is small beside that of this many bytes. So a wide table's
+/// batches are larger too.
+const TARGET_COLUMN_BYTES: usize = 8 << 10;
+/// With the padding of its buffers.
+const HEADER_BYTES_PER_COLUMN: usize = 128;
 /// What Go, Rust, C# and Node clients accept by default, less gRPC's own prefix.
 pub const DEFAULT_MAX_MESSAGE_BYTES: usize = (4 << 20) - 8;
 /// Without `batch_rows`, these bound the work for one message when rows hold next to nothing.
@@ -37,8 +42,14 @@ impl Sizer {
         let asked = plan.ticket.max_message_bytes.unwrap_or(usize::MAX);
         // Decoded batches are large too, so that each core has several images of one.
         let is_large = (delivery == Delivery::Mapped && !plan.goes_row_by_row()) || plan.ticket.decodes();
-        // An eighth of the message is left for its header.
-        let target_bytes = if is_large { TARGET_MAPPED_BYTES } else { TARGET_MESSAGE_BYTES }.min(asked - asked / 8);
+        let columns = if plan.goes_row_by_row() { 0 } else { plan.schema.fields().len() };
+        let for_columns = (columns * TARGET_COLUMN_BYTES).clamp(TARGET_MESSAGE_BYTES, TARGET_MAPPED_BYTES);
+        // An eighth of the message is left for its header, which for thousands of columns is more.
+        let room = asked
+            .min(DEFAULT_MAX_MESSAGE_BYTES)
+            .saturating_sub(columns * HEADER_BYTES_PER_COLUMN)
+            .max(TARGET_MESSAGE_BYTES);
+        let target_bytes = if is_large { TARGET_MAPPED_BYTES } else { for_columns }.min(asked - asked / 8).min(room);
         // Many streams must fit beside the chunks that they are cut from.
         let target_bytes = if plan.is_on_demand() { target_bytes.min(budget.limit() / 64) } else { target_bytes };
         let max_rows = if plan.goes_row_by_row() { MAX_SCATTERED_ROWS } else { MAX_ROWS_IN_ORDER };

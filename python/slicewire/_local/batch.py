@@ -19,7 +19,7 @@ _PIECE = struct.Struct("<3q")
 class MappedBatch:
     """It becomes Arrow only on request, since plain tensors reach NumPy several times faster without."""
 
-    decoder: "Decoder"
+    builders: "Builders"
     rows: int
     nodes: Sequence[int]
     """The length and the null count of each array."""
@@ -33,14 +33,14 @@ class MappedBatch:
 
     @property
     def schema(self) -> pa.Schema:
-        return self.decoder.schema
+        return self.builders.schema
 
     def has_nulls(self) -> bool:
         return any(self.nodes[1::2])
 
     def to_arrow(self) -> pa.RecordBatch:
         parts = _Parts.of(self)
-        return pa.RecordBatch.from_arrays([build(parts) for build in self.decoder.columns], schema=self.schema)
+        return pa.RecordBatch.from_arrays([build(parts) for build in self.builders.columns], schema=self.schema)
 
 
 @dataclass(slots=True)
@@ -61,17 +61,15 @@ _Build = Callable[[_Parts], pa.Array]
 
 
 class Decoder:
-    """The frames of one read. It raises `KeyError` for the few types of which Python can make no array."""
+    """The frames of one read."""
 
-    def __init__(self, schema: pa.Schema, segments: Segments) -> None:
-        self.schema, self.segments = schema, segments
+    def __init__(self, builders: "Builders", segments: Segments) -> None:
+        self.builders, self.segments = builders, segments
         self._dictionaries: Mapping[int, pa.Array] = {}
-        self._dictionary_values: list[_Build] = []
-        self.columns = [self._builder(kind) for kind in schema.types]
 
     def add_dictionary(self, frame: bytes) -> None:
         number = _HEAD.unpack_from(frame)[0]
-        values = self._dictionary_values[number](_Parts.of(self.batch(frame)[0]))
+        values = self.builders.dictionary_values[number](_Parts.of(self.batch(frame)[0]))
         # Earlier batches keep the ones that they had.
         self._dictionaries = {**self._dictionaries, number: values}
 
@@ -93,9 +91,18 @@ class Decoder:
                 buffers.append(self.segments.joined(np.ndarray((pieces, 3), "<i8", frame, at)))
             at += pieces * _PIECE.size
         batch = MappedBatch(
-            self, rows, words[: 2 * nodes], words[2 * nodes : first_buffer], buffers, self._dictionaries
+            self.builders, rows, words[: 2 * nodes], words[2 * nodes : first_buffer], buffers, self._dictionaries
         )
         return batch, frame[at : at + metadata_size]
+
+
+class Builders:
+    """Makes the arrays of a schema. It raises `KeyError` for the few types of which Python can make none."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self.schema = schema
+        self.dictionary_values: list[_Build] = []
+        self.columns = [self._builder(kind) for kind in schema.types]
 
     def _builder(self, kind: pa.DataType) -> _Build:
         if isinstance(kind, pa.BaseExtensionType):
@@ -103,8 +110,8 @@ class Decoder:
             return lambda parts: kind.wrap_array(storage(parts))
         if isinstance(kind, pa.DictionaryType):
             # A dictionary's number follows those of the dictionaries inside it.
-            self._dictionary_values.append(self._builder(kind.value_type))
-            number = len(self._dictionary_values) - 1
+            self.dictionary_values.append(self._builder(kind.value_type))
+            number = len(self.dictionary_values) - 1
 
             def keyed(parts: _Parts) -> pa.Array:
                 length, nulls = next(parts.nodes), next(parts.nodes)

@@ -15,10 +15,13 @@ _GREETING = b"slicew\x00"
 _NEWEST_PROTOCOL = 2
 _GREETING_SECONDS = 5
 _FRAME_HEAD = struct.Struct("<QQ")
+_ONE_DESCRIPTOR = 64
+# Only Linux has these, and only there is the socket used.
+_CLOSE_ON_EXEC, _TRUNCATED = (int(getattr(socket, name, 0)) for name in ("MSG_CMSG_CLOEXEC", "MSG_CTRUNC"))
 
 
 class Kind(enum.IntEnum):
-    END, ERROR, SCHEMA, SEGMENT, DICTIONARY, BATCH, RELEASE = range(7)
+    END, ERROR, SCHEMA, SEGMENT, DICTIONARY, BATCH, RELEASE, ROOM = range(8)
 
 
 class _Receiver(io.RawIOBase):
@@ -31,10 +34,13 @@ class _Receiver(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        count, extras, flags, _ = self.link.recvmsg_into([buffer], socket.CMSG_SPACE(4), socket.MSG_CMSG_CLOEXEC)
+        try:
+            count, extras, flags, _ = self.link.recvmsg_into([buffer], _ONE_DESCRIPTOR, _CLOSE_ON_EXEC)
+        except BlockingIOError:
+            raise TimeoutError("the server's socket is silent") from None
         for _, _, numbers in extras:
             self.descriptors.extend(array.array("i", numbers))
-        if flags & int(socket.MSG_CTRUNC):
+        if flags & _TRUNCATED:
             raise OSError("this process has too many open files to receive shared memory")
         return count
 
@@ -50,20 +56,31 @@ class Connection:
         """Raises `OSError` unless the server that gave out the pass answers at `name`. `protocol` is its newest."""
         self._pid, self._socket = os.getpid(), socket.socket(socket.AF_UNIX)
         receiver = _Receiver(self._socket)
-        self._incoming, self.descriptors = io.BufferedReader(receiver, 64 << 10), receiver.descriptors
+        self._incoming, self.descriptors = io.BufferedReader(receiver, 256 << 10), receiver.descriptors
         try:
             self._socket.settimeout(_GREETING_SECONDS)
             self._socket.connect("\0" + name[1:] if name.startswith("@") else name)
             self._socket.sendall(_GREETING + bytes([min(protocol, _NEWEST_PROTOCOL)]) + key, socket.MSG_NOSIGNAL)
             if not secrets.compare_digest(self._incoming.read(len(proof)), proof):
                 raise ConnectionError(f"{name} is not this server's socket")
-            self._socket.settimeout(silence_seconds)
+            # With Python's own timeout, each call would first poll.
+            self._socket.settimeout(None)
+            self.wait_at_most(silence_seconds)
         except BaseException:
             self.close()
             raise
 
+    def wait_at_most(self, seconds: float) -> None:
+        """0 is for ever."""
+        limit = struct.pack("ll", int(seconds), int(seconds % 1 * 1e6))
+        for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+            self._socket.setsockopt(socket.SOL_SOCKET, option, limit)
+
+    def send(self, data: bytes | memoryview) -> None:
+        self._socket.sendall(data, socket.MSG_NOSIGNAL)
+
     def ask(self, ticket: bytes) -> None:
-        self._socket.sendall(struct.pack("<II", len(ticket), 0) + ticket, socket.MSG_NOSIGNAL)
+        self.send(struct.pack("<II", len(ticket), 0) + ticket)
 
     def frame(self) -> tuple[int, bytes]:
         head = self._incoming.read(_FRAME_HEAD.size)

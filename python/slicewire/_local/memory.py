@@ -5,6 +5,7 @@ import functools
 import mmap
 import os
 import weakref
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,6 +19,11 @@ _ADDRESSES = 1 << 48
 _FAILED = ctypes.c_void_p(-1).value
 # NumPy gathers smaller pieces faster than Python joins them, and the view of all memory can count them.
 _MAX_GATHERED_PIECE = 16 << 10
+# For less, a second copy costs no more than asking for the memory does.
+_MIN_ALLOCATED_BYTES = 256 << 10
+
+Allocate = Callable[[int], NDArray[np.uint8]]
+"""Gives so many bytes of the caller's own, into which scattered rows are gathered."""
 
 
 @functools.cache
@@ -58,12 +64,19 @@ def _all_memory(start: int, size: int, stride: int) -> NDArray[Any]:
     return np.asarray(SimpleNamespace(__array_interface__={"version": 3, "data": (start, True), **layout}))
 
 
-def _gather(addresses: NDArray[np.int64], size: int) -> NDArray[Any]:
+def _gather(addresses: NDArray[np.int64], size: int, out: NDArray[np.uint8] | None) -> NDArray[Any] | None:
+    """None for pieces that are better joined one by one."""
     items, rests = np.divmod(addresses, size)
     # `take` is a tenth faster, but wants items that follow one another, as those of one block do. No view starts at 0.
     if _are_equal(rests):
-        return _all_memory(int(rests[0]) + size, size, size).take(items - 1)
-    return _all_memory(1, size, 1)[addresses - 1]
+        memory = _all_memory(int(rests[0]) + size, size, size)
+        if out is None:
+            return memory.take(items - 1, mode="clip")
+        # It would fill a buffer of its own first: in its default mode, and if `out` lay within what it reads from.
+        lowest = items.min()
+        if not np.may_share_memory(memory := memory[lowest - 1 : items.max()], out):
+            return memory.take(items - lowest, out=out.view(memory.dtype), mode="clip")
+    return _all_memory(1, size, 1)[addresses - 1] if size <= _MAX_GATHERED_PIECE else None
 
 
 def _are_equal(numbers: NDArray[np.int64]) -> bool:
@@ -75,7 +88,8 @@ def _are_equal(numbers: NDArray[np.int64]) -> bool:
 class Segments:
     """Those of one read, by number. Number 0 is what the present frame carries."""
 
-    def __init__(self) -> None:
+    def __init__(self, allocate: Allocate | None) -> None:
+        self._allocate = allocate
         self.views = {0: memoryview(b"")}
         self._count = 1
         self._addresses = np.zeros(16, np.int64)
@@ -94,12 +108,19 @@ class Segments:
 
     def joined(self, pieces: NDArray[np.int64]) -> Any:
         """A read-only copy of these rows of segment, offset and length."""
-        size = pieces.item(2)
-        if size > _MAX_GATHERED_PIECE or not _are_equal(pieces[:, 2]):
-            views = self.views
+        size, views, are_equal = pieces.item(2), self.views, _are_equal(pieces[:, 2])
+        total = size * len(pieces) if are_equal or not self._allocate else int(pieces[:, 2].sum())
+        is_large = total >= _MIN_ALLOCATED_BYTES and (are_equal or total > _MAX_GATHERED_PIECE * len(pieces))
+        out = self._allocate(total) if self._allocate and is_large else None
+        if are_equal:
+            if views[0]:
+                self._addresses[0] = pa.py_buffer(views[0]).address
+            if (gathered := _gather(self._addresses[pieces[:, 0]] + pieces[:, 1], size, out)) is not None:
+                gathered.setflags(write=False)
+                return gathered.view(np.uint8)
+        if out is None:
             return b"".join([views[number][at : at + length] for number, at, length in pieces.tolist()])
-        if self.views[0]:
-            self._addresses[0] = pa.py_buffer(self.views[0]).address
-        gathered = _gather(self._addresses[pieces[:, 0]] + pieces[:, 1], size)
-        gathered.setflags(write=False)
-        return gathered.view(np.uint8)
+        place, end = out.data, 0
+        for number, at, length in pieces.tolist():
+            place[end : (end := end + length)] = views[number][at : at + length].cast("B")
+        return place.toreadonly()

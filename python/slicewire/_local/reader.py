@@ -1,5 +1,6 @@
 """Finds the server's socket, and reads through it."""
 
+import functools
 import os
 import sys
 import time
@@ -10,13 +11,15 @@ from typing import Any
 import pyarrow as pa
 
 from .._errors import Error, Unavailable, from_message, refuse_if_forked_since
-from .batch import Decoder, MappedBatch
+from .batch import Builders, Decoder, MappedBatch
 from .connection import Connection, Kind
-from .memory import Segments
+from .memory import Allocate, Segments
 
 # A server that is out of reach is mostly on another machine, but may only be starting.
 _RETRY_SECONDS = 60
-_BATCH = int(Kind.BATCH)
+_BATCH, _END, _SCHEMA = map(int, (Kind.BATCH, Kind.END, Kind.SCHEMA))
+# A larger schema is not worth keeping.
+_MAX_KEPT_SCHEMA_BYTES = 64 << 10
 
 
 class LocalReader:
@@ -33,7 +36,7 @@ class LocalReader:
             connection.close()
 
     def chunks(
-        self, ticket: bytes, invite: Callable[[], Mapping[str, Any]]
+        self, ticket: bytes, invite: Callable[[], Mapping[str, Any]], allocate: Allocate | None = None
     ) -> Generator[tuple[MappedBatch, bytes], None, bool]:
         """Returns False, having given nothing, if the read must go over the network. `invite` gets a pass."""
         pid, has_rows = os.getpid(), False
@@ -43,21 +46,24 @@ class LocalReader:
         is_reusable = False
         try:
             connection.ask(ticket)
-            segments, decoder = Segments(), None
+            segments, decoder = Segments(allocate), None
             while True:
                 kind, frame = connection.frame()
                 if kind == _BATCH and decoder:
                     has_rows = True
                     yield decoder.batch(frame)
                     refuse_if_forked_since(pid)
+                elif kind == _END:
+                    break
+                elif kind == _SCHEMA:
+                    if (layout := _layout(frame)) is None:
+                        return False
+                    decoder = Decoder(layout, segments)
                 elif kind == Kind.SEGMENT:
                     segments.add(frame[:16], int.from_bytes(frame[16:], "little"), connection.descriptors[0])
                     os.close(connection.descriptors.popleft())
                 elif kind == Kind.RELEASE:
                     segments.release(int.from_bytes(frame, "little"))
-                elif kind == Kind.SCHEMA:
-                    if (decoder := _decoder(frame, segments)) is None:
-                        return False
                 elif kind == Kind.DICTIONARY and decoder:
                     decoder.add_dictionary(frame)
                 else:
@@ -74,14 +80,22 @@ class LocalReader:
                 idle.append(connection)
             else:
                 connection.close()
-        if kind != Kind.END:
+        if kind != _END:
             raise from_message(frame.decode(), self._url)
         return True
+
+    def for_upload(self, invite: Callable[[], Mapping[str, Any]]) -> Connection | None:
+        """A new connection, if the server is on this machine and takes uploads there."""
+        connection = self._connection([], invite)
+        if connection and not (self._invitation or {}).get("uploads"):
+            connection.close()
+            return None
+        return connection
 
     def _connection(self, idle: list[Connection], invite: Callable[[], Mapping[str, Any]]) -> Connection | None:
         with suppress(IndexError):
             return idle.pop()
-        # A pass lasts as long as its server's process.
+        # A pass lasts until its server ends, or revokes its token.
         if self._invitation and (connection := self._connect(self._invitation)):
             return connection
         self._invitation = None
@@ -108,9 +122,20 @@ class LocalReader:
         return None
 
 
-def _decoder(frame: bytes, segments: Segments) -> Decoder | None:
+def _layout(frame: bytes) -> Builders | None:
+    """Reading a schema takes longer than a small read does."""
+    return _builders(frame) if len(frame) > _MAX_KEPT_SCHEMA_BYTES else _kept_builders(frame, len(sys.modules))
+
+
+def _builders(frame: bytes) -> Builders | None:
     """None for what pyarrow can receive, but not build in Python: two interval types, and rows without columns."""
     schema = pa.ipc.read_schema(pa.py_buffer(frame))
     with suppress(KeyError):
-        return Decoder(schema, segments) if schema.names else None
+        return Builders(schema) if schema.names else None
     return None
+
+
+@functools.lru_cache(maxsize=64)
+def _kept_builders(frame: bytes, modules: int) -> Builders | None:
+    """An import, such as Ray's, may register extension types, so the count of `modules` is part of the key."""
+    return _builders(frame)

@@ -18,6 +18,7 @@ from .._holds import WeakHold
 from .._mix import Mix
 from .._tickets import Versions, count_steps
 from . import _ranks
+from ._device import checked_device, on_device
 from ._lanes import Lanes, choose_lanes
 from ._order import epoch_ticket, order_text, shortened
 from ._padding import Padding
@@ -48,6 +49,8 @@ class Loader:
         transform: Takes each batch, in a worker process if there are `workers`, and otherwise on the loop's thread.
             torch, NumPy and `random` are seeded for each call from the seed, the epoch and the batch's position.
         prefetch: How many batches the thread, or each worker, reads ahead.
+        device: Where the tensors go, after any `transform`. For a GPU, rows are gathered into pinned memory and copied
+            on a stream of their own, one step ahead.
         retry_seconds: How long a broken stream is tried again.
         fields: Other ticket fields, such as `columns`, `where`, `fraction` and `pack`. A `sample` takes the place of
             `shuffle`. It is drawn anew in each epoch, as is what `decode` and `patch` draw.
@@ -71,6 +74,7 @@ class Loader:
         workers: int = 0,
         prefetch: int = 4,
         pin_memory: bool = False,
+        device: torch.device | str | int | None = None,
         retry_seconds: float = 60,
         **fields: Unpack[LoaderFields],
     ) -> None:
@@ -101,7 +105,8 @@ class Loader:
         self.tail, self.follow = tail, follow
         self._pad, self._pad_multiple = pad, pad_multiple or 1
         self.transform, self.workers, self.prefetch = transform, workers, prefetch
-        self.pin_memory, self.retry_seconds = pin_memory and torch.cuda.is_available(), retry_seconds
+        self.device, self.retry_seconds = None if device is None else checked_device(device), retry_seconds
+        self.pin_memory = (pin_memory and torch.cuda.is_available()) or getattr(self.device, "type", None) == "cuda"
         self._fields = fields
         self._epoch = 0
         # Rows of this epoch that all ranks together have consumed: now, and where an iteration begins.
@@ -277,7 +282,8 @@ class Loader:
             iteration.has_ended = True
             self._finish()
             return
-        with closing(self._from_workers(steps) if self.workers else self._from_thread(steps)) as batches:
+        on_host = self._from_workers(steps) if self.workers else self._from_thread(steps)
+        with closing(on_host if self.device is None else on_device(on_host, self.device)) as batches:
             for batch in batches:
                 iteration.batches += 1
                 # A later iteration, or a new epoch or state, has taken over the count.
@@ -294,12 +300,18 @@ class Loader:
     def _from_thread(self, steps: Steps) -> Generator[Any, None, None]:
         pin = pinned if self.pin_memory else _as_it_is
         if not steps.transform:
-            yield from prefetched((pin(batch) for batch in steps.batches()), self.prefetch)
+            yield from prefetched(
+                _pinned_for(self._gpu(), steps) if self.pin_memory else steps.batches(), self.prefetch
+            )
             return
         # The random generators are process-wide, so a transform on another thread would race the model for them.
         with closing(prefetched(steps.batches(), self.prefetch)) as batches:
             for step, batch in enumerate(batches):
                 yield pin(steps.transformed(batch, step))
+
+    def _gpu(self) -> int:
+        index = self.device.index if self.device is not None and self.device.type == "cuda" else None
+        return torch.cuda.current_device() if index is None else index
 
     def _from_workers(self, steps: Steps) -> Generator[Any, None, None]:
         """Workers last for one epoch, so none can miss a `set_epoch`."""
@@ -342,6 +354,13 @@ def _check_can_follow(fields: LoaderFields) -> None:
 
 def _current_versions(dataset: Dataset) -> Versions:
     return dataset._at([None] * len(dataset.versions)).versions
+
+
+def _pinned_for(gpu: int, steps: Steps) -> Generator[Any, None, None]:
+    # A new thread is on GPU 0, and pinning would make every rank take memory there.
+    torch.cuda.set_device(gpu)
+    with closing(steps.batches(pins=True)) as batches:
+        yield from map(pinned, batches)
 
 
 def _as_it_is(batch: Any) -> Any:

@@ -14,10 +14,11 @@ from .._dataset import Dataset
 from .._errors import MemoryLimit, Unavailable
 from .._tickets import Fields, count_steps, rest_of
 from .._to_numpy import converter
+from ._buffers import Buffers
 from ._padding import Padding
 from ._parcel import Parcel
 from ._seeding import seeded
-from ._tensors import Transform, to_torch
+from ._tensors import Transform
 
 _MAX_PAUSE_SECONDS = 2
 # Lanes that do not fit will not later either, once the streams of the last epoch have ended.
@@ -46,14 +47,14 @@ class Steps(torch.utils.data.IterableDataset[Any]):
             for step, batch in zip(itertools.count(first, stride), batches):
                 yield Parcel.of(self.transformed(batch, step))
 
-    def batches(self) -> Generator[Any, None, None]:
-        """Before their transform."""
-        convert = None
-        with closing(self._record_batches()) as record_batches:
+    def batches(self, pins: bool = False) -> Generator[Any, None, None]:
+        """Before their transform. If it `pins`, large columns are in pinned memory."""
+        convert, buffers = None, Buffers(pins)
+        with closing(self._record_batches(buffers)) as record_batches:
             for record_batch in record_batches:
                 convert = convert or converter(record_batch.schema)
                 batch = convert(record_batch)
-                yield to_torch(self.padding(batch) if self.padding else batch)
+                yield buffers.tensors(self.padding(batch) if self.padding else batch)
 
     def transformed(self, batch: Any, step: int) -> Any:
         """`step` counts from the start of this ticket."""
@@ -64,13 +65,13 @@ class Steps(torch.utils.data.IterableDataset[Any]):
         with seeded(self.seed, self.epoch, position):
             return self.transform(batch)
 
-    def _record_batches(self) -> Generator[Any, None, None]:
+    def _record_batches(self, buffers: Buffers) -> Generator[Any, None, None]:
         ticket = self.ticket
         steps, done = count_steps(ticket, ticket["limit"]), 0
         failing_since = None
         while done < steps:
             try:
-                with closing(self.dataset._transport.chunks(rest_of(ticket, done, 0))) as chunks:
+                with closing(self.dataset._transport.chunks(rest_of(ticket, done, 0), buffers.allocate)) as chunks:
                     for batch, _ in chunks:
                         done, failing_since = done + 1, None
                         yield batch

@@ -1,6 +1,7 @@
 """NumPy batches as torch tensors."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
@@ -31,9 +32,20 @@ def _row(row: Any) -> Any:
     return None if np.ma.getmaskarray(row).all() else to_torch(row)
 
 
+def mapped(batch: Any, method: str, change: Callable[[Any], Any]) -> Any:
+    """Changes all that has `method`, through any nesting of mappings, lists and tuples."""
+    if isinstance(batch, Mapping):
+        members = {name: mapped(member, method, change) for name, member in batch.items()}
+        if type(batch) is dict or not isinstance(batch, MutableMapping):
+            return members
+        (same_kind := copy.copy(batch)).update(members)
+        return same_kind
+    if hasattr(batch, method):
+        return change(batch)
+    if type(batch) in (list, tuple) or hasattr(batch, "_make"):
+        return getattr(batch, "_make", type(batch))(mapped(item, method, change) for item in batch)
+    return batch
+
+
 def pinned(batch: Any) -> Any:
-    if isinstance(batch, dict):
-        return {name: pinned(member) for name, member in batch.items()}
-    if type(batch) in (list, tuple):
-        return type(batch)(map(pinned, batch))
-    return batch.pin_memory() if hasattr(batch, "pin_memory") else batch
+    return mapped(batch, "pin_memory", lambda tensor: tensor.pin_memory())

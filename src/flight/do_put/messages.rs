@@ -8,7 +8,7 @@ use arrow_flight::flight_descriptor::DescriptorType;
 
 use super::incoming::BlockingBody;
 use crate::access::Caller;
-use crate::error::{Result, Size, Tag, io_error, refuse};
+use crate::error::{Result, Size, io_error, refuse, within};
 use crate::flight::request::{declared_len, decode};
 use crate::ipc::{MAX_HEADER_BYTES, MAX_MESSAGE_BYTES};
 use crate::segment::{Budget, Extent, Reservation};
@@ -164,13 +164,6 @@ impl Messages {
     fn skip(&mut self, len: usize) -> Result<()> {
         skip(&mut self.rest, len as u64).map_err(io_error)
     }
-}
-
-fn within(what: &str, len: usize, limit: usize) -> Result<usize> {
-    if len > limit {
-        return Err(Tag::TooLarge.error(format_args!("{what} has {}; the limit is {}", Size(len), Size(limit))));
-    }
-    Ok(len)
 }
 
 fn skip(rest: &mut Take<BlockingBody>, len: u64) -> io::Result<()> {

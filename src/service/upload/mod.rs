@@ -5,9 +5,10 @@
 
 mod command;
 
-use std::io::{Read, Seek};
+use std::io::{Cursor, Read, Seek};
 use std::sync::{Arc, mpsc};
 
+use arrow_buffer::Buffer;
 use arrow_schema::Schema;
 use http::HeaderMap;
 
@@ -39,7 +40,12 @@ pub trait Upload: Send + 'static {
     /// The next message's header and the length of its body, or `None` at a clean end.
     fn next_header(&mut self) -> Result<Option<(Extent, usize)>>;
 
-    /// The body that goes with that header. If it will be read `in_order`, it need not be held whole.
+    /// The body that goes with that header, if the client can put it into a segment of `arena` itself.
+    fn body_in_place(&mut self, _arena: &Arena) -> Result<Option<Buffer>> {
+        Ok(None)
+    }
+
+    /// Otherwise, that body. If it will be read `in_order`, it need not be held whole.
     fn body(&mut self, in_order: bool) -> Result<Box<dyn Body + '_>>;
 
     /// Whether the last message said that the client has sent everything.
@@ -138,7 +144,11 @@ fn receive(
         if message.bodyLength() as usize > body_len.next_multiple_of(8) {
             refuse!("an IPC header claims a body of {} bytes, but it has {}", message.bodyLength(), Size(body_len));
         }
-        decoder.decode(message, &mut upload.body(IpcDecoder::reads_in_order(message))?)?;
+        match upload.body_in_place(decoder.arena())? {
+            Some(body) if !decoder.may_carry_parents() && decoder.view_in_place(message, &body)? => {}
+            Some(body) => decoder.decode(message, &mut Cursor::new(&body[..]))?,
+            None => decoder.decode(message, &mut upload.body(IpcDecoder::reads_in_order(message))?)?,
+        }
         decoder.settled_blocks()[passed..].iter().try_for_each(&mut settled)?;
         passed = decoder.settled_blocks().len();
     }

@@ -152,6 +152,12 @@ impl SourceFile {
         {
             return Ok(bytes.slice(at as usize..at as usize + len));
         }
+        if let Content::Object(download) = &self.content
+            && let Some(bytes) = download.within_a_block(start, len)?
+        {
+            self.progress.advance(len as u64);
+            return Ok(bytes);
+        }
         let mut bytes = vec![0; len];
         self.read_exact_at(start, &mut bytes).map(|()| bytes.into())
     }

@@ -1,9 +1,11 @@
 //! Parquet files.
 
 mod footer;
+mod lists;
 mod pages;
 mod parts;
 mod repair;
+mod runs;
 mod sizing;
 
 use std::sync::Arc;
@@ -15,10 +17,11 @@ use parquet::file::metadata::ParquetMetaData;
 
 use super::{Format, Input, Member, Opened, Outline, Parts};
 use crate::blocks::Packer;
-use crate::dataset::{Block, Table};
+use crate::dataset::{Block, Table, side_by_side};
 use crate::error::{Result, Tag, contain, invalid, quoted, refuse};
 use crate::segment::Arena;
 use crate::source::storage::SourceFile;
+use lists::Lists;
 use pages::Pages;
 
 const MAGIC: &[u8] = b"PAR1";
@@ -84,7 +87,13 @@ impl Member for RowGroups<'_> {
         if self.metadata.metadata().row_groups().get(group).is_none_or(|group| group.num_rows() == 0) {
             return Table::new(self.schema.clone(), []);
         }
-        contain(|| self.decode(&self.metadata, group)).or_else(|error| match error.kind() {
+        // The library names what is wrong with a file.
+        match contain(|| self.decode_with_lists(group)) {
+            Ok(Some(table)) => return Ok(table),
+            Err(error) if error.kind() != Tag::InvalidRequest => return Err(error),
+            _ => {}
+        }
+        contain(|| self.decode(&self.metadata, group, None)).or_else(|error| match error.kind() {
             Tag::InvalidRequest => contain(|| self.decode_mended(group)).ok().flatten().ok_or(error),
             _ => Err(error),
         })
@@ -108,8 +117,43 @@ impl RowGroups<'_> {
         Ok(Pages::new(self.file, self.arena.budget().reserve(0)?))
     }
 
-    /// Decodes a row group a few megabytes at a time.
-    fn decode(&self, metadata: &ArrowReaderMetadata, group: usize) -> Result<Table> {
+    /// Leaves to the library only the columns that are not [`Lists`]. `None` if that is all of them.
+    fn decode_with_lists(&self, group: usize) -> Result<Option<Table>> {
+        let (file, outline) = (self.metadata.parquet_schema(), self.metadata.metadata().row_group(group));
+        let leaves = Vec::from_iter((0..file.num_columns()).filter(|&leaf| self.mask.leaf_included(leaf)));
+        let columns = Vec::from_iter(
+            leaves.chunk_by(|&one, &next| file.get_column_root_idx(one) == file.get_column_root_idx(next)),
+        );
+        let lists =
+            columns.iter().zip(self.schema.fields()).map(|(leaves, field)| Lists::of(field, outline.column(leaves[0])));
+        let lists = Vec::from_iter(lists);
+        let (mut order, others): (Vec<_>, Vec<_>) = (0..lists.len()).partition(|&at| lists[at].is_some());
+        if order.is_empty() || columns.len() != self.schema.fields().len() {
+            return Ok(None);
+        }
+        let (budget, pages, mut parts) = (self.arena.budget(), self.pages()?, Vec::new());
+        let sizing = sizing::of_group(outline, &self.mask, &self.schema, &pages, budget.limit())
+            .map_err(|cause| pages.explain(cause))?;
+        for column in lists.iter().flatten() {
+            let read = column.read(&pages, sizing::count(outline.num_rows()), sizing.batch_rows, self.arena)?;
+            let Some(table) = read else { return Ok(None) };
+            parts.push((String::new(), table));
+        }
+        if !others.is_empty() {
+            let mask = ProjectionMask::leaves(file, others.iter().flat_map(|&at| columns[at]).copied());
+            let schema = Arc::new(self.schema.project(&others).map_err(invalid)?);
+            let rest = RowGroups { mask, schema, metadata: self.metadata.clone(), ..*self };
+            parts.push((String::new(), rest.decode(&self.metadata, group, Some(sizing.batch_rows))?));
+        }
+        order.extend(others);
+        let mut places = Vec::from_iter(0..order.len());
+        places.sort_by_key(|&place| order[place]);
+        let blocks = side_by_side(&parts, budget)?.into_blocks();
+        Table::new(self.schema.clone(), blocks.iter().map(|block| block.select(&places))).map(Some)
+    }
+
+    /// Decodes a row group a few megabytes at a time, or in batches of no more rows than that.
+    fn decode(&self, metadata: &ArrowReaderMetadata, group: usize, batch_rows: Option<usize>) -> Result<Table> {
         let (outline, budget, pages) = (metadata.metadata().row_group(group), self.arena.budget(), self.pages()?);
         let sizing = sizing::of_group(outline, &self.mask, &self.schema, &pages, budget.limit())
             .map_err(|cause| pages.explain(cause))?;
@@ -117,7 +161,7 @@ impl RowGroups<'_> {
         let batches = ParquetRecordBatchReaderBuilder::new_with_metadata(pages.clone(), metadata.clone())
             .with_row_groups(vec![group])
             .with_projection(self.mask.clone())
-            .with_batch_size(sizing.batch_rows)
+            .with_batch_size(batch_rows.unwrap_or(sizing.batch_rows))
             .build()
             .map_err(|cause| pages.explain(cause))?;
         let mut packer = Packer::new(self.schema.clone(), self.arena);
@@ -139,6 +183,6 @@ impl RowGroups<'_> {
         };
         let alone = Arc::new(ParquetMetaData::new(footer.file_metadata().clone(), vec![mended]));
         let options = ArrowReaderOptions::new().with_schema(self.metadata.schema().clone());
-        self.decode(&ArrowReaderMetadata::try_new(alone, options).map_err(invalid)?, 0).map(Some)
+        self.decode(&ArrowReaderMetadata::try_new(alone, options).map_err(invalid)?, 0, None).map(Some)
     }
 }

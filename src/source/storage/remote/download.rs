@@ -193,6 +193,13 @@ impl Download {
         Ok(())
     }
 
+    /// The bytes without a copy, if they lie in one block and are much of it. They keep all of the block alive.
+    pub fn within_a_block(&self, start: u64, len: usize) -> Result<Option<Bytes>> {
+        let (block, at) = (start / BLOCK_BYTES, (start % BLOCK_BYTES) as usize);
+        let block_len = self.wanted.block_len(block);
+        (len > block_len / 8 && at + len <= block_len).then(|| Ok(self.block(block)?.slice(at..at + len))).transpose()
+    }
+
     /// Downloads only the blocks that no reader needed.
     pub fn chunk_hashes(&self) -> Result<Vec<ChunkHash>> {
         let mut all = Vec::new();

@@ -1,0 +1,102 @@
+"""A loader copies its rows once, into memory that it reuses, and from there to a device."""
+
+import collections
+import tracemalloc
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import slicewire
+import torch
+from harness import Server
+from slicewire.torch import Loader
+
+ROWS = np.random.default_rng(0).integers(0, 256, (192, 50_001), np.uint8).view(np.int8)
+
+
+@pytest.fixture(scope="module")
+def client():
+    with Server() as server:
+        client = slicewire.connect(server.url)
+        columns = {"id": np.arange(len(ROWS)), "x": ROWS, "name": [str(at) for at in range(len(ROWS))]}
+        client.put("one", columns)
+        client.put("many", ({name: it[at : at + 48] for name, it in columns.items()} for at in range(0, 192, 48)))
+        yield client
+
+
+@pytest.mark.parametrize("name", ["one", "many"])
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_one_copy_into_memory_that_is_reused_only_once_it_is_free(client, name, shuffle):
+    loader, addresses = Loader(client[name], 16, shuffle=shuffle, prefetch=1), set()
+    kept = [(batch["id"], batch["x"][1:].numpy()) for batch in loader]
+    assert all((rows == ROWS[ids[1:]]).all() for ids, rows in kept) and len(kept) == 12
+
+    tracemalloc.start()
+    for batch in loader:
+        addresses.add(batch["x"].data_ptr())
+        assert batch["x"].mul_(0).dtype == torch.int8
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(addresses) <= 4 and peak < (len(addresses) + 0.7) * 16 * ROWS[0].nbytes
+    assert all((rows == ROWS[ids[1:]]).all() for ids, rows in kept) and (client[name][:]["x"] == ROWS).all()
+
+
+Pair = collections.namedtuple("Pair", "rows names")
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_every_tensor_goes_to_the_device(client, workers):
+    loader = Loader(
+        client["one"], 64, device="meta", workers=workers, transform=lambda it: {"pair": Pair([it["x"]], it["name"])}
+    )
+    [first, *others] = [batch["pair"] for batch in loader]
+    assert first.rows[0].is_meta and first.rows[0].shape == (64, 50_001) and first.names[1] == "1" and len(others) == 2
+    with pytest.raises(ValueError, match="GPUs"):
+        Loader(client["one"], 64, device="cuda:99")
+
+
+def test_a_copy_begins_one_step_ahead_and_the_step_waits_for_it(client, monkeypatch):
+    """Against a stand-in for CUDA, which notes what it is asked."""
+    calls, streams = [], ["main"]
+
+    class OnGpu:
+        def __init__(self, step):
+            self.step = step
+
+        def to(self, device, non_blocking):
+            calls.append(("copy", self.step, streams[-1], non_blocking))
+            return self
+
+        def record_stream(self, stream):
+            calls.append(("used by", self.step, stream.name))
+
+    @contextmanager
+    def on_stream(stream):
+        streams.append(stream.name)
+        yield
+        streams.pop()
+
+    def transform(batch):
+        if (step := int(batch["id"][0]) // 64) == 2:
+            raise KeyError("in its turn")
+        return OnGpu(step)
+
+    side = SimpleNamespace(name="side", device="gpu", record_event=lambda: calls[-1][1])
+    main = SimpleNamespace(name="main", wait_event=lambda step: calls.append(("wait for", step)))
+    for name, value in {
+        "device_count": lambda: 1,
+        "Stream": lambda _: side,
+        "current_stream": lambda _: main,
+        "stream": on_stream,
+    }.items():
+        monkeypatch.setattr(torch.cuda, name, value)
+    loader = Loader(client["one"], 64, device="cuda", transform=transform)
+    with pytest.raises(KeyError):
+        for batch in loader:
+            calls.append(("step", batch.step, loader.state_dict()["rows_consumed"]))
+    assert calls == [
+        *[("copy", 0, "side", True), ("copy", 1, "side", True)],
+        *[("wait for", 0), ("used by", 0, "main"), ("step", 0, 64)],
+        *[("wait for", 1), ("used by", 1, "main"), ("step", 1, 128)],
+    ]
