@@ -96,7 +96,7 @@ def from_s3(data: Data, report: Report) -> None:
             for who, measure in report.turns(loaders):
                 figures = measure()
                 report.add(who, {"GB/s": data.embeddings.nbytes / 1e9 / figures.pop("seconds"), **figures})
-            report.ratio("GB/s", own, peer, "at least", 1)
+            report.ratio("GB/s", own, peer, "at least", 1.1 if count == 16 else 1)
 
 
 def shards(data: Data, report: Report) -> None:

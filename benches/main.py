@@ -9,12 +9,15 @@ from pathlib import Path
 
 import arrays
 import choosing
+import growth
 import images
 import larger
 import loads
 import mixing
+import one_host
 import pressure
 import psutil
+import publish
 import pyarrow as pa
 import reads
 import same_host
@@ -22,11 +25,15 @@ import shaping
 import training
 import uploads
 from data import Data
-from report import Report
+from report import Report, save, saved_results
 
 SUITES = {
     "local-scan": same_host.scan,
     "local-shuffle": same_host.shuffle,
+    "local-small": same_host.small,
+    "local-upload": same_host.upload,
+    "loader": one_host.loader,
+    "files": one_host.beside_files,
     "local-readers": same_host.readers,
     "ray": same_host.beside_ray,
     "wire": reads.wire,
@@ -34,6 +41,7 @@ SUITES = {
     "scan": reads.scan,
     "small": reads.small,
     "blocks": reads.blocks,
+    "growth": growth.growth,
     "load": loads.load,
     "shards": loads.shards,
     "upload": uploads.upload,
@@ -79,19 +87,25 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5, help="how often each server is started anew (default: 5)")
     parser.add_argument("--gb", type=float, default=1, help="the size of each dataset (default: 1)")
     parser.add_argument("--data", type=Path, help="a folder in which to keep the generated files for the next run")
+    parser.add_argument(
+        "--save", metavar="MACHINE", help="keeps the results in results.json, with these words for the run"
+    )
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"unknown suites: {', '.join(sorted(unknown))}")
 
     memory = psutil.virtual_memory().total / 2**30
-    print(f"{os.cpu_count()} cores ({platform.machine()}), {memory:.0f} GiB, pyarrow {pa.__version__}, loopback.")
-    print(f"Medians of {options.rounds} rounds, with the lowest and highest in brackets.")
+    machine = f"{os.cpu_count()} cores ({platform.machine()}), {memory:.0f} GiB, pyarrow {pa.__version__}"
+    print(f"{machine}. Medians of {options.rounds} rounds, with the lowest and highest in brackets.")
     with tempfile.TemporaryDirectory() as scratch:
         data = Data(options.data or Path(scratch), int(options.gb * 1e9))
         for name in options.suites or SUITES:
             report = Report(options.rounds)
             SUITES[name](data, report)
-            print(f"\n### {name}\n\n{report}", flush=True)
+            result = report.result(f"{options.save}: {machine}")
+            print(f"\n## {name}\n\n{publish.tables(result)}", flush=True)
+            if options.save:
+                save(saved_results() | {name: result})
 
 
 if __name__ == "__main__":

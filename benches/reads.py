@@ -99,6 +99,7 @@ def scan(data: Data, report: Report) -> None:
                 report.add(name, {"peak MB loading": peak, "MB added by scans": servers[name].peak_mb() - resident})
     report.ratio("GB/s", "slicewire", "pyarrow", "at least", 0.95)
     report.ratio("CPU s/GB", "slicewire", "pyarrow", "at most", 1.1)
+    report.ratio("CPU s/GB", "slicewire, 16 KiB frames", "pyarrow, 16 KiB frames", "at most", 0.8)
     report.ratio("GB/s", "slicewire, 16 KiB frames", "tonic, 16 KiB frames", "at least", 1.5)
     report.bound("peak MB loading", "slicewire", "at most", 1.15 * values.nbytes / MB + 64)
     report.bound("MB added by scans", "slicewire", "at most", 32)

@@ -1,32 +1,56 @@
-"""Collects figures round by round, and judges ratios against their targets."""
+"""Collects figures round by round, and keeps their medians and spreads in one file."""
 
+import json
 import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TypeVar
+from pathlib import Path
+from typing import TypedDict, TypeVar
 
 T = TypeVar("T")
+RESULTS = Path(__file__).with_name("results.json")
+
+Spread = list[float]
+"""The median, the lowest and the highest."""
 
 
-def number(value: float) -> str:
-    decimals = max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0
-    return f"{value:,.{decimals}f}"
+class Comparison(TypedDict):
+    measured: Spread
+    target: tuple[str, float] | None
 
 
-def spread(values: Sequence[float]) -> str:
-    return f"{number(statistics.median(values))} ({number(min(values))}-{number(max(values))})"
+class Result(TypedDict):
+    machine: str
+    rounds: int
+    figures: dict[str, dict[str, Spread]]
+    comparisons: dict[str, Comparison]
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+def spread_of(values: Sequence[float]) -> Spread:
+    return [float(f"{value:.6g}") for value in (statistics.median(values), min(values), max(values))]
+
+
+def is_missed(comparison: Comparison) -> bool:
+    median, (relation, bound) = comparison["measured"][0], comparison["target"] or ("at least", -math.inf)
+    return {"at least": median < bound, "at most": median > bound}[relation]
+
+
+def saved_results() -> dict[str, Result]:
+    return dict(json.loads(RESULTS.read_text()))
+
+
+def save(results: Mapping[str, Result]) -> None:
+    """A line for each suite, so that a change shows which ones ran."""
+    lines = (f"{json.dumps(name)}: {json.dumps(result, ensure_ascii=False)}" for name, result in results.items())
+    RESULTS.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 class Report:
     def __init__(self, rounds: int) -> None:
         self.rounds = rounds
         self.figures: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-        self.verdicts: list[list[str]] = []
+        self.comparisons: dict[str, Comparison] = {}
 
     def turns(self, contestants: Mapping[str, T]) -> Iterator[tuple[str, T]]:
         """Each contestant once a round, in an order that rotates."""
@@ -39,8 +63,8 @@ class Report:
         for name, value in figures.items():
             self.figures[who][name].append(value)
 
-    def ratio(self, figure: str, who: str, peer: str, relation: str, bound: float) -> None:
-        """Compares round by round, so that the machine's moods cancel."""
+    def ratio(self, figure: str, who: str, peer: str, relation: str = "", bound: float = 0) -> None:
+        """Compares round by round, so that the machine's moods cancel. Without a `relation`, it has no target."""
         ratios = [own / other for own, other in zip(self.figures[who][figure], self.figures[peer][figure])]
         self.judge(f"{figure}: {who} / {peer}", ratios, relation, bound)
 
@@ -48,14 +72,8 @@ class Report:
         self.judge(f"{figure}: {who}", self.figures[who][figure], relation, bound)
 
     def judge(self, what: str, values: Sequence[float], relation: str, bound: float) -> None:
-        median = statistics.median(values)
-        met = {"at least": median >= bound, "at most": median <= bound}[relation]
-        self.verdicts.append([what, spread(values), f"{relation} {number(bound)}", "met" if met else "**missed**"])
+        self.comparisons[what] = {"measured": spread_of(values), "target": (relation, bound) if relation else None}
 
-    def __str__(self) -> str:
-        names = list(dict.fromkeys(name for figures in self.figures.values() for name in figures))
-        rows = [
-            [who, *(spread(figures[name]) if figures.get(name) else "" for name in names)]
-            for who, figures in self.figures.items()
-        ]
-        return f"{table(['', *names], rows)}\n\n{table(['Comparison', 'Measured', 'Target', ''], self.verdicts)}"
+    def result(self, machine: str) -> Result:
+        figures = {who: {name: spread_of(it) for name, it in own.items() if it} for who, own in self.figures.items()}
+        return {"machine": machine, "rounds": self.rounds, "figures": figures, "comparisons": self.comparisons}

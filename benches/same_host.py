@@ -2,7 +2,9 @@
 
 import itertools
 import multiprocessing
+import random
 import statistics
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -11,13 +13,13 @@ from typing import Any
 import numpy as np
 import psutil
 import slicewire
-from data import Array, Data
+from data import Array, Data, as_table
 from engines import local_ray
 from pyarrow import flight
-from reads import ticket
+from reads import SMALL_READS, latency, small_read, ticket
 from report import Report
 from servers import MB, PYARROW, SLICEWIRE, serving
-from uploads import timed
+from uploads import timed, upload_once
 
 BATCH_ROWS = 256
 READERS = 8
@@ -105,7 +107,46 @@ def shuffle(data: Data, report: Report) -> None:
             }
             race(report, values, epochs, "GB/s", values.nbytes / 1e9)
     report.ratio("GB/s", "slicewire", "pyarrow", "at least", 3)
-    report.ratio("GB/s", "slicewire", "NumPy", "at least", 0.7)
+    report.ratio("GB/s", "slicewire", "NumPy", "at least", 1)
+
+
+def small(data: Data, report: Report) -> None:
+    values = data.small_rows
+
+    def own_read(dataset: slicewire.Dataset, rng: random.Random) -> float:
+        start, rows = rng.randrange(len(values) - 32), rng.randint(4, 32)
+        began, batch = time.perf_counter(), dataset[start : start + rows]
+        took = time.perf_counter() - began
+        if not np.array_equal(batch["tensor"], values[start : start + rows]):
+            raise ValueError("the server sent wrong bytes")
+        return took * 1e6
+
+    for name, command in report.turns({"slicewire": SLICEWIRE, "pyarrow": PYARROW}):
+        with (
+            serving(command, data.arrow("small", values)) as server,
+            slicewire.connect(server.url) as own,
+            flight.connect(server.url) as stock,
+        ):
+            read = partial(own_read, own["d"]) if name == "slicewire" else partial(small_read, stock, values)
+            rng = random.Random(0)
+            report.add(name, latency([read(rng) for _ in range(SMALL_READS)][SMALL_READS // 10 :]))
+    report.ratio("p50 µs", "slicewire", "pyarrow", "at most", 0.25)
+
+
+def upload(data: Data, report: Report) -> None:
+    values = data.large_rows
+
+    def own_upload() -> dict[str, float]:
+        with serving(SLICEWIRE) as server, slicewire.connect(server.url) as client:
+            client.put("d", table := as_table(values))
+            client.drop("d")
+            seconds = timed(partial(client.put, "d", table))
+            require_sum(partial(through_client, client["d"]), checksum([values]))
+            return {"GB/s": values.nbytes / 1e9 / seconds}
+
+    for name, measure in report.turns({"slicewire": own_upload, "pyarrow": lambda: upload_once(PYARROW, values)}):
+        report.add(name, {"GB/s": measure()["GB/s"]})
+    report.ratio("GB/s", "slicewire", "pyarrow", "at least", 2)
 
 
 def hold_everything(url: str, expected: int, steps: Any) -> None:

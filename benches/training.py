@@ -50,7 +50,7 @@ def shuffle(data: Data, report: Report) -> None:
                 readers[f"{case}, {name}"] = (server, partial(shuffled_scan, client, values, batch_rows))
             readers[f"{case}, slicewire in order"] = (server, partial(flight_scan, client, values))
             race(report, values.nbytes, readers)
-    report.ratio("GB/s", "3 KB rows, slicewire", "3 KB rows, pyarrow", "at least", 1.3)
+    report.ratio("GB/s", "3 KB rows, slicewire", "3 KB rows, pyarrow", "at least", 1.4)
     report.ratio("GB/s", "150 KB rows, slicewire", "150 KB rows, pyarrow", "at least", 1.1)
     report.ratio("GB/s", "150 KB rows, slicewire", "150 KB rows, slicewire in order", "at least", 0.75)
 

@@ -40,7 +40,7 @@ def timed(work: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-def upload_once(command: list[str], values: Array, message_bytes: int | None) -> dict[str, float]:
+def upload_once(command: list[str], values: Array, message_bytes: int | None = MESSAGE_BYTES) -> dict[str, float]:
     """The second of two uploads, so that each server's allocator is warm."""
     table, gb = as_table(values), values.nbytes / 1e9
     with serving(command) as server, flight.connect(server.url) as client:
@@ -65,16 +65,16 @@ def upload(data: Data, report: Report) -> None:
     values = data.large_rows
     with tempfile.TemporaryDirectory(dir=data.folder) as folder:
         contestants: dict[str, Callable[[], dict[str, float]]] = {
-            "slicewire": partial(upload_once, SLICEWIRE, values, MESSAGE_BYTES),
-            "pyarrow": partial(upload_once, PYARROW, values, MESSAGE_BYTES),
+            "slicewire": partial(upload_once, SLICEWIRE, values),
+            "pyarrow": partial(upload_once, PYARROW, values),
             "slicewire, one message": partial(upload_once, SLICEWIRE, values, None),
             "pyarrow, one message": partial(upload_once, PYARROW, values, None),
-            "slicewire, --data-dir": partial(upload_once, [*SLICEWIRE, "--data-dir", folder], values, MESSAGE_BYTES),
+            "slicewire, --data-dir": partial(upload_once, [*SLICEWIRE, "--data-dir", folder], values),
             "write and fsync": partial(write_and_sync, values, Path(folder) / "plain"),
         }
         for name, measure in report.turns(contestants):
             report.add(name, measure())
-    report.ratio("GB/s", "slicewire", "pyarrow", "at least", 0.8)
+    report.ratio("GB/s", "slicewire", "pyarrow", "at least", 1.1)
     report.ratio("GB/s", "slicewire, one message", "pyarrow, one message", "at least", 1)
     report.bound("peak MB", "slicewire, one message", "at most", 1.15 * values.nbytes / MB + 64)
     speeds = zip(*(report.figures[name]["GB/s"] for name in ["slicewire, --data-dir", "slicewire", "write and fsync"]))
@@ -158,6 +158,18 @@ def keep_busy(url: str, uploads: bool, started: Event) -> None:
             pass
 
 
+def keep_reloading(file: Path, url: str, _: bool, started: Event) -> None:
+    client = flight.connect(url)
+    started.set()
+    while True:
+        with file.open("r+b") as rows:
+            rows.seek(1 << 20)
+            rows.write(os.urandom(8))
+        [answer] = client.do_action(flight.Action("reload", b"{}"))
+        if not json.loads(answer.body.to_pybytes())["changed"]:
+            raise ValueError("nothing was reloaded")
+
+
 def small_reads_beside(
     work: Callable[[str, bool, Event], None], uploads: bool, server: Running, values: Array
 ) -> dict[str, float]:
@@ -178,7 +190,14 @@ def small_reads_beside(
 
 
 def reads_under_load(data: Data, report: Report) -> None:
-    for name, uploads in report.turns({"during a scan": False, "during an upload": True}):
-        with serving(SLICEWIRE, data.arrow("small", data.small_rows)) as server:
-            report.add(name, small_reads_beside(keep_busy, uploads, server, data.small_rows))
+    changing = data.arrow("changing", data.small_rows)
+    loads: dict[str, tuple[Callable[[str, bool, Event], None], bool]] = {
+        "during a scan": (keep_busy, False),
+        "during an upload": (keep_busy, True),
+        "during a reload": (partial(keep_reloading, Path(changing.removeprefix("d="))), False),
+    }
+    for name, (work, uploads) in report.turns(loads):
+        with serving(SLICEWIRE, data.arrow("small", data.small_rows), changing.replace("d=", "changing=", 1)) as server:
+            report.add(name, small_reads_beside(work, uploads, server, data.small_rows))
     report.ratio("p99 µs", "during an upload", "during a scan", "at most", 2)
+    report.ratio("p99 µs", "during a reload", "during a scan", "at most", 2)

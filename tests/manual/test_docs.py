@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import sys
 
+import publish
 import pytest
 from harness import ROOT, Server
 from pages import blocks
@@ -32,3 +33,8 @@ def test_links_lead_to_files_and_headings():
             if heading:
                 headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
                 assert heading in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings], page
+
+
+def test_the_figures_are_those_of_the_results_file():
+    for page, text in publish.pages().items():
+        assert page.read_text() == text, f"run benches/publish.py for {page.name}"
