@@ -1,6 +1,7 @@
 """Batches as torch tensors, beside what a single machine can do without a server."""
 
 import importlib
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -29,19 +30,21 @@ def from_loader(dataset: slicewire.Dataset, batch_rows: int) -> Epoch:
 
 def loader(data: Data, report: Report) -> None:
     values, batch_rows = data.large_rows, 64
-    target = np.empty_like(values[:batch_rows])
+    targets = [np.empty_like(values[:batch_rows]) for _ in range(2)]
 
-    def copied() -> Iterator[Array]:
-        for at in range(0, len(values), batch_rows):
+    def copied(buffers: int) -> Iterator[Array]:
+        for at, target in zip(range(0, len(values), batch_rows), itertools.cycle(targets[:buffers])):
             rows = values[at : at + batch_rows]
             np.copyto(target[: len(rows)], rows)
             yield target[: len(rows)]
 
     for _ in range(report.rounds):
         with serving(SLICEWIRE, data.arrow("large", values)) as server, slicewire.connect(server.url) as client:
-            epochs = {"slicewire": from_loader(client["d"], batch_rows), "memcpy": copied}
+            epochs = {"slicewire": from_loader(client["d"], batch_rows), "memcpy": partial(copied, 1)}
+            epochs["memcpy into two buffers in turn"] = partial(copied, 2)
             race(report, values, epochs, "GB/s", values.nbytes / 1e9)
     report.ratio("GB/s", "slicewire", "memcpy", "at least", 0.8)
+    report.ratio("GB/s", "slicewire", "memcpy into two buffers in turn")
 
 
 def from_files(data: Data, name: str, values: Array) -> dict[str, Callable[[Array], Array]]:

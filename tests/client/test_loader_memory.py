@@ -38,6 +38,7 @@ def test_one_copy_into_memory_that_is_reused_only_once_it_is_free(client, name, 
         assert batch["x"].mul_(0).dtype == torch.int8
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
+    assert {address % 4_096 for address in addresses} == {0}
     assert len(addresses) <= 4 and peak < (len(addresses) + 0.7) * 16 * ROWS[0].nbytes
     assert all((rows == ROWS[ids[1:]]).all() for ids, rows in kept) and (client[name][:]["x"] == ROWS).all()
 

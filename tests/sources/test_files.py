@@ -44,8 +44,10 @@ def test_parquet_in_every_codec(tmp_path, codec):
 @pytest.mark.parametrize("codec", [None, "lz4", "zstd"])
 def test_one_large_batch_is_never_held_twice(tmp_path, codec):
     table = pa.table({"zeros": np.zeros(12_500_000)})
+    with Server(write_ipc(tmp_path / "small.arrow", table[:9], compression=codec)) as server:
+        program = server.peak_resident()
     with Server(write_ipc(tmp_path / "d.arrow", table, compression=codec), "--memory-limit", "110MB") as server:
-        assert server.peak_resident() < 160e6
+        assert server.peak_resident() - program < 1.2 * table.nbytes
         assert_same_rows(server.get("d", start=12_499_000), table[12_499_000:])
 
 

@@ -1,6 +1,7 @@
 """The memory of a loader's tensors. Rows are gathered straight into it, and it is used again once it is free."""
 
 import functools
+import mmap
 import weakref
 from collections import deque
 from contextlib import suppress
@@ -64,9 +65,15 @@ class Buffers:
                     block = found
                     break
                 self._free.appendleft(found)
-        lease = _Lease(block := np.empty(size, np.uint8) if block is None else block, size)
+        lease = _Lease(block := _aligned(size) if block is None else block, size)
         weakref.finalize(lease, _give_back, weakref.ref(self._free), block).atexit = False
         return torch.from_numpy(np.asarray(lease))
+
+
+def _aligned(size: int) -> NDArray[np.uint8]:
+    """`malloc` begins 16 bytes past a page's edge, and a copy to there from aligned rows can have half the speed."""
+    room = np.empty(size + mmap.PAGESIZE, np.uint8)
+    return room[-room.ctypes.data % mmap.PAGESIZE :][:size]
 
 
 def _give_back(free: "weakref.ref[deque[NDArray[np.uint8]]]", block: NDArray[np.uint8]) -> None:
