@@ -40,7 +40,7 @@ def loader(data: Data, report: Report) -> None:
 
     for _ in range(report.rounds):
         with serving(SLICEWIRE, data.arrow("large", values)) as server, slicewire.connect(server.url) as client:
-            epochs = {"slicewire": from_loader(client["d"], batch_rows), "memcpy": partial(copied, 1)}
+            epochs: dict[str, Epoch] = {"slicewire": from_loader(client["d"], batch_rows), "memcpy": partial(copied, 1)}
             epochs["memcpy into two buffers in turn"] = partial(copied, 2)
             race(report, values, epochs, "GB/s", values.nbytes / 1e9)
     report.ratio("GB/s", "slicewire", "memcpy", "at least", 0.8)
