@@ -12,7 +12,7 @@ import torch
 from harness import Server
 from slicewire.torch import Loader
 
-ROWS = np.random.default_rng(0).integers(0, 256, (192, 50_001), np.uint8).view(np.int8)
+ROWS = np.random.default_rng(0).integers(0, 256, (192, 150_001), np.uint8).view(np.int8)
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +52,7 @@ def test_every_tensor_goes_to_the_device(client, workers):
         client["one"], 64, device="meta", workers=workers, transform=lambda it: {"pair": Pair([it["x"]], it["name"])}
     )
     [first, *others] = [batch["pair"] for batch in loader]
-    assert first.rows[0].is_meta and first.rows[0].shape == (64, 50_001) and first.names[1] == "1" and len(others) == 2
+    assert first.rows[0].is_meta and first.rows[0].shape == (64, 150_001) and first.names[1] == "1" and len(others) == 2
     with pytest.raises(ValueError, match="GPUs"):
         Loader(client["one"], 64, device="cuda:99")
 

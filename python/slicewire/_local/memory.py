@@ -19,8 +19,8 @@ _ADDRESSES = 1 << 48
 _FAILED = ctypes.c_void_p(-1).value
 # NumPy gathers smaller pieces faster than Python joins them, and the view of all memory can count them.
 _MAX_GATHERED_PIECE = 16 << 10
-# For less, a second copy costs no more than asking for the memory does.
-_MIN_ALLOCATED_BYTES = 256 << 10
+# Less stays in the CPU's cache, so a second copy costs less than asking for the memory does.
+_MIN_ALLOCATED_BYTES = 2 << 20
 
 Allocate = Callable[[int], NDArray[np.uint8]]
 """Gives so many bytes of the caller's own, into which scattered rows are gathered."""

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ._tensors import to_torch
 
 # The allocator keeps smaller blocks by itself. Larger ones would be fresh pages, which cost more than the copy.
-_MIN_REUSED_BYTES = 256 << 10
+_MIN_REUSED_BYTES = 2 << 20
 _MAX_FREE_BLOCKS = 16
 
 
