@@ -17,16 +17,18 @@ def small_disk(tmp_path):
 
 
 def test_a_full_disk_fails_writes_until_a_drop_frees_it(small_disk):
+    rows = numbers(*range(1_000_000))
     with Server("--data-dir", small_disk) as server:
         server.put("large", images(2_000))
-        server.put("d", numbers(0))
+        server.put("d", rows[:500])
+        # They are small enough to be merged, so merges meet the full disk too.
         with refused("too_large", "No space"):
-            for value in range(1, 10_000):
-                server.put("d", numbers(value), mode="append")
+            for start in range(500, len(rows), 500):
+                server.put("d", rows[start : start + 500], mode="append")
         server.drop("large")
-        server.put("d", numbers(value), mode="append")
+        server.put("d", rows[start : start + 500], mode="append")
     with Server("--data-dir", small_disk) as server:
-        assert server.get("d") == numbers(*range(value + 1))
+        assert server.get("d") == rows[: start + 500]
 
 
 @pytest.mark.timeout(900)
