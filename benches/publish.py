@@ -69,7 +69,7 @@ def summary(results: Mapping[str, Result]) -> str:
 
 def headline(results: Mapping[str, Result]) -> str:
     rows = [
-        [work, peer, f"{advantage(results, *source)[0]:.2g}"]
+        [work, peer, number(advantage(results, *source)[0])]
         for work, peer, *source in TEXTS["chart"]
         if source in TEXTS["headline"]
     ]
