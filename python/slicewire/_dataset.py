@@ -16,7 +16,7 @@ from ._html import as_html
 from ._join import join_batches
 from ._selection import with_fields
 from ._server import Rows, Server, as_arrow
-from ._tickets import Fields, Versions, at_versions, components, count_steps, unsharded
+from ._tickets import Fields, Versions, at_versions, components, count_steps, pinned_versions, unsharded
 from ._to_numpy import Batch, Layout, converter, row_of
 from ._transport import Transport
 
@@ -129,7 +129,7 @@ class Dataset:
 
     def hold(self, seconds: float) -> float:
         """Keeps this version readable through any replace, drop or reload. Gives the seconds that were granted."""
-        held = [(own["dataset"], own["version"]) for own in components(self._ticket) if own["version"]]
+        held = pinned_versions(self._ticket)
 
         def on(server: Server) -> float:
             return min(server.hold(name, version, seconds, weak=False) for name, version in held)

@@ -9,7 +9,7 @@ from typing import Any
 
 from ._errors import Error, Unavailable
 from ._server import Server
-from ._tickets import Fields, components
+from ._tickets import Fields, pinned_versions
 from ._transport import Transport
 
 # Also how long a version outlasts its last reader.
@@ -25,13 +25,14 @@ class WeakHold:
 
     def __init__(self, transport: Transport, ticket: Fields, waits: bool = True) -> None:
         self._arguments = transport, ticket
-        self.versions = {(own["dataset"], own["version"]) for own in components(ticket) if own.get("version")}
+        self.versions = pinned_versions(ticket)
         # A hold is a help and no condition, so a server that is old, or has lost the version, is no error here.
         for name, version in self.versions if waits else ():
             with suppress(Error):
                 transport.ask(lambda server: server.hold(name, version, _SECONDS, weak=True))  # noqa: B023
         for server in transport.servers:
-            _renewers.setdefault((os.getpid(), server.identity), _Renewer(server)).add(self)
+            key = os.getpid(), server.identity
+            (_renewers.get(key) or _renewers.setdefault(key, _Renewer(server))).add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return WeakHold, (*self._arguments, False)

@@ -26,6 +26,11 @@ def components(ticket: Fields) -> Sequence[Fields]:
     return ticket.get("mix") or [ticket]
 
 
+def pinned_versions(ticket: Fields) -> set[tuple[str, str]]:
+    """Each dataset's name with its version, where the ticket gives one."""
+    return {(own["dataset"], own["version"]) for own in components(ticket) if own.get("version")}
+
+
 def at_versions(ticket: Fields, versions: Versions) -> dict[str, Any]:
     pinned = [{**own, "version": version} for own, version in zip(components(ticket), versions, strict=True)]
     return {**ticket, "mix": pinned} if "mix" in ticket else pinned[0]
