@@ -18,7 +18,7 @@ use crate::telemetry::{PastRead, continue_trace, log_read, unix_seconds};
 
 const MAX_TEXT_BYTES: usize = 300;
 /// The status page shows no more of a ticket than this.
-const MAX_TICKET_BYTES: usize = 2_000;
+const MAX_SHOWN_TICKET_BYTES: usize = 2_000;
 /// A span names no more of a mix's components than this.
 const MAX_NAMES: usize = 20;
 
@@ -120,7 +120,7 @@ impl ReadRecord {
     }
 
     pub fn has_ticket(&mut self, ticket: &[u8]) {
-        let shown = &ticket[..ticket.len().min(MAX_TICKET_BYTES)];
+        let shown = &ticket[..ticket.len().min(MAX_SHOWN_TICKET_BYTES)];
         self.ticket = String::from_utf8_lossy(shown).into_owned() + if shown.len() < ticket.len() { "…" } else { "" };
     }
 
