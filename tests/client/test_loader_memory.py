@@ -1,6 +1,8 @@
 """A loader copies its rows once, into memory that it reuses, and from there to a device."""
 
 import collections
+import os
+import threading
 import tracemalloc
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -10,7 +12,8 @@ import pytest
 import slicewire
 import torch
 from harness import Server
-from slicewire.torch import Loader
+from slicewire.torch import Loader, _buffers
+from slicewire.torch._tensors import to_torch
 
 ROWS = np.random.default_rng(0).integers(0, 256, (192, 150_001), np.uint8).view(np.int8)
 
@@ -41,6 +44,55 @@ def test_one_copy_into_memory_that_is_reused_only_once_it_is_free(client, name, 
     assert {address % 4_096 for address in addresses} == {0}
     assert len(addresses) <= 4 and peak < (len(addresses) + 0.7) * 16 * ROWS[0].nbytes
     assert all((rows == ROWS[ids[1:]]).all() for ids, rows in kept) and (client[name][:]["x"] == ROWS).all()
+
+
+def bytes_kept(make):
+    """What is still allocated of all that `make` allocates, and its result."""
+    tracemalloc.start()
+    made = make()
+    kept = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    return kept, made
+
+
+@pytest.mark.parametrize(
+    "fields", [{}, {"crop": {"x": [None, [0, 96]]}}], ids=["gathered from shared memory", "sent through the socket"]
+)
+def test_small_batches_are_not_copied_again_and_labels_keep_no_rows(client, monkeypatch, fields):
+    rows = np.random.default_rng(0).integers(0, 256, (4_096, 16, 192), np.uint8)
+    client.put("small", {"id": np.arange(len(rows)), "x": rows}, mode="replace" if "small" in client else "create")
+    loader, copied = Loader(client["small"], 256, shuffle=True, **fields), []
+    monkeypatch.setattr(_buffers, "to_torch", lambda values: copied.append(values.ndim) or to_torch(values))
+    for _ in range(2):
+        batches = list(loader)
+        for batch in batches:
+            assert (batch["x"].numpy() == rows[batch["id"], :, : batch["x"].shape[2]]).all()
+            batch["x"].zero_()
+    assert len(batches) == 16 and 3 not in copied
+
+    kept, ids = bytes_kept(lambda: [batch["id"] for batch in loader])
+    assert len(ids) == 16 and kept < rows.nbytes / 16
+    plain = client["small"].batches(256, shuffle=1, **fields)
+    assert not any(array.flags.writeable for batch in plain for array in batch.values())
+
+
+@pytest.mark.parametrize("name", ["one", "many"])
+@pytest.mark.parametrize("may_start", [True, False])
+def test_threads_share_a_large_gather(client, monkeypatch, name, may_start):
+    start, helpers = threading.Thread.start, []
+
+    def counted_start(thread):
+        if thread.name == "slicewire-gather":
+            helpers.append(thread)
+            if not may_start:
+                raise RuntimeError("can't start new thread")
+        start(thread)
+
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
+    monkeypatch.setattr(threading.Thread, "start", counted_start)
+    batches = list(Loader(client[name], 96, shuffle=True))
+    assert len(batches) == 2 and all((batch["x"].numpy() == ROWS[batch["id"]]).all() for batch in batches)
+    assert len(helpers) == (4 if may_start else 2) and not any(helper.is_alive() for helper in helpers)
 
 
 Pair = collections.namedtuple("Pair", "rows names")

@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from .gather import Allocate, gather
 from .memory import Segments
 
 _HEAD = struct.Struct("<8q")
 _PIECE = struct.Struct("<3q")
+# A buffer keeps its whole frame alive, so a loop that kept only its labels would keep all rows.
+_MIN_KEPT_SHARE_OF_FRAME = 1 / 4
 
 
 @dataclass(slots=True)
@@ -63,8 +66,8 @@ _Build = Callable[[_Parts], pa.Array]
 class Decoder:
     """The frames of one read."""
 
-    def __init__(self, builders: "Builders", segments: Segments) -> None:
-        self.builders, self.segments = builders, segments
+    def __init__(self, builders: "Builders", segments: Segments, allocate: Allocate | None) -> None:
+        self.builders, self.segments, self._allocate = builders, segments, allocate
         self._dictionaries: Mapping[int, pa.Array] = {}
 
     def add_dictionary(self, frame: bytes) -> None:
@@ -73,27 +76,29 @@ class Decoder:
         # Earlier batches keep the ones that they had.
         self._dictionaries = {**self._dictionaries, number: values}
 
-    def batch(self, frame: bytes) -> tuple[MappedBatch, bytes]:
+    def batch(self, frame: bytes | memoryview) -> tuple[MappedBatch, bytes]:
         """With its `app_metadata`."""
         _, rows, metadata_size, carried_size, nodes, view_arrays, buffer_count, _ = _HEAD.unpack_from(frame)
         first_buffer = 2 * nodes + view_arrays
         words = struct.unpack_from(f"<{first_buffer + buffer_count}q", frame, _HEAD.size)
         at, views = _HEAD.size + 8 * len(words), self.segments.views
-        views[0] = memoryview(frame)[len(frame) - carried_size :]
+        carried = memoryview(frame)[len(frame) - carried_size :]
+        views[0] = carried.toreadonly()
         buffers: list[Any] = []
         for pieces in words[first_buffer:]:
             if pieces == 0:
                 buffers.append(None)
             elif pieces == 1:
                 number, offset, size = _PIECE.unpack_from(frame, at)
-                buffers.append(views[number][offset : offset + size])
+                may_keep = number == 0 and size >= len(frame) * _MIN_KEPT_SHARE_OF_FRAME
+                buffers.append((carried if may_keep else views[number])[offset : offset + size])
             else:
-                buffers.append(self.segments.joined(np.ndarray((pieces, 3), "<i8", frame, at)))
+                buffers.append(gather(self.segments, np.ndarray((pieces, 3), "<i8", frame, at), self._allocate))
             at += pieces * _PIECE.size
         batch = MappedBatch(
             self.builders, rows, words[: 2 * nodes], words[2 * nodes : first_buffer], buffers, self._dictionaries
         )
-        return batch, frame[at : at + metadata_size]
+        return batch, bytes(frame[at : at + metadata_size])
 
 
 class Builders:

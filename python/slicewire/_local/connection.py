@@ -11,6 +11,8 @@ from collections import deque
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 _GREETING = b"slicew\x00"
 _NEWEST_PROTOCOL = 2
 _GREETING_SECONDS = 5
@@ -82,11 +84,15 @@ class Connection:
     def ask(self, ticket: bytes) -> None:
         self.send(struct.pack("<II", len(ticket), 0) + ticket)
 
-    def frame(self) -> tuple[int, bytes]:
+    def frame(self, writable_kind: int | None = None) -> tuple[int, Any]:
+        """A frame is `bytes`, or else a writable `memoryview` if it is of that kind."""
         head = self._incoming.read(_FRAME_HEAD.size)
         if len(head) == _FRAME_HEAD.size:
             kind, size = _FRAME_HEAD.unpack(head)
-            if len(frame := self._incoming.read(size)) == size:
+            if kind == writable_kind:
+                if self._incoming.readinto(room := np.empty(size, np.uint8).data) == size:
+                    return kind, room
+            elif len(frame := self._incoming.read(size)) == size:
                 return kind, frame
         raise ConnectionError("the server closed its socket")
 

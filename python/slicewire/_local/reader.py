@@ -13,7 +13,8 @@ import pyarrow as pa
 from .._errors import Error, Unavailable, from_message, refuse_if_forked_since
 from .batch import Builders, Decoder, MappedBatch
 from .connection import Connection, Kind
-from .memory import Allocate, Segments
+from .gather import Allocate
+from .memory import Segments
 
 # A server that is out of reach is mostly on another machine, but may only be starting.
 _RETRY_SECONDS = 60
@@ -46,9 +47,9 @@ class LocalReader:
         is_reusable = False
         try:
             connection.ask(ticket)
-            segments, decoder = Segments(allocate), None
+            segments, decoder = Segments(), None
             while True:
-                kind, frame = connection.frame()
+                kind, frame = connection.frame(_BATCH if allocate else None)
                 if kind == _BATCH and decoder:
                     has_rows = True
                     yield decoder.batch(frame)
@@ -58,7 +59,7 @@ class LocalReader:
                 elif kind == _SCHEMA:
                     if (layout := _layout(frame)) is None:
                         return False
-                    decoder = Decoder(layout, segments)
+                    decoder = Decoder(layout, segments, allocate)
                 elif kind == Kind.SEGMENT:
                     segments.add(frame[:16], int.from_bytes(frame[16:], "little"), connection.descriptors[0])
                     os.close(connection.descriptors.popleft())

@@ -66,7 +66,7 @@ def upload(
         kind, frame = connection.frame()
         if kind != wanted:
             raise from_message(frame.decode(), url)
-        return frame
+        return bytes(frame)
 
     @contextmanager
     def with_the_servers_reason() -> Iterator[None]:

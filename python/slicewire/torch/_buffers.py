@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ._tensors import to_torch
 
-# The allocator keeps smaller blocks by itself. Larger ones would be fresh pages, which cost more than the copy.
+# The allocator keeps smaller blocks by itself. Larger ones would be fresh pages, which cost more than a copy.
 _MIN_REUSED_BYTES = 2 << 20
 _MAX_FREE_BLOCKS = 16
 
@@ -34,7 +34,10 @@ class Buffers:
         # Those of the present batch, by their addresses.
         self._filled: dict[int, torch.Tensor] = {}
 
-    def allocate(self, size: int) -> NDArray[np.uint8]:
+    def allocate(self, size: int) -> NDArray[np.uint8] | None:
+        return self._block(size) if size >= _MIN_REUSED_BYTES else None
+
+    def _block(self, size: int) -> NDArray[np.uint8]:
         # torch reuses pinned memory by itself, and knows when a copy to the GPU has finished with it.
         tensor = torch.empty(size, dtype=torch.uint8, pin_memory=True) if self._pins else self._reused(size)
         self._filled[tensor.data_ptr()] = tensor
@@ -47,11 +50,17 @@ class Buffers:
         return tensors
 
     def _tensor(self, values: Any) -> Any:
-        if type(values) is not np.ndarray or values.nbytes < _MIN_REUSED_BYTES or values.dtype.kind not in "biuf":
+        if type(values) is not np.ndarray or values.dtype.kind not in "biuf":
+            return to_torch(values)
+        is_small = values.nbytes < _MIN_REUSED_BYTES
+        # An array that is writable was made for this batch, and nothing else uses it.
+        if values.flags.carray and (is_small or not self._pins):
+            return torch.from_numpy(values)
+        if is_small:
             return to_torch(values)
         own = self._filled.pop(values.ctypes.data, None)
         if own is None or len(own) != values.nbytes or not values.flags.c_contiguous:
-            copy = self.allocate(values.nbytes)
+            copy = self._block(values.nbytes)
             np.copyto(copy.view(values.dtype).reshape(values.shape), values)
             own = self._filled.pop(copy.ctypes.data)
         return own.view(_torch_dtype(values.dtype)).view(values.shape)
