@@ -41,13 +41,13 @@ def timed(work: Callable[[], object]) -> float:
 
 
 def upload_once(command: list[str], values: Array, message_bytes: int | None = MESSAGE_BYTES) -> dict[str, float]:
-    """The second of two uploads, so that each server's allocator is warm."""
+    """Unless they say otherwise, the figures are of the second of two uploads, when a server's allocator is warm."""
     table, gb = as_table(values), values.nbytes / 1e9
     with serving(command) as server, flight.connect(server.url) as client:
-        put(client, table, message_bytes)
+        first_seconds = timed(partial(put, client, table, message_bytes))
         drop(client)
         cpu = server.cpu_seconds()
-        figures = {"GB/s": gb / timed(partial(put, client, table, message_bytes))}
+        figures = {"GB/s": gb / timed(partial(put, client, table, message_bytes)), "first, GB/s": gb / first_seconds}
         figures |= {"CPU s/GB": (server.cpu_seconds() - cpu) / gb, "peak MB": server.peak_mb()}
         flight_scan(client, values, checked=True)
         drop(client)
@@ -75,6 +75,7 @@ def upload(data: Data, report: Report) -> None:
         for name, measure in report.turns(contestants):
             report.add(name, measure())
     report.ratio("GB/s", "slicewire", "pyarrow", "at least", 1.1)
+    report.ratio("first, GB/s", "slicewire", "pyarrow")
     report.ratio("GB/s", "slicewire, one message", "pyarrow, one message", "at least", 1)
     report.bound("peak MB", "slicewire, one message", "at most", 1.15 * values.nbytes / MB + 64)
     speeds = zip(*(report.figures[name]["GB/s"] for name in ["slicewire, --data-dir", "slicewire", "write and fsync"]))
