@@ -1,8 +1,6 @@
 """A loader copies its rows once, into memory that it reuses, and from there to a device."""
 
 import collections
-import os
-import threading
 import tracemalloc
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -74,25 +72,6 @@ def test_small_batches_are_not_copied_again_and_labels_keep_no_rows(client, monk
     assert len(ids) == 16 and kept < rows.nbytes / 16
     plain = client["small"].batches(256, shuffle=1, **fields)
     assert not any(array.flags.writeable for batch in plain for array in batch.values())
-
-
-@pytest.mark.parametrize("name", ["one", "many"])
-@pytest.mark.parametrize("may_start", [True, False])
-def test_threads_share_a_large_gather(client, monkeypatch, name, may_start):
-    start, helpers = threading.Thread.start, []
-
-    def counted_start(thread):
-        if thread.name == "slicewire-gather":
-            helpers.append(thread)
-            if not may_start:
-                raise RuntimeError("can't start new thread")
-        start(thread)
-
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
-    monkeypatch.setattr(threading.Thread, "start", counted_start)
-    batches = list(Loader(client[name], 96, shuffle=True))
-    assert len(batches) == 2 and all((batch["x"].numpy() == ROWS[batch["id"]]).all() for batch in batches)
-    assert len(helpers) == (4 if may_start else 2) and not any(helper.is_alive() for helper in helpers)
 
 
 Pair = collections.namedtuple("Pair", "rows names")

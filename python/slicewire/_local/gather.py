@@ -1,12 +1,7 @@
 """Joins the pieces of a buffer, which lie apart, with one copy."""
 
 import functools
-import itertools
-import os
-import threading
-from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,9 +13,6 @@ from .memory import Segments
 _ADDRESSES = 1 << 48
 # NumPy gathers smaller pieces faster than Python joins them, and the view of all memory can count them.
 _MAX_GATHERED_PIECE = 16 << 10
-# Threads that copied smaller pieces would spend their time on passing the GIL, and with fewer bytes on starting.
-_MIN_THREADED_PIECE, _MIN_BYTES_PER_THREAD = 64 << 10, 4 << 20
-_MAX_THREADS = 4
 
 Allocate = Callable[[int], NDArray[np.uint8] | None]
 """Gives so many bytes of the caller's own, into which scattered rows are gathered, or None if any memory will do.
@@ -34,44 +26,22 @@ def gather(segments: Segments, pieces: NDArray[np.int64], allocate: Allocate | N
     size, are_equal = pieces.item(2), _are_equal(pieces[:, 2])
     total = size * len(pieces) if are_equal else int(pieces[:, 2].sum())
     out = allocate(total) if allocate and (are_equal or total > _MAX_GATHERED_PIECE * len(pieces)) else None
-    threads = 1 if out is None else _threads_for(total, len(pieces))
-    gathered = _gather_equal(segments.addresses(pieces), size, out) if are_equal and threads == 1 else None
+    gathered = _gather_equal(segments.addresses(pieces), size, out) if are_equal else None
     if gathered is None:
         views = segments.views
         parts = [views[number][at : at + length] for number, at, length in zip(*pieces.T.tolist())]
-        gathered = np.frombuffer(bytearray().join(parts), np.uint8) if out is None else _copy(parts, out, threads)
+        gathered = np.frombuffer(bytearray().join(parts), np.uint8) if out is None else _copy(parts, out)
     if not allocate:
         gathered.setflags(write=False)
     return gathered.view(np.uint8)
 
 
-def _threads_for(total: int, pieces: int) -> int:
-    """One core cannot use all of the memory's bandwidth."""
-    if total < _MIN_THREADED_PIECE * pieces:
-        return 1
-    return max(1, min(total // _MIN_BYTES_PER_THREAD, len(os.sched_getaffinity(0)), _MAX_THREADS))
+def _copy(parts: list[memoryview], out: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """NumPy copies without the GIL, so the training loop runs meanwhile.
 
-
-def _copy(parts: Sequence[memoryview], out: NDArray[np.uint8], threads: int) -> NDArray[np.uint8]:
-    """NumPy copies without the GIL, so the training loop runs meanwhile too."""
-    ends = itertools.accumulate(map(len, parts))
-    left = deque((out[end - len(part) : end], np.frombuffer(part, np.uint8)) for part, end in zip(parts, ends))
-
-    def copy_what_is_left() -> None:
-        with suppress(IndexError):
-            while True:
-                np.copyto(*left.popleft())
-
-    helpers = []
-    # Where no more threads may start, this one does it all.
-    with suppress(RuntimeError):
-        for _ in range(threads - 1):
-            (helper := threading.Thread(target=copy_what_is_left, name="slicewire-gather")).start()
-            helpers.append(helper)
-    copy_what_is_left()
-    for helper in helpers:
-        helper.join()
-    return out
+    Sharing the copy between two threads measured faster on one processor and slower on another, for more CPU time.
+    """
+    return np.concatenate([np.frombuffer(part, np.uint8) for part in parts], out=out)
 
 
 def _gather_equal(addresses: NDArray[np.int64], size: int, out: NDArray[np.uint8] | None) -> NDArray[Any] | None:
