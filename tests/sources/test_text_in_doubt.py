@@ -50,6 +50,14 @@ def test_image_metadata_that_no_one_type_holds_is_refused(tmp_path, values, caus
         assert words in message
 
 
+def test_image_metadata_that_is_too_deep_to_check_is_refused(tmp_path):
+    """Unchecked, the large integer would be rounded to a float."""
+    deep = json.loads("[" * 40 + "1" + "]" * 40)
+    message = failed_start(images_with_metadata(tmp_path, [{"deep": deep, "id": 0.5}, {"id": 2**53 + 1}]))
+    for words in ["metadata.jsonl", "line 1", "nested more than 32 deep"]:
+        assert words in message
+
+
 @pytest.mark.parametrize("values", [[1, 2**64 - 1], [[1], [2**64 - 1]]])
 def test_large_integers_in_image_metadata_stay_exact(tmp_path, values):
     assert contents(images_with_metadata(tmp_path, values))["d"]["v"] == values

@@ -186,8 +186,8 @@ fn read_lines(text: &[u8], schema: &SchemaRef) -> Result<Vec<RecordBatch>> {
 
 /// Reads small tables into common types, if Arrow's own inference would change their values.
 ///
-/// Returns `None` if Arrow's inference is safe, or if the texts are not JSON Lines at all. Fails if
-/// a key has values that no single type holds.
+/// Returns `None` only if all lines have been checked, and Arrow's inference is safe. Fails if a
+/// line cannot be checked, or if a key has values that no single type holds.
 pub fn read_json_if_arrow_is_lossy(texts: &[&str]) -> Result<Option<Vec<RecordBatch>>> {
     let mut row_type = JsonType::Null;
     for (index, text) in texts.iter().enumerate() {
@@ -195,9 +195,7 @@ pub fn read_json_if_arrow_is_lossy(texts: &[&str]) -> Result<Option<Vec<RecordBa
             1 => "the file".to_owned(),
             count => format!("file {} of the {count} that share its types", index + 1),
         };
-        let Ok(scanned) = scan_lines(text.as_bytes(), 1, &file_name) else {
-            return Ok(None);
-        };
+        let scanned = scan_lines(text.as_bytes(), 1, &file_name)?;
         row_type.merge(scanned.row_type, &file_name);
     }
     let columns = row_type.to_columns().map_err(|error| {
