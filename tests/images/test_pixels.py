@@ -1,8 +1,10 @@
 """Files as they really are, against Pillow."""
 
+import itertools
 import random
 import struct
 import zlib
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +12,7 @@ import pytest
 import slicewire
 from harness import Server, refused
 from photos import by_pillow, difference, encoded, photo
-from PIL import Image
+from PIL import Image, ImageFile
 
 PICTURE = photo(75, 101)
 JPEG, PNG, WEBP = (encoded(PICTURE, kind) for kind in ["JPEG", "PNG", "WEBP"])
@@ -38,6 +40,14 @@ def as_ycck(content):
     return content[:transform] + b"\2" + content[transform + 1 :]
 
 
+def grainy(height, width):
+    """The grain grows to the right, so that blocks have from one to all of their coefficients, and large ones."""
+    grain = np.random.default_rng(0).normal(size=(height, width, 3)) * np.linspace(0, 12, width)[:, None] ** 2
+    return Image.fromarray((np.array(photo(height, width)) + grain).clip(0, 255).astype("u1"))
+
+
+# Only a scan of several KiB gets the server's own Huffman decoder.
+LONG_JPEG = encoded(grainy(150, 201), quality=95)
 FILES = {
     "4:2:0": JPEG,
     "4:2:2": encoded(PICTURE, subsampling=1),
@@ -105,6 +115,21 @@ def test_a_reduced_scale_keeps_close(client, options):
         assert_like_pillow(client, large, size=[side, side + 3], fit="random", scale=[0.3, 1])
 
 
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+@pytest.mark.parametrize("recipe", [{}, {"size": [130, 130]}, {"size": [40, 40]}, {"size": [6, 6]}], ids=str)
+def test_our_huffman_decoder_gives_the_same_pixels_as_libjpegs(client, mode, recipe):
+    """Restart markers change no coefficient, and leave a file to libjpeg."""
+    picture = grainy(203, 317).convert(mode)
+    kinds = itertools.product([60, 95, 100], [0, 1, 2], [False, True])
+    options = [{"quality": quality, "subsampling": sampling, "optimize": own} for quality, sampling, own in kinds]
+    recipe = recipe and recipe | {"fit": "random"}
+    with mock.patch.object(ImageFile, "MAXBLOCK", 1 << 20):
+        plain = [encoded(picture, **it) for it in options]
+        with_restarts = [encoded(picture, restart_marker_rows=1, **it) for it in options]
+    ours, libjpegs = (decoded(client, contents, **recipe)["image"] for contents in [plain, with_restarts])
+    assert np.array_equal(np.stack(ours), np.stack(libjpegs))
+
+
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
 def test_each_exif_orientation_is_applied_only_when_asked(client, kind):
     def turned(code):
@@ -137,6 +162,8 @@ BAD = {
     "cut below the box": (JPEG[:-40], "truncated"),
     "cut, with a thumbnail": (encoded(PICTURE, exif=b"Exif\0\0" + JPEG)[:-40], "truncated"),
     "cut and closed": (JPEG[:800] + b"\xff\xd9", "corrupt"),
+    "long, cut and closed": (LONG_JPEG[:6_000] + b"\xff\xd9", "ends too early"),
+    "a bad code": (LONG_JPEG[:6_000] + b"\xff\0" * 8 + LONG_JPEG[6_000:], "bad Huffman code"),
     "cut progressive": (FILES["progressive"][:-300], "truncated"),
     "cut PNG": (PNG[:-400], "truncated"),
     "damaged PNG": (PNG[:300] + b"damage" + PNG[306:], "corrupt"),
@@ -179,7 +206,7 @@ def test_no_damage_crashes_the_server(client):
     rng = random.Random(0)
     got = decoded(
         client,
-        [damaged(it) for it in FILES.values() for _ in range(12)],
+        [damaged(it) for it in [*FILES.values(), LONG_JPEG, LONG_JPEG] for _ in range(12)],
         size=[8, 8],
         fit="random",
         orient=True,

@@ -4,10 +4,15 @@
 //! frames that were compiled to allow that, up to the `catch_parser_panic` around every use of this
 //! module.
 
+mod entropy;
+mod huffman;
+mod scan;
+
 use std::ffi::{CStr, c_int, c_ulong};
 use std::panic::resume_unwind;
 use std::ptr::NonNull;
 
+use entropy::EntropyDecoder;
 use mozjpeg_sys as libjpeg;
 use mozjpeg_sys::{jpeg_common_struct, jpeg_decompress_struct, jpeg_error_mgr, jpeg_progress_mgr};
 use slicewire_core::segment::Reservation;
@@ -123,14 +128,18 @@ impl<'a> Jpeg<'a> {
         }
     }
 
-    /// The rows below an area are never decoded, so only the end marker shows that they are there.
-    fn check_not_truncated(&self) -> Result<()> {
+    /// Returns the bytes that libjpeg has not read. After the header, they begin with a scan.
+    fn unread(&self) -> &'a [u8] {
         // SAFETY: `open` has set the source, which lives as long as the state.
         let unread_len = unsafe { (*self.state.src).bytes_in_buffer };
+        &self.bytes[self.bytes.len().saturating_sub(unread_len)..]
+    }
+
+    /// The rows below an area are never decoded, so only the end marker shows that they are there.
+    fn check_not_truncated(&self) -> Result<()> {
         // The header is left out of the search, since it may hold a thumbnail with an end of its
         // own.
-        let after_header = &self.bytes[self.bytes.len().saturating_sub(unread_len)..];
-        if memchr::memmem::rfind(after_header, END_MARKER).is_none() {
+        if memchr::memmem::rfind(self.unread(), END_MARKER).is_none() {
             refuse!("it is truncated: a JPEG ends with a marker, and this has none");
         }
         Ok(())
@@ -152,6 +161,7 @@ impl<'a> Jpeg<'a> {
 
     /// Decodes `area`, which is given at the reduced scale. This can be called only once.
     fn read_pixels(&mut self, area: Area, scratch: &mut Reservation) -> Result<Vec<Pixel>> {
+        let unread = self.unread();
         let state = &mut *self.state;
         // libjpeg moves this further left, to the edge of a block.
         let mut first_column = area.left.saturating_sub(MARGIN_COLUMNS) as u32;
@@ -162,8 +172,12 @@ impl<'a> Jpeg<'a> {
             libjpeg::jpeg_start_decompress(state);
             let mut columns = state.output_width.min(end_column) - first_column;
             libjpeg::jpeg_crop_scanline(state, &mut first_column, &mut columns);
-            libjpeg::jpeg_skip_scanlines(state, area.top as u32);
         }
+        let columns = first_column as usize..(first_column + state.output_width) as usize;
+        // SAFETY: decompression has just started, and all rows are read within this function.
+        let _entropy_decoder = unsafe { EntropyDecoder::install(state, unread, columns, scratch)? };
+        // SAFETY: libjpeg checks its state and the number of rows.
+        unsafe { libjpeg::jpeg_skip_scanlines(state, area.top as u32) };
         assert_eq!(state.output_components as usize, size_of::<Pixel>());
 
         scratch.grow(area.shape().pixels() * size_of::<Pixel>())?;
