@@ -52,11 +52,17 @@ impl Caller {
         }
     }
 
-    /// Returns the prefixes of the names that the caller may read, in order. None of them begins
-    /// with another.
-    pub fn readable_prefixes(&self) -> Vec<&str> {
-        let grants = self.grants.iter();
-        let mut prefixes: Vec<_> = grants.map(|grant| grant.prefix.as_str()).collect();
+    /// Returns the prefixes of the names that begin with `within` and that the caller may read, in
+    /// order. None of them begins with another.
+    pub fn readable_prefixes<'a>(&'a self, within: &'a str) -> Vec<&'a str> {
+        let mut prefixes = Vec::new();
+        for grant in self.grants.iter() {
+            if grant.covers(within) {
+                prefixes.push(within);
+            } else if grant.prefix.starts_with(within) {
+                prefixes.push(&grant.prefix);
+            }
+        }
         prefixes.sort_unstable();
         prefixes.dedup_by(|next, kept| next.starts_with(*kept));
         prefixes

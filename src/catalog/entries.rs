@@ -98,14 +98,15 @@ impl Entries {
         self.failed_sources = failed_sources;
     }
 
-    /// Returns the datasets that `caller` can read, in order of name. It visits no other entries,
-    /// so the time that it takes does not depend on them.
+    /// Returns the datasets that `caller` can read and whose names begin with `prefix`, in order of
+    /// name. It visits no other entries, so the time that it takes does not depend on them.
     pub(super) fn readable<'a>(
         &'a self,
         caller: &'a Caller,
+        prefix: &'a str,
     ) -> impl Iterator<Item = (&'a Arc<Dataset>, Provenance)> {
         caller
-            .readable_prefixes()
+            .readable_prefixes(prefix)
             .into_iter()
             .flat_map(|prefix| self.with_prefix(prefix))
             .filter_map(|entry| Some((&entry.served()?.current, entry.origin)))
@@ -123,7 +124,7 @@ impl Entries {
         if caller.may_read_all() {
             self.by_name.len() - self.failed_count
         } else {
-            self.readable(caller).count()
+            self.readable(caller, "").count()
         }
     }
 
@@ -166,7 +167,7 @@ impl Entries {
             let message = format!("the source {} was not loaded: {error}", quoted(name));
             return Tag::NotFound.error(message);
         }
-        let shown = self.readable(caller).take(MAX_NAMES_SHOWN);
+        let shown = self.readable(caller, "").take(MAX_NAMES_SHOWN);
         let mut names = listed(shown.map(|(dataset, _)| &dataset.name));
         let unshown_count = self.readable_count(caller).saturating_sub(MAX_NAMES_SHOWN);
         if unshown_count > 0 {

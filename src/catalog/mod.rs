@@ -84,10 +84,11 @@ impl Catalog {
         lock(&self.entries).readable_count(caller)
     }
 
-    /// Returns the datasets that `caller` can read, in order of name.
-    pub fn list(&self, caller: &Caller) -> Vec<(Arc<Dataset>, Provenance)> {
+    /// Returns the datasets that `caller` can read and whose names begin with `prefix`, in order of
+    /// name.
+    pub fn list(&self, caller: &Caller, prefix: &str) -> Vec<(Arc<Dataset>, Provenance)> {
         lock(&self.entries)
-            .readable(caller)
+            .readable(caller, prefix)
             .map(|(dataset, origin)| (dataset.clone(), origin))
             .collect()
     }

@@ -325,3 +325,13 @@ fn a_source_with_one_taken_name_changes_nothing() {
         assert_eq!(read(&catalog, "b", None), Ok(vec![1]));
     }
 }
+
+#[test]
+fn a_listing_takes_only_the_datasets_with_its_prefix() {
+    let catalog = new_catalog();
+    for name in ["a", "b", "b/1", "b/2", "b0", "c/1"] {
+        commit(&catalog, name, WriteMode::Create, None, &[1]).unwrap();
+    }
+    let count = |prefix| catalog.list(&Caller::server(), prefix).len();
+    assert_eq!(["", "b", "b/", "b/1", "d"].map(count), [6, 4, 2, 1, 0]);
+}

@@ -29,7 +29,10 @@ pub struct Inquiry {
 
 /// Finds the datasets that `ListFlights` describes. The criteria are a prefix of their names.
 pub fn list(call: &mut Call, criteria: Criteria) -> Result<Vec<Arc<Dataset>>> {
-    let readable = call.service.catalog.list(&call.caller);
+    // The criteria are bytes, and so may end within a character.
+    let whole_characters = criteria.expression.utf8_chunks().next();
+    let prefix = whole_characters.map_or("", |chunk| chunk.valid());
+    let readable = call.service.catalog.list(&call.caller, prefix);
     let matching = readable
         .into_iter()
         .map(|(dataset, _)| dataset)

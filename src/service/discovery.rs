@@ -23,12 +23,8 @@ pub struct Endpoints {
 impl Call {
     /// Lists the names that begin with `prefix` and that the caller may read, in order.
     pub fn names(&self, prefix: &str) -> Value {
-        let datasets = self.service.catalog.list(&self.caller);
-        let names: Vec<_> = datasets
-            .iter()
-            .map(|(dataset, _)| &dataset.name)
-            .filter(|name| name.starts_with(prefix))
-            .collect();
+        let datasets = self.service.catalog.list(&self.caller, prefix);
+        let names: Vec<_> = datasets.iter().map(|(dataset, _)| &dataset.name).collect();
         json!({"names": names})
     }
 

@@ -63,7 +63,7 @@ pub(super) fn memory_report(
     caller: &Caller,
 ) -> MemoryReport {
     let budget = &engine.budget;
-    let served = catalog.list(&Caller::server());
+    let served = catalog.list(&Caller::server(), "");
     let retired = catalog.holds.retired_versions();
     let served_segments: Vec<_> = served
         .iter()

@@ -110,6 +110,14 @@ def test_anonymous_may_read_beside_a_token_that_may_write():
         assert server.cli("drop", "d", "--token", ADMIN).stderr.startswith("error: not_found")
 
 
+def test_a_listing_stays_within_both_its_prefix_and_the_tokens(guarded):
+    with slicewire.connect(guarded.url, token=READER) as client:
+        for prefix in ["", "te", "team/", "team/a"]:
+            assert client.names(prefix) == ["team/a"]
+        for prefix in ["d", "team/b", "teams"]:
+            assert client.names(prefix) == []
+
+
 def test_the_basic_handshake_suits_each_kind_of_client(guarded):
     header = guarded.client.authenticate_basic_token("anyone", READER)
     assert len(list(guarded.client.list_flights(options=flight.FlightCallOptions(headers=[header])))) == 1

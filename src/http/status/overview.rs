@@ -18,7 +18,7 @@ pub fn overview(call: &mut Call, query: &str) -> Result<Value> {
     let service = &call.service;
     let (page_number, search) = query.split_once(',').unwrap_or((query, ""));
     let search = search.trim().to_lowercase();
-    let mut found = service.catalog.list(&call.caller);
+    let mut found = service.catalog.list(&call.caller, "");
     found.retain(|(dataset, _origin)| matches_search(dataset, &search));
 
     let page_count = found.len().div_ceil(DATASETS_PER_PAGE).max(1);

@@ -4,6 +4,8 @@
 //! A source that fails to load goes on serving what it had, and does not keep the others from
 //! loading.
 
+use std::collections::BTreeSet;
+
 use http::HeaderMap;
 use slicewire_core::executor::low_priority_threads;
 use slicewire_core::progress::hidden;
@@ -175,15 +177,15 @@ fn take_first<T>(items: &mut Vec<T>, is_wanted: impl Fn(&T) -> bool) -> Option<T
 /// Sorts the names. One that has passed from one source to another was both removed and added, and
 /// is reported as changed instead.
 fn tidy_changes(changes: &mut SourceChanges) {
+    let mut added = BTreeSet::from_iter(std::mem::take(&mut changes.added));
     for name in std::mem::take(&mut changes.removed) {
-        if changes.added.contains(&name) {
-            changes.added.retain(|added| *added != name);
+        if added.remove(&name) {
             changes.changed.push(name);
         } else {
             changes.removed.push(name);
         }
     }
-    changes.added.sort();
+    changes.added.extend(added);
     changes.changed.sort();
     changes.removed.sort();
 }

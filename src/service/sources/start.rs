@@ -8,6 +8,7 @@ use slicewire_core::sync::lock;
 use slicewire_protocol::error::{Error, Result, Tag, listed, refuse};
 use slicewire_protocol::responses::SourceChanges;
 use slicewire_sources::options::ColumnShape;
+use std::collections::BTreeSet;
 
 use super::Sources;
 use super::loader::{ConfiguredSource, ServedSource, SourceLoader, SourceTarget};
@@ -111,12 +112,11 @@ fn explain_shortage(
 
 /// Refuses a column in `--shapes` that no dataset has, since its name is probably mistyped.
 fn check_shapes_were_used(shapes: &[ColumnShape], catalog: &Catalog) -> Result<()> {
-    let datasets = catalog.list(&Caller::server());
-    let mut unknown_columns = Vec::new();
-    for ColumnShape(column, _) in shapes {
-        let mut schemas = datasets.iter().map(|(dataset, _)| dataset.schema());
-        if !schemas.any(|schema| schema.column_with_name(column).is_some()) {
-            unknown_columns.push(column);
+    let mut unknown_columns: BTreeSet<&String> =
+        shapes.iter().map(|ColumnShape(column, _)| column).collect();
+    for (dataset, _) in catalog.list(&Caller::server(), "") {
+        for field in dataset.schema().fields() {
+            unknown_columns.remove(field.name());
         }
     }
     if !unknown_columns.is_empty() {

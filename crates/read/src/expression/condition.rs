@@ -5,12 +5,13 @@ use std::ops::Range;
 
 use arrow_buffer::BooleanBuffer;
 use arrow_data::ArrayData;
-use arrow_schema::{Fields, Schema};
+use arrow_schema::Schema;
 use slicewire_core::dataset::Block;
 use slicewire_core::dataset::stored::Bounds;
 use slicewire_protocol::error::Result;
 
 use super::evaluate::Evaluator;
+use super::names::NamedFields;
 use super::pruning::Pruner;
 use super::rows::BlockRows;
 use super::syntax::{Node, NodeKind};
@@ -30,7 +31,7 @@ const SCRATCH_BYTES_PER_LEVEL: usize = 40;
 pub struct Condition {
     /// The expression as the user wrote it, which error messages quote.
     text: String,
-    fields: Fields,
+    columns: NamedFields,
     root: Node,
 }
 
@@ -40,7 +41,7 @@ impl Condition {
         let root = parser::parse(text).map_err(|error| error.explain(text))?;
         let condition = Self {
             text: text.to_owned(),
-            fields: schema.fields().clone(),
+            columns: NamedFields::new(schema.fields()),
             root,
         };
         condition.resolve_names_and_check_types()?;
@@ -51,6 +52,7 @@ impl Condition {
     /// both.
     fn resolve_names_and_check_types(&self) -> Result<()> {
         let empty_columns: Vec<_> = self
+            .columns
             .fields
             .iter()
             .map(|field| ArrayData::new_empty(field.data_type()))
@@ -108,7 +110,7 @@ impl Condition {
     /// Returns a bit for each row, which is set if the expression is true, not false or null.
     pub fn evaluate(&self, rows: BlockRows) -> Result<BooleanBuffer> {
         let evaluator = Evaluator {
-            fields: &self.fields,
+            columns: &self.columns,
             rows,
         };
         match evaluator.truth(&self.root) {

@@ -8,7 +8,6 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, BooleanArray, Int64Array};
-use arrow_schema::Fields;
 use arrow_select::nullif::nullif;
 use slicewire_core::scalars::{Kind, to_plain};
 use slicewire_protocol::error::{Result, invalid, refuse};
@@ -17,18 +16,19 @@ use super::json_members::JsonMembers;
 use super::literal::Literal;
 use super::located::{Locate, Located};
 use super::membership::LiteralSet;
+use super::names::NamedFields;
 use super::operand::Operand;
 use super::operator::{Comparison, Function};
 use super::rows::BlockRows;
 use super::syntax::{ColumnPath, InList, Node, NodeKind};
 use super::truth::Truth;
 use super::value::Value;
-use super::{arithmetic, functions, names};
+use super::{arithmetic, functions};
 
 /// Evaluates nodes for one run of rows.
 pub(super) struct Evaluator<'a> {
     /// The columns that names are resolved against.
-    pub(super) fields: &'a Fields,
+    pub(super) columns: &'a NamedFields,
     pub(super) rows: BlockRows<'a>,
 }
 
@@ -195,7 +195,7 @@ impl Evaluator<'_> {
         if let Some(positions) = path.positions.get() {
             return Ok(positions);
         }
-        let positions = names::resolve(self.fields, &path.names)?;
+        let positions = self.columns.resolve(&path.names)?;
         Ok(path.positions.get_or_init(|| positions))
     }
 

@@ -2,54 +2,81 @@
 //!
 //! A name matches exactly, or else in any letter case. A name that matches several is refused.
 
+use std::sync::OnceLock;
+
 use arrow_schema::{DataType, Fields};
+use foldhash::HashMap;
 use slicewire_core::json_column::is_text_field;
 use slicewire_protocol::error::{Error, Result, Tag, invalid, listed, quoted, refuse};
 
-/// Returns the position of the first name among `fields`, of the second among that field's members,
-/// and so on.
-///
-/// The result ends early at a field of JSON text, whose members are known only from its rows.
-pub(super) fn resolve(mut fields: &Fields, names: &[String]) -> Result<Vec<usize>> {
-    let mut positions = Vec::new();
-    for (depth, name) in names.iter().enumerate() {
-        let Some(position) = find_field(fields, name)? else {
-            return Err(not_found(fields, names, depth));
-        };
-        positions.push(position);
-        let field = &fields[position];
-        if let DataType::Struct(members) = field.data_type() {
-            fields = members;
-        } else if is_text_field(field) {
-            break;
-        } else if let Some(member) = names.get(depth + 1) {
-            refuse!(
-                "{} is not a struct, so it has no member {}",
-                quoted(name),
-                quoted(member)
-            );
+/// The columns of a table or the members of a struct. There may be thousands, and an expression may
+/// name them all, so they are found by a map.
+pub(super) struct NamedFields {
+    pub fields: Fields,
+    positions_by_lower_name: HashMap<String, Vec<usize>>,
+    /// The members of each field that is a struct, once one of them has been named.
+    members: Vec<OnceLock<Box<NamedFields>>>,
+}
+
+impl NamedFields {
+    pub fn new(fields: &Fields) -> Self {
+        let mut positions_by_lower_name = HashMap::<_, Vec<_>>::default();
+        for (position, field) in fields.iter().enumerate() {
+            let entry = positions_by_lower_name.entry(field.name().to_lowercase());
+            entry.or_default().push(position);
+        }
+        Self {
+            fields: fields.clone(),
+            positions_by_lower_name,
+            members: fields.iter().map(|_| OnceLock::new()).collect(),
         }
     }
-    Ok(positions)
-}
 
-fn find_field(fields: &Fields, name: &str) -> Result<Option<usize>> {
-    let mut matches = positions_where(fields, |candidate| candidate == name);
-    if matches.is_empty() {
-        let lower_name = name.to_lowercase();
-        matches = positions_where(fields, |candidate| candidate.to_lowercase() == lower_name);
+    /// Returns the position of the first name among the fields, of the second among that field's
+    /// members, and so on.
+    ///
+    /// The result ends early at a field of JSON text, whose members are known only from its rows.
+    pub fn resolve(&self, names: &[String]) -> Result<Vec<usize>> {
+        let mut level = self;
+        let mut positions = Vec::new();
+        for (depth, name) in names.iter().enumerate() {
+            let Some(position) = level.find(name)? else {
+                return Err(not_found(&level.fields, names, depth));
+            };
+            positions.push(position);
+            let field = &level.fields[position];
+            if let DataType::Struct(members) = field.data_type() {
+                level = level.members[position].get_or_init(|| Box::new(Self::new(members)));
+            } else if is_text_field(field) {
+                break;
+            } else if let Some(member) = names.get(depth + 1) {
+                refuse!(
+                    "{} is not a struct, so it has no member {}",
+                    quoted(name),
+                    quoted(member)
+                );
+            }
+        }
+        Ok(positions)
     }
-    if matches.len() > 1 {
-        let candidates = matches.iter().map(|&position| fields[position].name());
-        return Err(ambiguous(name, candidates));
-    }
-    Ok(matches.pop())
-}
 
-fn positions_where(fields: &Fields, is_match: impl Fn(&str) -> bool) -> Vec<usize> {
-    (0..fields.len())
-        .filter(|&position| is_match(fields[position].name()))
-        .collect()
+    fn find(&self, name: &str) -> Result<Option<usize>> {
+        let Some(in_any_case) = self.positions_by_lower_name.get(&name.to_lowercase()) else {
+            return Ok(None);
+        };
+        let name_at = |&position: &usize| self.fields[position].name();
+        let mut exact = in_any_case.clone();
+        exact.retain(|position| name_at(position) == name);
+        let matches = if exact.is_empty() {
+            in_any_case
+        } else {
+            &exact
+        };
+        if matches.len() > 1 {
+            return Err(ambiguous(name, matches.iter().map(name_at)));
+        }
+        Ok(matches.first().copied())
+    }
 }
 
 /// Returns the error for a `name` that matches all of `candidates` equally well.

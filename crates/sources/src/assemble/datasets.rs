@@ -1,5 +1,7 @@
 //! Goes through a manifest, and assembles each dataset from the files that the manifest gives it.
 
+use std::collections::HashSet;
+
 use slicewire_core::dataset::pair_columns;
 use slicewire_protocol::error::{Result, Tag, quoted};
 
@@ -105,9 +107,15 @@ impl<S: Strategy> Assembler<'_, S> {
 
     /// Refuses a name in the option `columns` that none of the datasets has.
     fn check_named_columns_exist(&self, datasets: &[RawDataset<S::Backing>]) -> Result<()> {
-        for name in self.context.options.columns.iter().flatten() {
-            let mut fragments = datasets.iter().map(|dataset| &dataset.fragment);
-            if !fragments.any(|fragment| has_column(fragment, name)) {
+        let Some(names) = &self.context.options.columns else {
+            return Ok(());
+        };
+        let mut known_names = HashSet::new();
+        for dataset in datasets {
+            add_column_names(&dataset.fragment, &mut known_names);
+        }
+        for name in names {
+            if !known_names.contains(name.as_str()) {
                 return Err(Tag::NotFound.error(format_args!(
                     "there is no column {}; those left out are {}",
                     quoted(name),
@@ -128,12 +136,14 @@ fn nested_name(outer: Option<&str>, inner: Option<String>) -> Option<String> {
 }
 
 /// An array of records counts as a column too. Its fields are the columns `ARRAY.FIELD`.
-fn has_column<B>(fragment: &Fragment<B>, name: &str) -> bool {
-    let field_prefix = format!("{name}.");
-    fragment.table.schema().fields().iter().any(|field| {
-        let is_record_field = field.name().starts_with(&field_prefix);
-        field.name() == name || (fragment.has_selected_columns && is_record_field)
-    })
+fn add_column_names<'a, B>(fragment: &'a Fragment<B>, names: &mut HashSet<&'a str>) {
+    for field in fragment.table.schema().fields() {
+        let name = field.name();
+        names.insert(name);
+        if fragment.has_selected_columns {
+            names.extend(name.match_indices('.').map(|(dot, _)| &name[..dot]));
+        }
+    }
 }
 
 /// Recognises a source whose datasets are the unequally long members of a file.

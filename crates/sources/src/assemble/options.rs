@@ -1,7 +1,7 @@
 //! The last step of assembly: applies `columns` and `shapes`, and gives a dataset its name and
 //! version.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use arrow_schema::{Schema, SchemaRef};
 use slicewire_core::dataset::{Id, Table, check_name};
@@ -165,8 +165,9 @@ impl VersionFinisher<'_> {
     }
 
     fn former(&self, former: FormerVersion) -> String {
+        let former_names: HashSet<_> = former.column_names.iter().collect();
         let mut column_names = self.column_names.clone();
-        column_names.retain(|name| former.column_names.contains(name));
+        column_names.retain(|name| former_names.contains(name));
         self.given_or_computed(former.version, &column_names)
     }
 

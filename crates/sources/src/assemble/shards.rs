@@ -130,9 +130,11 @@ impl<S: Strategy> Assembler<'_, S> {
         shard: Fragment<S::Backing>,
         all_names: &[String],
     ) -> Result<Fragment<S::Backing>> {
+        let own_fields = shard.table.schema().fields();
+        let own_names: HashSet<_> = own_fields.iter().map(|field| field.name()).collect();
         let missing_fields: Vec<_> = all_names
             .iter()
-            .filter(|name| shard.table.schema().column_with_name(name).is_none())
+            .filter(|name| !own_names.contains(name))
             .map(|name| Field::new(name, DataType::Null, true))
             .collect();
         if missing_fields.is_empty() {

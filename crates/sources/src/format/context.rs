@@ -1,7 +1,7 @@
 //! The state that all the files of one source share while they are read.
 
 use std::any::Any;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -45,6 +45,8 @@ pub struct ReadContext<'a> {
     progress: SharedProgress,
     /// Fetches objects ahead of the threads that read them.
     downloads: Arc<DownloadCache>,
+    /// The names in the option `columns`, if the source has it.
+    kept_columns: Option<HashSet<&'a str>>,
     /// The columns that files have and that the option `columns` leaves out.
     skipped_columns: Mutex<BTreeSet<String>>,
     /// The schema that was inferred for each file from all shards together. An entry is removed
@@ -60,6 +62,7 @@ impl<'a> ReadContext<'a> {
         storage: &'a Storage,
         progress: &SharedProgress,
     ) -> Self {
+        let kept_columns = options.columns.as_ref();
         Self {
             arena,
             options,
@@ -67,6 +70,7 @@ impl<'a> ReadContext<'a> {
             scans: Mutex::default(),
             progress: progress.clone(),
             downloads: DownloadCache::new(arena.budget()),
+            kept_columns: kept_columns.map(|names| names.iter().map(String::as_str).collect()),
             skipped_columns: Mutex::default(),
             inferred_schemas: Mutex::default(),
         }
@@ -130,10 +134,10 @@ impl<'a> ReadContext<'a> {
     /// Whether the option `columns` keeps the column called `name`. A column that it leaves out is
     /// remembered for [`Self::list_skipped_columns`].
     pub fn keeps_column(&self, name: &str) -> bool {
-        let Some(kept_names) = &self.options.columns else {
+        let Some(kept_names) = &self.kept_columns else {
             return true;
         };
-        if kept_names.iter().any(|kept_name| kept_name == name) {
+        if kept_names.contains(name) {
             return true;
         }
         lock(&self.skipped_columns).insert(name.to_owned());
