@@ -29,6 +29,11 @@ class Data:
         self.folder.mkdir(parents=True, exist_ok=True)
 
     @cached_property
+    def half(self) -> "Data":
+        """The same at half the size, for suites whose peers are slow."""
+        return Data(self.folder.parent, self.size // 2)
+
+    @cached_property
     def _bytes(self) -> Array:
         return np.random.default_rng(0).integers(0, 2**64, self.size // 8, np.uint64).view(np.uint8)
 

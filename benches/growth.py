@@ -1,11 +1,13 @@
 """What a request costs the server once it holds ten times as much."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable, Sized
 from contextlib import ExitStack, suppress
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import slicewire
 from data import Data, as_table
 from pyarrow import flight
 from reads import ticket
@@ -14,20 +16,33 @@ from servers import SLICEWIRE, serving
 from uploads import put
 
 Work = dict[str, Callable[[], object]]
-ROWS, BLOCK_ROWS = 100_000, 32
+ROWS, BLOCK_ROWS = 20_000, 32
 
 
-def wide(client: flight.FlightClient, columns: int) -> Work:
-    put(client, pa.table({f"c{at}": np.arange(ROWS, dtype="f4") for at in range(columns)}), 64 << 20)
+def wide(url: str, client: flight.FlightClient, columns: int) -> Work:
+    names = [f"c{at}" for at in range(columns)]
+    put(client, pa.table({name: np.arange(ROWS, dtype="f4") for name in names}), None)
+    dataset = slicewire.connect(url)["d"]
+    bounds = itertools.count(1)
 
-    def scan() -> None:
-        if sum(len(chunk.data) for chunk in client.do_get(ticket())) != ROWS:
+    def scan(batches: Callable[[], Iterable[Sized]]) -> None:
+        if sum(map(len, batches())) != ROWS:
             raise ValueError("the scan has wrong rows")
 
-    return {"scan": scan}
+    def filter_by_many() -> None:
+        """The bound is new each time, so that no index is reused."""
+        condition = " AND ".join(f"{name} > -{next(bounds)}" for name in names[::4])
+        dataset.select(where=condition)
+
+    return {
+        "scan in shared memory": partial(scan, lambda: (batch["c0"] for batch in dataset.batches())),
+        "scan over Flight": partial(scan, lambda: (chunk.data for chunk in client.do_get(ticket()))),
+        "a filter on a quarter of them": filter_by_many,
+    }
 
 
-def many_datasets(client: flight.FlightClient, count: int) -> Work:
+def many_datasets(_url: str, client: flight.FlightClient, count: int) -> Work:
+    put(client, pa.table({"id": [0]}), None, dataset="models/best")
     for number in range(count):
         put(client, pa.table({"id": [number]}), None, dataset=f"runs/{number}")
 
@@ -36,18 +51,26 @@ def many_datasets(client: flight.FlightClient, count: int) -> Work:
             client.do_get(ticket(dataset="runs/latest")).read_all()
             raise ValueError("the dataset was found")
 
-    return {"stats": lambda: list(client.do_action(flight.Action("stats", b"{}"))), "not_found": not_found}
+    def listing() -> None:
+        if len(list(client.list_flights(b"models/"))) != 1:
+            raise ValueError("the listing has wrong datasets")
+
+    return {
+        "stats": lambda: list(client.do_action(flight.Action("stats", b"{}"))),
+        "not_found": not_found,
+        "a listing by prefix": listing,
+    }
 
 
-def many_blocks(data: Data, client: flight.FlightClient, count: int) -> Work:
+def many_blocks(data: Data, _url: str, client: flight.FlightClient, count: int) -> Work:
     table = as_table(data.small_rows[: count * BLOCK_ROWS])
     put(client, table, table[:BLOCK_ROWS].nbytes)
     return {"append": partial(put, client, table[:BLOCK_ROWS], None, mode="append")}
 
 
 def growth(data: Data, report: Report) -> None:
-    cases: list[tuple[str, int, Callable[[flight.FlightClient, int], Work], int, float]] = [
-        ("columns", 100, wide, 3, 12),
+    cases: list[tuple[str, int, Callable[[str, flight.FlightClient, int], Work], int, float]] = [
+        ("columns", 500, wide, 3, 12),
         ("datasets", 1_000, many_datasets, 300, 1.3),
         ("blocks", 1_000, partial(many_blocks, data), 100, 1.3),
     ]
@@ -56,7 +79,8 @@ def growth(data: Data, report: Report) -> None:
             sides = {}
             for count in (size, 10 * size):
                 server = stack.enter_context(serving(SLICEWIRE))
-                sides[f"{count:,} {unit}"] = server, prepare(stack.enter_context(flight.connect(server.url)), count)
+                client = stack.enter_context(flight.connect(server.url))
+                sides[f"{count:,} {unit}"] = server, prepare(server.url, client, count)
             for side, (server, works) in report.turns(sides):
                 for name, work in works.items():
                     work()

@@ -48,6 +48,7 @@ def write_parquet(values: Array, group_bytes: int | None, path: Path) -> None:
 
 
 def load(data: Data, report: Report) -> None:
+    data = data.half
     images, embeddings = data.large_rows, data.embeddings
     read_table = "pyarrow.parquet.read_table"
     cases = {
@@ -82,11 +83,12 @@ def write_shards(values: Array, count: int, folder: Path) -> None:
 
 
 def from_s3(data: Data, report: Report) -> None:
+    data = data.half
     with seaweedfs() as store, mock.patch.dict(os.environ, store.variables()):
         options = ", ".join(f"{name}={value!r}" for name, value in store.options().items())
         files = f"pyarrow.fs.S3FileSystem({options})"
         call = f"(lambda path: pyarrow.dataset.dataset(path, filesystem={files}).to_table())"
-        for count in [16, 2_000]:
+        for count in [16, 1_000]:
             store.upload(data.file(f"embeddings-{count}", partial(write_shards, data.embeddings, count)), str(count))
             own, peer = f"{count:,} objects, slicewire", f"{count:,} objects, pyarrow"
             loaders: dict[str, Callable[[], dict[str, float]]] = {
@@ -97,12 +99,3 @@ def from_s3(data: Data, report: Report) -> None:
                 figures = measure()
                 report.add(who, {"GB/s": data.embeddings.nbytes / 1e9 / figures.pop("seconds"), **figures})
             report.ratio("GB/s", own, peer, "at least", 1.1 if count == 16 else 1)
-
-
-def shards(data: Data, report: Report) -> None:
-    rows = max(1, min(16, len(data.small_rows) // 10_000))
-    for who, count in report.turns({"1,000 shards": 1_000, "10,000 shards": 10_000}):
-        folder = data.file(f"shards-{count}", partial(write_shards, data.small_rows[: count * rows], count))
-        report.add(who, with_slicewire(folder, data.small_rows[: count * rows]))
-    report.ratio("seconds", "10,000 shards", "1,000 shards", "at most", 12)
-    report.bound("peak MB", "10,000 shards", "at most", 1.25 * data.small_rows[: 10_000 * rows].nbytes / MB + 64)

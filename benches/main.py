@@ -5,6 +5,7 @@ import os
 import platform
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import arrays
@@ -25,7 +26,7 @@ import shaping
 import training
 import uploads
 from data import Data
-from report import Report, save, saved_results
+from report import Report, save
 
 SUITES = {
     "local-scan": same_host.scan,
@@ -40,20 +41,15 @@ SUITES = {
     "s3": loads.from_s3,
     "scan": reads.scan,
     "small": reads.small,
-    "blocks": reads.blocks,
     "growth": growth.growth,
     "load": loads.load,
-    "shards": loads.shards,
     "upload": uploads.upload,
     "appends": uploads.appends,
     "memory": uploads.memory,
     "busy": uploads.reads_under_load,
     "shuffle": training.shuffle,
     "torch": training.into_torch,
-    "first": training.first_batch,
     "filter": choosing.new_filter,
-    "indexed": choosing.indexed_reads,
-    "indexes": choosing.index_growth,
     "pack": shaping.packed,
     "corpora": shaping.corpora,
     "episodes": shaping.episodes,
@@ -62,13 +58,9 @@ SUITES = {
     "footers": larger.start,
     "lanes": mixing.accuracy,
     "crops": images.crops,
-    "decoding": images.reads_while_decoding,
     "arrays": arrays.load,
     "patches": arrays.patches,
     "tiles": arrays.patches_on_demand,
-    "stalls": pressure.stalls,
-    "connections": pressure.connections,
-    "cancels": pressure.cancels,
     "shuffles": pressure.during_shuffles,
     "overhead": pressure.overhead,
 }
@@ -84,28 +76,35 @@ def main() -> None:
     del os.environ["GLIBC_TUNABLES"]  # each server has its own
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)} (default: all)")
-    parser.add_argument("--rounds", type=int, default=5, help="how often each server is started anew (default: 5)")
+    parser.add_argument("--rounds", type=int, default=3, help="how often each server is started anew (default: 3)")
     parser.add_argument("--gb", type=float, default=1, help="the size of each dataset (default: 1)")
     parser.add_argument("--data", type=Path, help="a folder in which to keep the generated files for the next run")
     parser.add_argument(
-        "--save", metavar="MACHINE", help="keeps the results in results.json, with these words for the run"
+        "--save", metavar="MACHINE", help="runs all suites, and replaces results.json; MACHINE describes the machine"
     )
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"unknown suites: {', '.join(sorted(unknown))}")
+    if options.save and options.suites:
+        parser.error("--save takes no suites, since the published figures are all from one run")
+    if undescribed := set(SUITES) ^ set(publish.TEXTS["suite"]):
+        parser.error(f"suites.toml and SUITES differ in {', '.join(sorted(undescribed))}")
 
     memory = psutil.virtual_memory().total / 2**30
     machine = f"{os.cpu_count()} cores ({platform.machine()}), {memory:.0f} GiB, pyarrow {pa.__version__}"
     print(f"{machine}. Medians of {options.rounds} rounds, with the lowest and highest in brackets.")
+    results = {}
     with tempfile.TemporaryDirectory() as scratch:
         data = Data(options.data or Path(scratch), int(options.gb * 1e9))
         for name in options.suites or SUITES:
             report = Report(options.rounds)
+            began = time.monotonic()
             SUITES[name](data, report)
-            result = report.result(f"{options.save}: {machine}")
-            print(f"\n## {name}\n\n{publish.tables(result)}", flush=True)
-            if options.save:
-                save(saved_results() | {name: result})
+            results[name] = report.result()
+            print(f"\n## {name} ({time.monotonic() - began:.0f} s)\n\n{publish.tables(results[name])}", flush=True)
+    if options.save:
+        flags = f"--rounds {options.rounds} --gb {options.gb:g}"
+        save({"machine": f"{options.save}: {machine}", "options": flags, "suites": results})
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from report import Comparison, Result, Spread, is_missed, saved_results
+from report import Comparison, Result, Run, Spread, is_missed, saved_run
 
 ROOT = Path(__file__).parent.parent
 TEXTS = tomllib.loads(Path(__file__).with_name("suites.toml").read_text())
@@ -48,12 +48,10 @@ def advantage(results: Mapping[str, Result], suite: str, beginning: str) -> Spre
     return [1 / median, 1 / high, 1 / low] if is_cost else [median, low, high]
 
 
-def full_page(results: Mapping[str, Result]) -> str:
-    machines = dict(zip(dict.fromkeys(it["machine"] for it in results.values()), "ABCDEFGH"))
-    parts = [TEXTS["introduction"], table(["Run", "Machine and build"], [[it, name] for name, it in machines.items()])]
+def full_page(run: Run) -> str:
+    parts = [TEXTS["introduction"], f"All of it is from one run of `benches/run {run['options']}`. {run['machine']}."]
     for name, texts in TEXTS["suite"].items():
-        run = f"Run {machines[results[name]['machine']]}, {results[name]['rounds']} rounds."
-        parts += [f"## {name}", f"{texts['work']} {run}", tables(results[name]), texts.get("why")]
+        parts += [f"## {name}", texts["work"], tables(run["suites"][name]), texts.get("why")]
     return "\n\n".join(part.strip() for part in parts if part) + "\n"
 
 
@@ -77,13 +75,14 @@ def headline(results: Mapping[str, Result]) -> str:
 
 
 def pages() -> dict[Path, str]:
-    results = saved_results()
+    run = saved_run()
+    results = run["suites"]
 
     def filled(path: Path, text: str) -> str:
         return GENERATED.sub(lambda _: text, path.read_text())
 
     parts = {ROOT / "docs/benchmark.md": summary(results), ROOT / "README.md": headline(results)}
-    return {ROOT / "docs" / TABLES: full_page(results)} | {path: filled(path, text) for path, text in parts.items()}
+    return {ROOT / "docs" / TABLES: full_page(run)} | {path: filled(path, text) for path, text in parts.items()}
 
 
 if __name__ == "__main__":
@@ -91,5 +90,5 @@ if __name__ == "__main__":
 
     for page, text in pages().items():
         page.write_text(text)
-    bars = {f"{work} / {peer}": advantage(saved_results(), *source) for work, peer, *source in TEXTS["chart"]}
+    bars = {f"{work} / {peer}": advantage(saved_run()["suites"], *source) for work, peer, *source in TEXTS["chart"]}
     chart.draw(bars, ROOT / "docs/benchmark.png")

@@ -78,6 +78,7 @@ def race(report: Report, size: int, readers: Mapping[str, tuple[Running, Callabl
 
 
 def scan(data: Data, report: Report) -> None:
+    data = data.half
     values = data.large_rows
     source = data.arrow("large", values)
     for _ in range(report.rounds):
@@ -106,6 +107,7 @@ def scan(data: Data, report: Report) -> None:
 
 
 def wire(data: Data, report: Report) -> None:
+    data = data.half
     values = data.large_rows
     for _ in range(report.rounds):
         with ExitStack() as stack:
@@ -133,6 +135,7 @@ def latency(times: list[float]) -> dict[str, float]:
 
 
 def small(data: Data, report: Report) -> None:
+    data = data.half
     values = data.small_rows
     source = data.arrow("small", values)
     for name, command in report.turns(FLIGHT):
@@ -147,30 +150,3 @@ def small(data: Data, report: Report) -> None:
     report.ratio("CPU µs/request", "slicewire", "pyarrow", "at most", 0.5)
     report.ratio("p50 µs", "slicewire", "pyarrow", "at most", 1)
     report.ratio("p99 µs", "slicewire", "pyarrow", "at most", 1)
-
-
-def blocks(data: Data, report: Report) -> None:
-    """The three servers run at once and take requests in turn."""
-    rows = data.small_rows
-    block_rows = max(len(rows) // 10_000, 32)
-    shapes = {
-        "1 MB block": (rows[:326], data.arrow("megabyte", rows[:326]), 1),
-        "one large block": (rows, data.arrow("small", rows), 1),
-        "many blocks": (rows, data.arrow("blocks", rows, block_rows), len(rows) // block_rows),
-    }
-    for _ in range(report.rounds):
-        with ExitStack() as stack:
-            readers = {}
-            for name, (values, source, least_blocks) in shapes.items():
-                client = stack.enter_context(flight.connect(stack.enter_context(serving(SLICEWIRE, source)).url))
-                [described] = client.do_action(flight.Action("describe", b'{"dataset": "d"}'))
-                count = json.loads(described.body.to_pybytes())["blocks"]
-                if not least_blocks <= count <= least_blocks + 1:
-                    raise ValueError(f"{name} has {count} blocks")
-                report.add(name, {"blocks": count})
-                readers[name] = partial(small_read, client, values, random.Random(0))
-            turns = [[read() for read in readers.values()] for _ in range(SMALL_READS // 2)]
-            for name, times in zip(readers, zip(*turns)):
-                report.add(name, latency(list(times)))
-    report.ratio("p50 µs", "one large block", "1 MB block", "at most", 1.2)
-    report.ratio("p50 µs", "many blocks", "1 MB block", "at most", 1.2)

@@ -21,10 +21,16 @@ class Comparison(TypedDict):
 
 
 class Result(TypedDict):
-    machine: str
-    rounds: int
     figures: dict[str, dict[str, Spread]]
     comparisons: dict[str, Comparison]
+
+
+class Run(TypedDict):
+    """One run of all suites."""
+
+    machine: str
+    options: str
+    suites: dict[str, Result]
 
 
 def spread_of(values: Sequence[float]) -> Spread:
@@ -36,14 +42,16 @@ def is_missed(comparison: Comparison) -> bool:
     return {"at least": median < bound, "at most": median > bound}[relation]
 
 
-def saved_results() -> dict[str, Result]:
-    return dict(json.loads(RESULTS.read_text()))
+def saved_run() -> Run:
+    run: Run = json.loads(RESULTS.read_text())
+    return run
 
 
-def save(results: Mapping[str, Result]) -> None:
-    """A line for each suite, so that a change shows which ones ran."""
-    lines = (f"{json.dumps(name)}: {json.dumps(result, ensure_ascii=False)}" for name, result in results.items())
-    RESULTS.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+def save(run: Run) -> None:
+    """Replaces the saved run. Each suite gets one line."""
+    suites = [f"{json.dumps(name)}: {json.dumps(it, ensure_ascii=False)}" for name, it in run["suites"].items()]
+    machine, options = json.dumps(run["machine"]), json.dumps(run["options"])
+    RESULTS.write_text(f'{{"machine": {machine}, "options": {options}, "suites": {{\n' + ",\n".join(suites) + "\n}}\n")
 
 
 class Report:
@@ -74,6 +82,6 @@ class Report:
     def judge(self, what: str, values: Sequence[float], relation: str, bound: float) -> None:
         self.comparisons[what] = {"measured": spread_of(values), "target": (relation, bound) if relation else None}
 
-    def result(self, machine: str) -> Result:
+    def result(self) -> Result:
         figures = {who: {name: spread_of(it) for name, it in own.items() if it} for who, own in self.figures.items()}
-        return {"machine": machine, "rounds": self.rounds, "figures": figures, "comparisons": self.comparisons}
+        return {"figures": figures, "comparisons": self.comparisons}

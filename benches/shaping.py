@@ -53,12 +53,12 @@ def packed(data: Data, report: Report) -> None:
             }
             if not np.array_equal(datasets["wrap"]["input_ids"], datasets["windows"]["input_ids"]):
                 raise ValueError("the packed rows are not the windows")
-            turns = [[timed(partial(_shuffled_epoch, dataset)) for dataset in datasets.values()] for _ in range(4)]
+            turns = [[timed(partial(_shuffled_epoch, dataset)) for dataset in datasets.values()] for _ in range(6)]
             for (name, dataset), seconds in zip(datasets.items(), zip(*turns[1:])):
                 report.add(name, {"million tokens/s": len(dataset) * SIZE / statistics.median(seconds) / 1e6})
             report.add("fit", {"% full": 100 * len(tokens) / (len(datasets["fit"]) * SIZE)})
-    for mode in ["wrap", "fit"]:
-        report.ratio("million tokens/s", mode, "windows", "at least", 0.7)
+    report.ratio("million tokens/s", "wrap", "windows", "at least", 0.7)
+    report.ratio("million tokens/s", "fit", "windows", "at least", 0.8)
     report.bound("% full", "fit", "at least", 98)
 
 
@@ -134,7 +134,7 @@ def episodes(_: Data, report: Report) -> None:
     from slicewire.torch import Loader
 
     rng = np.random.default_rng(0)
-    episode = np.repeat(np.arange(500), rng.integers(100, 300, 500))
+    episode = np.repeat(np.arange(250), rng.integers(100, 300, 250))
     state, action = rng.standard_normal((2, len(episode), 14), np.float32)
     context: Any = {"offsets": {"state": [-1, 0], "action": range(16)}, "within": "episode"}
     windows: Any = _Windows(state, action, episode)

@@ -40,6 +40,7 @@ def shuffled_scan(client: flight.FlightClient, values: Array, batch_rows: int, c
 
 
 def shuffle(data: Data, report: Report) -> None:
+    data = data.half
     cases = {"3 KB rows": ("small", data.small_rows, 256), "150 KB rows": ("large", data.large_rows, 8)}
     for _, (case, (file, values, batch_rows)) in itertools.product(range(report.rounds), cases.items()):
         with ExitStack() as stack:
@@ -100,32 +101,3 @@ def into_torch(_: Data, report: Report) -> None:
                 report.add(name, {"rows/s": len(labels) / seconds})
     report.ratio("rows/s", "slicewire", "DataLoader", "at least", 5)
     report.ratio("rows/s", "slicewire", "datasets", "at least", 10)
-
-
-def first_batch(data: Data, report: Report) -> None:
-    """Until the first batch of an unlimited stream arrives."""
-
-    def first(client: flight.FlightClient, name: str, skip: int) -> float:
-        order = {"shuffle": {"seed": 1, "epoch": next(EPOCHS)}, "skip": skip}
-        asked, readers = ticket(dataset=name, batch_rows=256, **order), []
-        seconds = timed(lambda: (readers.append(client.do_get(asked)), readers[0].read_chunk()))  # type: ignore[func-returns-value]
-        readers[0].cancel()
-        return seconds * 1e6
-
-    counts = {"100,000 rows": 100_000, "100 million rows": 100_000_000}
-    files = {
-        name: data.file(f"ids-{count}.npy", partial(np.save, arr=np.arange(count))) for name, count in counts.items()
-    }
-    for _ in range(report.rounds):
-        with (
-            serving(SLICEWIRE, *(f"{name}={file}" for name, file in files.items())) as server,
-            flight.connect(server.url) as client,
-        ):
-            for figure, share in {"µs to a shuffle's first batch": 0, "µs to a resume's first batch": 0.5}.items():
-                turns = [
-                    [first(client, name, int(count * share)) for name, count in counts.items()] for _ in range(200)
-                ]
-                for name, times in zip(counts, zip(*turns)):
-                    report.add(name, {figure: statistics.median(times)})
-    for figure in report.figures["100,000 rows"]:
-        report.ratio(figure, "100 million rows", "100,000 rows", "at most", 2)

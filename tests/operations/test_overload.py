@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import grpc
@@ -63,6 +64,19 @@ def test_connections_past_the_limit_are_told_so_and_health_still_answers(large):
             stall(stack, server)
         assert server.http_get("/healthz")[0] == 200
         assert len(server.get("d", stop=1)) == 1
+
+
+def test_many_connections_each_get_their_own_rows():
+    with Server() as server, ExitStack() as stack, ThreadPoolExecutor(32) as pool:
+        server.put("d", pa.table({"id": range(300)}))
+        own_connection = [("grpc.use_local_subchannel_pool", 1)]
+        clients = [stack.enter_context(flight.connect(server.url, generic_options=own_connection)) for _ in range(300)]
+
+        def read(row):
+            return clients[row].do_get(ticket("d", rows=[row])).read_all()["id"][0].as_py()
+
+        assert list(pool.map(read, range(300))) == list(range(300))
+        assert len(psutil.Process(server.process.pid).net_connections()) > 300
 
 
 def test_stalled_readers_cost_little_and_starve_nobody(large):
