@@ -9,11 +9,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use rustix::process::{Resource, getrlimit};
+use slicewire_core::private_folder::create_private_folder;
 use slicewire_protocol::error::{Error, Result, invalid, io_error, refuse};
 use walkdir::WalkDir;
 
 use super::change_lock::ChangeLock;
-use super::disk::{Disk, create_private_folder, draft_name};
+use super::disk::{Disk, draft_name};
 use super::log::{Log, verify_data_file};
 use super::records::{DATASETS_FOLDER, FORMAT_FILE, KEPT_FOLDER, MANIFEST_FILE};
 

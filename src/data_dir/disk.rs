@@ -4,10 +4,11 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use bytes::Buf;
+use slicewire_core::private_folder::create_private_folder;
 use slicewire_core::segment::Rope;
 use slicewire_protocol::error::{Error, Result, Tag};
 
@@ -149,18 +150,6 @@ pub fn report_failure(verb: &str, path: &Path, cause: &io::Error) -> Error {
         )),
         _ => Tag::Internal.error(format_args!("cannot {verb} {path:?}: {cause}")),
     }
-}
-
-/// Creates a folder that only this user may enter, because it will hold uploaded rows. A folder
-/// that exists keeps its permissions, and missing parents get the usual ones.
-pub fn create_private_folder(path: &Path) -> io::Result<()> {
-    if let Some(parent) = path.parent() {
-        fs::create_dir_all(parent)?;
-    }
-    fs::DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(path)
 }
 
 /// Asks the kernel to start writing a file to the disk, so that a later sync has little left to do.

@@ -5,7 +5,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -15,10 +15,10 @@ use slicewire_protocol::error::{Result, io_error, refuse};
 use twox_hash::XxHash3_128;
 
 use crate::dataset::Id;
+use crate::private_folder::{PRIVATE_FOLDER_MODE, create_private_folder};
 
 const EXTENSION: &str = "chunk";
 const LOCK_FILE: &str = "slicewire-cache.lock";
-const FOLDER_MODE: u32 = 0o700;
 const FILE_MODE: u32 = 0o600;
 const PERMISSION_BITS: u32 = 0o777;
 const STICKY_BIT: u32 = 0o1000;
@@ -44,6 +44,7 @@ impl CacheFolder {
     /// Creates the folder if need be, and locks it against other servers.
     pub fn open(path: &Path) -> Result<Self> {
         create_private_folder(path).map_err(io_error)?;
+        close_to_others(path).map_err(io_error)?;
         let lock_file = open_lock_file(&path.join(LOCK_FILE)).map_err(io_error)?;
         _ = lock_file.set_permissions(Permissions::from_mode(FILE_MODE));
         if let Err(fs::TryLockError::WouldBlock) = lock_file.try_lock() {
@@ -158,22 +159,15 @@ fn identity_in_name(path: &Path) -> Option<u128> {
     Some(identity)
 }
 
-/// Creates the folder for this user alone. A folder that is there for many users, such as `/tmp` or
-/// a volume that belongs to another, keeps its mode. The modes of the files still guard the rows.
-fn create_private_folder(path: &Path) -> io::Result<()> {
-    if let Some(parent) = path.parent() {
-        fs::create_dir_all(parent)?;
-    }
-    fs::DirBuilder::new()
-        .recursive(true)
-        .mode(FOLDER_MODE)
-        .create(path)?;
+/// Closes the folder to other users. A folder that is there for many users, such as `/tmp` or a
+/// volume that belongs to another, keeps its mode. The modes of the files still guard the rows.
+fn close_to_others(path: &Path) -> io::Result<()> {
     let metadata = path.metadata()?;
     let is_for_many_users =
         metadata.uid() != geteuid().as_raw() || metadata.mode() & STICKY_BIT != 0;
     if !is_for_many_users {
         // Some file systems have no modes, and refuse this.
-        _ = fs::set_permissions(path, Permissions::from_mode(FOLDER_MODE));
+        _ = fs::set_permissions(path, Permissions::from_mode(PRIVATE_FOLDER_MODE));
     }
     Ok(())
 }
