@@ -26,6 +26,11 @@ pub fn answer(service: &Service) -> Result<Response> {
             budget.used(),
         ),
         (
+            "memory_spare_bytes",
+            "Freed pages that are kept for reuse, and make way for anything else",
+            budget.spare_bytes(),
+        ),
+        (
             "memory_mapped_bytes",
             "Mapped files",
             budget.registry.mapped_bytes(),

@@ -79,6 +79,7 @@ impl Service {
         let fetcher = &self.engine.fetcher;
         json!({
             "memory_used": self.budget.used(),
+            "memory_spare": self.budget.spare_bytes(),
             "memory_mapped": self.budget.registry.mapped_bytes(),
             "memory_limit": self.budget.limit(),
             "index_bytes": self.budget.caches.index_bytes(),

@@ -27,9 +27,9 @@ impl RopeSocket for tokio_rustls::server::TlsStream<TcpStream> {}
 #[cfg(not(target_os = "linux"))]
 impl RopeSocket for TcpStream {}
 
-/// On Linux, a large piece of a sealed segment goes out by `sendfile`. The kernel then lends the
-/// segment's pages to the socket in place of copying them. That is safe because nothing can change
-/// a sealed segment.
+/// On Linux, a large piece of a memory file goes out by `sendfile`. The kernel then lends the
+/// segment's pages to the socket in place of copying them. That is safe because the segment is
+/// sealed first, so that nothing can change or reuse those pages.
 #[cfg(target_os = "linux")]
 mod sendfile {
     use std::io::IoSlice;
@@ -73,6 +73,7 @@ mod sendfile {
         for (index, piece) in pieces.iter().enumerate() {
             if piece.len() >= MIN_SENDFILE_BYTES
                 && let Some(segment) = budget.registry.shared.find(piece.as_ptr().addr())
+                && segment.lend_to_socket(piece.len())
             {
                 return Some((index, segment));
             }

@@ -7,7 +7,7 @@ use arrow_flight::FlightDescriptor;
 use arrow_flight::flight_descriptor::DescriptorType;
 use slicewire_core::ipc::MAX_HEADER_BYTES;
 use slicewire_core::ipc::grpc::{APP_METADATA_FIELD, BODY_FIELD, HEADER_FIELD};
-use slicewire_core::segment::{Budget, Extent, Reservation};
+use slicewire_core::segment::{Budget, DirtyExtent, Extent, Reservation};
 use slicewire_protocol::error::{Result, check_byte_limit, refuse};
 use slicewire_protocol::ticket::MAX_TICKET_BYTES;
 
@@ -119,9 +119,7 @@ impl FlightUpload {
 
     /// Reads the next `len` bytes of the message into memory that the budget counts.
     fn read_bytes(&mut self, len: usize) -> Result<Extent> {
-        let mut bytes = Extent::standalone(&self.budget, len)?;
-        self.reader.read_exact(&mut bytes)?;
-        Ok(bytes)
+        DirtyExtent::standalone(&self.budget, len)?.overwrite(|bytes| self.reader.read_exact(bytes))
     }
 }
 

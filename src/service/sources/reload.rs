@@ -138,6 +138,7 @@ fn reload_sources(
         report.failed.insert(name.clone(), error.client_message());
     }
     loader.catalog.set_failed_sources(failures);
+    loader.budget.release_spare_pages();
     release_free_heap();
     Ok(report)
 }

@@ -68,6 +68,7 @@ fn load_everything(sources: &Sources, loader: &SourceLoader) -> Result<()> {
         span.set_dataset("the data directory");
         span.end(loader.catalog.recover(data_dir, loader.progress))?;
     }
+    loader.budget.release_spare_pages();
     release_free_heap();
     Ok(())
 }

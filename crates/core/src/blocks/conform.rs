@@ -203,9 +203,7 @@ impl Conformer<'_> {
         if let Some(copied) = self.dictionary_copies.get(&key) {
             return Ok(copied.copy.clone());
         }
-        let mut extent = self.arena.allocate(buffer.len())?;
-        extent.copy_from_slice(buffer);
-        let copy = extent.seal();
+        let copy = self.arena.store(buffer)?;
         if is_in_dictionary {
             let copied = CopiedBuffer {
                 _original: buffer.clone(),

@@ -9,7 +9,7 @@ use arrow_ipc::{CompressionType, Message};
 use slicewire_protocol::error::{Result, Size, invalid, io_error, refuse};
 
 use crate::ipc::BatchHeader;
-use crate::segment::{ALIGNMENT, Extent};
+use crate::segment::{ALIGNMENT, DirtyExtent};
 
 /// In a compressed batch, each buffer begins with its uncompressed length.
 const LENGTH_PREFIX_BYTES: u64 = 8;
@@ -39,7 +39,7 @@ pub(super) fn read_body(
     mut header: BatchHeader,
     body_len: i64,
     input: &mut (impl Read + Seek),
-    allocate: impl FnOnce(usize) -> Result<Extent>,
+    allocate: impl FnOnce(usize) -> Result<DirtyExtent>,
 ) -> Result<(BatchHeader, Buffer)> {
     let body_start = input.stream_position().map_err(io_error)?;
     let codec = header.compression.take();
@@ -53,18 +53,28 @@ pub(super) fn read_body(
         stored_buffers.push(stored);
     }
 
-    let mut extent = allocate(total_len)
+    let extent = allocate(total_len)
         .map_err(|error| error.context(format_args!("a batch holds {}", Size(total_len))))?;
-    for (stored, buffer) in stored_buffers.iter().zip(&header.buffers) {
-        if stored.uncompressed_len == 0 {
-            continue;
-        }
+    let extent = extent.overwrite(|bytes| read_buffers(&stored_buffers, input, bytes))?;
+    Ok((header, extent.seal()))
+}
+
+/// Fills `out` with the buffers, each of which is padded with zeros to an aligned length.
+fn read_buffers(
+    buffers: &[StoredBuffer],
+    input: &mut (impl Read + Seek),
+    mut out: &mut [u8],
+) -> Result<()> {
+    for stored in buffers.iter().filter(|stored| stored.uncompressed_len > 0) {
+        let (padded, rest) = out.split_at_mut(stored.uncompressed_len.next_multiple_of(ALIGNMENT));
+        let (buffer, padding) = padded.split_at_mut(stored.uncompressed_len);
         let start = SeekFrom::Start(stored.start);
         input.seek(start).map_err(io_error)?;
-        let out = &mut extent[buffer.offset() as usize..][..stored.uncompressed_len];
-        read_buffer(input.take(stored.stored_len), stored.codec, out)?;
+        read_buffer(input.take(stored.stored_len), stored.codec, buffer)?;
+        padding.fill(0);
+        out = rest;
     }
-    Ok((header, extent.seal()))
+    Ok(())
 }
 
 /// Returns the size that a message's buffers have once they are decompressed. Its body is next in

@@ -22,7 +22,7 @@ use super::copier::Copier;
 use super::ipc_body::{batch_of, read_body};
 use crate::dataset::{Block, Table};
 use crate::ipc::BatchHeader;
-use crate::segment::{Arena, Extent, TINY_BYTES};
+use crate::segment::{Arena, DirtyExtent, TINY_BYTES};
 use crate::tensor::nesting::children;
 
 /// The largest batch that is copied only so that clients can map it. A larger one is not worth
@@ -177,9 +177,9 @@ impl<'a> IpcDecoder<'a> {
         let allocate = |len| {
             // A body that may be copied and dropped must not share a segment with rows that stay.
             if must_copy || self.may_carry_unused_bytes {
-                Extent::standalone(self.arena.budget(), len)
+                DirtyExtent::standalone(self.arena.budget(), len)
             } else {
-                self.arena.allocate(len)
+                self.arena.allocate_dirty(len)
             }
         };
         let (header, body) = read_body(header, body_len, input, allocate)?;
@@ -280,7 +280,7 @@ impl<'a> IpcDecoder<'a> {
         input: &mut (impl Read + Seek),
     ) -> Result<ArrayRef> {
         let schema = self.dictionary_field(id)?.schema_of_entries();
-        let allocate = |len| Extent::standalone(self.arena.budget(), len);
+        let allocate = |len| DirtyExtent::standalone(self.arena.budget(), len);
         let (header, body) = read_body(header, body_len, input, allocate)?;
         let batch = self.validate(&header, &body, &schema, version)?;
         Ok(batch.column(0).clone())

@@ -2,8 +2,12 @@
 //!
 //! The safety of this module rests on one rule: the extents of a segment never overlap, and
 //! sealing an extent consumes it. So each byte has either one writer or only readers.
+//!
+//! A segment may be made of spare pages, which hold the bytes of a freed one. None of those bytes
+//! outlasts the filling. An extent begins as a [`DirtyExtent`], which is overwritten or zeroed, and
+//! the open segment zeroes the gaps between its extents and the rest of its last page.
 
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 use std::panic::AssertUnwindSafe;
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -13,8 +17,9 @@ use slicewire_protocol::error::{Result, Size, Tag};
 
 use super::budget::{Budget, Reservation};
 use super::memory_file::MemoryFile;
-use super::pages::{Access, HUGE_PAGE, Pages, make_huge, round_up_to_pages};
+use super::pages::{Access, HUGE_PAGE, Kind, Pages, make_huge, round_up_to_pages};
 use super::sharing::{ArenaScope, ShareScope};
+use super::spare::{Loan, SpareSegment};
 use super::{ALIGNMENT, TINY_BYTES};
 use crate::sync::lock;
 
@@ -31,6 +36,7 @@ enum Segment {
 #[derive(Debug)]
 struct ReservedPages {
     pages: Pages,
+    kind: Kind,
     reservation: Reservation,
 }
 
@@ -44,10 +50,19 @@ impl Drop for ReservedPages {
         let budget = self.reservation.budget().clone();
         let start = self.pages.start().addr().get();
         budget.registry.segments.remove(start);
-        budget
-            .registry
-            .shared
-            .remove(start, || self.reservation.take_bytes());
+        let mut file = None;
+        if self.kind == Kind::File {
+            let take_reserved = || self.reservation.take_bytes();
+            file = budget.registry.shared.remove(start, take_reserved);
+            if file.is_none() {
+                return;
+            }
+        }
+        budget.spare_pages.keep(SpareSegment {
+            pages: self.pages.take(),
+            file,
+            counted: self.reservation.take_bytes().into_spare(),
+        });
     }
 }
 
@@ -67,15 +82,67 @@ pub(super) struct OpenSegment {
     backing: Option<Backing>,
     capacity: usize,
     used: usize,
+    /// So many of the first bytes may hold what a freed segment left there.
+    dirty_len: usize,
+    /// So many of the first bytes are known to have their pages already.
+    present_len: usize,
+    /// The reused pages that are not reserved yet.
+    loan: Option<Loan>,
 }
 
 impl OpenSegment {
-    /// Maps at least `capacity` zeroed bytes. `reservation` grows as extents are taken.
-    pub fn map(
+    /// Reserves and allocates a segment for just one extent of `len` bytes. With a `scope` it is a
+    /// memory file, if another may be opened.
+    pub fn for_one_extent(
+        mut reservation: Reservation,
+        len: usize,
+        scope: Option<&ArenaScope>,
+    ) -> Result<Self> {
+        let capacity = round_up_to_pages(len);
+        let mut spare = take_spare(reservation.budget(), capacity, scope);
+        // The reservation takes the room of the spare pages.
+        if let Some(spare) = &mut spare {
+            spare.counted.shrink_to(0);
+        }
+        reservation.grow(capacity)?;
+        Self::open(reservation, capacity, scope, spare)
+    }
+
+    /// Opens a segment for up to `capacity` bytes of extents, which are likely to add up to
+    /// `expected_len`. The empty `reservation` grows as they are taken.
+    pub fn for_many_extents(
         reservation: Reservation,
         capacity: usize,
-        backing: Option<Backing>,
+        expected_len: usize,
+        scope: &ArenaScope,
     ) -> Result<Self> {
+        let spare = take_spare(reservation.budget(), expected_len, Some(scope));
+        Self::open(reservation, capacity, Some(scope), spare)
+    }
+
+    fn open(
+        reservation: Reservation,
+        capacity: usize,
+        scope: Option<&ArenaScope>,
+        spare: Option<SpareSegment>,
+    ) -> Result<Self> {
+        match spare.and_then(|spare| resize_spare(spare, capacity)) {
+            Some((spare, old_len)) => Ok(Self::reuse(spare, old_len, reservation, scope)),
+            None => Self::map_fresh(reservation, capacity, scope),
+        }
+    }
+
+    fn map_fresh(
+        reservation: Reservation,
+        capacity: usize,
+        scope: Option<&ArenaScope>,
+    ) -> Result<Self> {
+        let shared = &reservation.budget().registry.shared;
+        let backing = scope.and_then(|scope| {
+            let file = shared.new_file(capacity)?;
+            let scope = scope.clone();
+            Some(Backing { file, scope })
+        });
         let pages = match &backing {
             Some(backing) => Pages::map_file(&backing.file, capacity, Access::ReadWrite),
             None => Pages::map(capacity),
@@ -89,15 +156,51 @@ impl OpenSegment {
         Ok(Self::from_pages(pages, reservation, backing))
     }
 
+    /// Opens `spare`, whose first `old_len` bytes are present and hold old bytes.
+    fn reuse(
+        spare: SpareSegment,
+        old_len: usize,
+        reservation: Reservation,
+        scope: Option<&ArenaScope>,
+    ) -> Self {
+        let start = spare.pages.start().addr().get();
+        let kind = spare.kind();
+        let mut loan = None;
+        let reserved_len = reservation.bytes();
+        if reserved_len < old_len {
+            let unreserved = start + reserved_len..start + old_len;
+            let spare_pages = &reservation.budget().spare_pages;
+            // SAFETY: `take` claims pages before it hands them out, and the loan is ended before
+            // the segment is truncated.
+            loan = Some(unsafe { spare_pages.lend(unreserved, kind, spare.counted) });
+        }
+        let backing = spare.file.zip(scope.cloned());
+        let backing = backing.map(|(file, scope)| Backing { file, scope });
+        let mut segment = Self::from_pages(spare.pages, reservation, backing);
+        segment.dirty_len = old_len;
+        segment.present_len = old_len.min(reserved_len);
+        segment.loan = loan;
+        segment
+    }
+
+    /// Opens `pages`, which hold no bytes of any other segment.
     pub fn from_pages(pages: Pages, reservation: Reservation, backing: Option<Backing>) -> Self {
+        let kind = match backing {
+            Some(_) => Kind::File,
+            None => Kind::Private,
+        };
         Self {
             capacity: pages.len(),
             segment: Arc::new(Segment::Pages(Mutex::new(ReservedPages {
                 pages,
+                kind,
                 reservation,
             }))),
             backing,
             used: 0,
+            dirty_len: 0,
+            present_len: 0,
+            loan: None,
         }
     }
 
@@ -105,29 +208,50 @@ impl OpenSegment {
         len <= self.capacity - self.used
     }
 
-    pub fn is_file(&self) -> bool {
-        self.backing.is_some()
-    }
-
-    /// Hands out the next `len` bytes, which must fit.
-    pub fn take(&mut self, len: usize) -> Result<Extent> {
+    /// Hands out the next `len` bytes, which must fit. After a failure, the segment must be closed.
+    pub fn take(&mut self, len: usize) -> Result<DirtyExtent> {
         assert!(self.has_room_for(len));
-        let new_used = (self.used + len).next_multiple_of(ALIGNMENT);
+        let offset = self.used;
+        let new_used = (offset + len).next_multiple_of(ALIGNMENT);
         // Touching one byte of a huge page makes all of the page resident.
         let resident_bytes = new_used.next_multiple_of(HUGE_PAGE).min(self.capacity);
 
-        let mut memory = self.lock_pages();
-        memory.reservation.resize(resident_bytes)?;
-        // SAFETY: `self.used` is within the mapping, as asserted above.
-        let start = unsafe { memory.pages.start().add(self.used) };
-        drop(memory);
-
+        let base = self.lock_pages().pages.start();
+        if let Some(loan) = &self.loan
+            && let Some(present_end) = loan.claim_up_to(base.addr().get() + resident_bytes)
+        {
+            self.present_len = present_end - base.addr().get();
+        }
+        self.lock_pages().reservation.resize(resident_bytes)?;
         self.used = new_used;
-        Ok(Extent {
+        // SAFETY: the padding is claimed, and lies between this extent and the next.
+        unsafe { self.zero_old_bytes(offset + len..new_used) };
+
+        let extent = Extent {
             segment: self.segment.clone(),
-            start,
+            // SAFETY: `offset` is within the mapping, as asserted above.
+            start: unsafe { base.add(offset) },
             len,
+        };
+        let first_absent = self.present_len.saturating_sub(offset).min(len);
+        Ok(DirtyExtent {
+            extent: Some(extent),
+            dirty_len: self.dirty_len.saturating_sub(offset).min(len),
+            absent_from_file: self.backing.is_some().then_some(first_absent..len),
         })
+    }
+
+    /// Zeroes whatever a freed segment may have left at these `offsets`.
+    ///
+    /// # Safety
+    /// The bytes must be mapped and claimed, and in no extent.
+    unsafe fn zero_old_bytes(&self, offsets: Range<usize>) {
+        let end = offsets.end.min(self.dirty_len);
+        if offsets.start < end {
+            let base = self.lock_pages().pages.start();
+            // SAFETY: the caller vouches for the range, and reused pages are always writable.
+            unsafe { base.add(offsets.start).write_bytes(0, end - offsets.start) };
+        }
     }
 
     fn lock_pages(&self) -> MutexGuard<'_, ReservedPages> {
@@ -140,25 +264,123 @@ impl OpenSegment {
 
 impl Drop for OpenSegment {
     fn drop(&mut self) {
+        self.loan = None;
+        // SAFETY: the rest of the last extent's page is claimed, and follows all extents.
+        unsafe { self.zero_old_bytes(self.used..round_up_to_pages(self.used)) };
         let backing = self.backing.take();
-        let ReservedPages { pages, reservation } = &mut *self.lock_pages();
+        let memory = &mut *self.lock_pages();
         // SAFETY: every extent taken from this segment ends at or before `used`.
-        unsafe { pages.truncate(self.used) };
-        reservation.shrink_to(pages.len());
-        if self.used == 0 {
+        unsafe { memory.pages.truncate(self.used) };
+        let len = memory.pages.len();
+        memory.reservation.shrink_to(len);
+        if len == 0 {
             return;
         }
-        let registry = &reservation.budget().registry;
-        let start = pages.start().addr().get();
-        registry.segments.insert(start, pages.len());
+        let registry = &memory.reservation.budget().registry;
+        let start = memory.pages.start().addr().get();
+        registry.segments.insert(start, len);
         if let Some(Backing { file, scope }) = backing {
-            registry.shared.add(file, start..start + pages.len(), scope);
+            registry.shared.add(file, start..start + len, scope);
         }
     }
 }
 
-/// A part of a segment that is being filled. It derefs to its bytes, which start as zeros, and
-/// [`Self::seal`] turns it into an immutable Arrow buffer.
+/// Takes spare pages for about `len` bytes. They are a file only if a `scope` may map them.
+fn take_spare(budget: &Budget, len: usize, scope: Option<&ArenaScope>) -> Option<SpareSegment> {
+    let is_file = scope.is_some() && budget.registry.shared.is_enabled();
+    budget.take_spare(if is_file { Kind::File } else { Kind::Private }, len)
+}
+
+/// Makes `spare` `capacity` bytes long. Returns it with the number of bytes that it has kept.
+fn resize_spare(mut spare: SpareSegment, capacity: usize) -> Option<(SpareSegment, usize)> {
+    let kind = spare.kind();
+    let kept_len = spare.pages.len().min(capacity);
+    if let Some(file) = &spare.file {
+        file.set_len(capacity).ok()?;
+    }
+    // SAFETY: nothing refers to the bytes of a spare segment.
+    spare.pages = unsafe { spare.pages.resize(capacity, kind) }.ok()?;
+    spare.counted.shrink_to(kept_len);
+    Some((spare, kept_len))
+}
+
+/// An extent that may still hold the bytes of a freed segment, which may have been another
+/// caller's. Dropping this value zeroes them.
+#[derive(Debug)]
+pub struct DirtyExtent {
+    /// This is `None` once the old bytes are gone.
+    extent: Option<Extent>,
+    /// So many of the first bytes may be old, and the others are zeros.
+    dirty_len: usize,
+    /// In a memory file, the bytes that have no pages yet.
+    absent_from_file: Option<Range<usize>>,
+}
+
+impl DirtyExtent {
+    /// Like [`Extent::standalone`], for a caller that writes every byte.
+    pub fn standalone(budget: &Arc<Budget>, len: usize) -> Result<Self> {
+        Self::in_own_segment(budget.reserve(0)?, len, None)
+    }
+
+    fn in_own_segment(
+        mut reservation: Reservation,
+        len: usize,
+        scope: Option<&ArenaScope>,
+    ) -> Result<Self> {
+        if len >= TINY_BYTES {
+            return OpenSegment::for_one_extent(reservation, len, scope)?.take(len);
+        }
+        reservation.grow(len)?;
+        Ok(Self {
+            extent: Some(Extent::on_heap(reservation)),
+            dirty_len: 0,
+            absent_from_file: None,
+        })
+    }
+
+    /// Asks for huge pages where the extent lies in a memory file and has no pages yet.
+    pub(super) fn make_huge(&mut self) {
+        if let (Some(extent), Some(absent)) = (&mut self.extent, self.absent_from_file.take()) {
+            make_huge(&mut extent[absent]);
+        }
+    }
+
+    /// Returns the extent, filled with zeros.
+    pub fn zeroed(mut self) -> Extent {
+        self.zero_old_bytes();
+        self.into_extent()
+    }
+
+    /// Returns the extent as `write` has filled it, which spares the cost of zeroing it first.
+    ///
+    /// Unless `write` fails, it must write every byte, padding included. It may read only what it
+    /// has written.
+    pub fn overwrite(mut self, write: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<Extent> {
+        if let Some(extent) = &mut self.extent {
+            write(extent)?;
+        }
+        Ok(self.into_extent())
+    }
+
+    fn zero_old_bytes(&mut self) {
+        if let Some(extent) = &mut self.extent {
+            extent[..self.dirty_len].fill(0);
+        }
+    }
+
+    fn into_extent(mut self) -> Extent {
+        self.extent.take().expect("only this method takes it")
+    }
+}
+
+impl Drop for DirtyExtent {
+    fn drop(&mut self) {
+        self.zero_old_bytes();
+    }
+}
+
+/// A part of a segment that is being filled. It derefs to its bytes, none of which is left from
+/// another segment, and [`Self::seal`] turns it into an immutable Arrow buffer.
 #[derive(Debug)]
 pub struct Extent {
     segment: Arc<Segment>,
@@ -170,35 +392,22 @@ pub struct Extent {
 unsafe impl Send for Extent {}
 
 impl Extent {
-    /// Reserves and then allocates `len` bytes in a private segment of their own, so that they are
+    /// Reserves and then allocates `len` zeros in a private segment of their own, so that they are
     /// freed as soon as they are unused.
     pub fn standalone(budget: &Arc<Budget>, len: usize) -> Result<Self> {
-        if len < TINY_BYTES {
-            return Ok(Self::on_heap(budget.reserve(len)?));
-        }
-        let reservation = budget.reserve(round_up_to_pages(len))?;
-        OpenSegment::map(reservation, len, None)?.take(len)
+        Ok(DirtyExtent::standalone(budget, len)?.zeroed())
     }
 
     /// Like [`Self::standalone`], for what a read writes, so the bytes may come from the headroom.
     /// With a `scope`, the clients in that scope may map them.
     pub fn for_read(budget: &Arc<Budget>, len: usize, scope: Option<&ShareScope>) -> Result<Self> {
-        let mut reservation = budget.read_reservation();
-        if len < TINY_BYTES {
-            reservation.grow(len)?;
-            return Ok(Self::on_heap(reservation));
-        }
-        let capacity = round_up_to_pages(len);
-        reservation.grow(capacity)?;
-        let mut backing = None;
-        if let Some(share_scope) = scope
-            && let Some(file) = budget.registry.shared.new_file(capacity)
-        {
+        let scope = scope.map(|share_scope| {
             let scope = ArenaScope::evictable();
             scope.set(share_scope);
-            backing = Some(Backing { file, scope });
-        }
-        OpenSegment::map(reservation, len, backing)?.take(len)
+            scope
+        });
+        let reservation = budget.read_reservation();
+        Ok(DirtyExtent::in_own_segment(reservation, len, scope.as_ref())?.zeroed())
     }
 
     /// Allocates as many bytes as `reservation` has.

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use arrow_buffer::{ArrowNativeType, Buffer, ScalarBuffer, ToByteSlice};
 use slicewire_protocol::error::{Result, Size, invalid};
 
-use super::allocation::{Backing, Extent, OpenSegment};
+use super::allocation::{Backing, DirtyExtent, Extent, OpenSegment};
 use super::budget::{Budget, Reservation};
 use super::memory_file::MemoryFile;
 use super::pages::{Access, Pages, make_huge, round_up_to_pages};
@@ -37,6 +37,8 @@ struct ArenaState {
     /// The total of the blocks that are neither tiny nor large. Pooling begins at
     /// [`POOLING_THRESHOLD_BYTES`].
     middling_bytes: usize,
+    /// About how many more bytes will be allocated, if that is known.
+    expected_bytes: Option<usize>,
     pooled_segment: Option<OpenSegment>,
     bookkeeping: Vec<Reservation>,
 }
@@ -62,7 +64,10 @@ impl Arena {
     /// Makes the arena for a fetched chunk of about `bytes`. A chunk that is large enough is pooled
     /// from its first block on, so it gets a segment that clients can map, all to itself.
     pub fn for_chunk(budget: &Arc<Budget>, bytes: usize) -> Self {
-        let mut state = ArenaState::default();
+        let mut state = ArenaState {
+            expected_bytes: Some(bytes),
+            ..ArenaState::default()
+        };
         if bytes >= SHAREABLE_BYTES / 2 {
             state.middling_bytes = POOLING_THRESHOLD_BYTES;
         }
@@ -78,7 +83,7 @@ impl Arena {
         self.scope.is_evictable()
     }
 
-    /// Seals the last segment. No client can map any segment until the returned scope is set.
+    /// Closes the last segment. No client can map any segment until the returned scope is set.
     pub fn close(self) -> ArenaScope {
         self.scope
     }
@@ -97,6 +102,15 @@ impl Arena {
         Ok(())
     }
 
+    /// Stores a copy of `bytes`.
+    pub fn store(&self, bytes: &[u8]) -> Result<Buffer> {
+        let copy = |extent: &mut [u8]| {
+            extent.copy_from_slice(bytes);
+            Ok(())
+        };
+        Ok(self.allocate_dirty(bytes.len())?.overwrite(copy)?.seal())
+    }
+
     /// Stores `len` numbers, each of which `number_at` makes from its position.
     pub fn store_numbers<T: ArrowNativeType>(
         &self,
@@ -113,77 +127,70 @@ impl Arena {
     /// Reserves and then allocates `len` zeroed bytes, for data that lives as long as the rest of
     /// the arena's data.
     pub fn allocate(&self, len: usize) -> Result<Extent> {
-        if let Ok(extent) = self.allocate_by_size(len) {
+        Ok(self.allocate_dirty(len)?.zeroed())
+    }
+
+    /// Like [`Self::allocate`], for a caller that writes every byte.
+    pub fn allocate_dirty(&self, len: usize) -> Result<DirtyExtent> {
+        if let Ok(mut extent) = self.allocate_by_size(len) {
+            // Making huge pages is slow, so it is done while other threads may allocate.
+            extent.make_huge();
             return Ok(extent);
         }
         // Near the memory limit, closing the pooled segment frees the unused part of its last huge
         // page, which may be enough.
         lock(&self.state).pooled_segment = None;
-        Extent::standalone(&self.budget, len)
+        DirtyExtent::standalone(&self.budget, len)
     }
 
     /// Allocates in the kind of segment that is fastest to fill for a block of `len` bytes.
-    fn allocate_by_size(&self, len: usize) -> Result<Extent> {
+    fn allocate_by_size(&self, len: usize) -> Result<DirtyExtent> {
         if len < TINY_BYTES {
-            return Extent::standalone(&self.budget, len);
+            return DirtyExtent::standalone(&self.budget, len);
         }
         let mut state = lock(&self.state);
-        let is_middling = len < LARGE_BYTES;
-        if is_middling {
+        let expected_bytes = state.expected_bytes.unwrap_or(POOLED_SEGMENT_BYTES);
+        state.expected_bytes = state.expected_bytes.map(|bytes| bytes.saturating_sub(len));
+        if len < LARGE_BYTES {
             state.middling_bytes += len;
+            if state.middling_bytes >= POOLING_THRESHOLD_BYTES {
+                return self.allocate_pooled(len, expected_bytes, &mut state);
+            }
         }
-        let mut dedicated_segment;
-        let segment = if is_middling && state.middling_bytes >= POOLING_THRESHOLD_BYTES {
-            self.pooled_segment_for(len, &mut state)?
-        } else if len < SHAREABLE_BYTES {
-            return Extent::standalone(&self.budget, len);
-        } else {
-            dedicated_segment = self.open_segment(round_up_to_pages(len), len)?;
-            &mut dedicated_segment
-        };
-        let mut extent = segment.take(len)?;
-        let is_file = segment.is_file();
-        // Making huge pages is slow, so other threads may allocate meanwhile.
         drop(state);
-        if is_file {
-            extent.make_huge();
+        if len < SHAREABLE_BYTES {
+            return DirtyExtent::standalone(&self.budget, len);
         }
-        Ok(extent)
+        OpenSegment::for_one_extent(self.budget.reserve(0)?, len, Some(&self.scope))?.take(len)
     }
 
-    /// Returns the pooled segment. If that has no room for `len` bytes, a new one replaces it.
-    fn pooled_segment_for<'a>(
+    /// Allocates in the pooled segment. If that has no room for `len` bytes, a new one replaces it,
+    /// which is likely to be filled with `expected_bytes`.
+    fn allocate_pooled(
         &self,
         len: usize,
-        state: &'a mut ArenaState,
-    ) -> Result<&'a mut OpenSegment> {
-        let segment = match state
-            .pooled_segment
-            .take_if(|segment| segment.has_room_for(len))
-        {
+        expected_bytes: usize,
+        state: &mut ArenaState,
+    ) -> Result<DirtyExtent> {
+        let open_segment = state.pooled_segment.take();
+        let mut segment = match open_segment.filter(|segment| segment.has_room_for(len)) {
             Some(segment) => segment,
-            None => self.open_segment(0, POOLED_SEGMENT_BYTES)?,
+            None => OpenSegment::for_many_extents(
+                self.budget.reserve(0)?,
+                POOLED_SEGMENT_BYTES,
+                expected_bytes.clamp(len, POOLED_SEGMENT_BYTES),
+                &self.scope,
+            )?,
         };
-        Ok(state.pooled_segment.insert(segment))
-    }
-
-    /// Opens a segment that is a memory file if another file may be opened, and else private.
-    fn open_segment(&self, reserved_bytes: usize, capacity: usize) -> Result<OpenSegment> {
-        let reservation = self.budget.reserve(reserved_bytes)?;
-        let file = self
-            .budget
-            .registry
-            .shared
-            .new_file(round_up_to_pages(capacity));
-        let backing = file.map(|file| Backing {
-            file,
-            scope: self.scope.clone(),
-        });
-        OpenSegment::map(reservation, capacity, backing)
+        let extent = segment.take(len)?;
+        state.pooled_segment = Some(segment);
+        Ok(extent)
     }
 
     /// Reserves a segment of `len` bytes for a client on this machine to fill. Returns the segment
     /// and the descriptor for the client, or `None` if no more memory files may be opened.
+    ///
+    /// The file is always new, since the client could read whatever spare pages held.
     pub fn allocate_for_client(&self, len: usize) -> Result<Option<(ClientSegment, File)>> {
         let capacity = round_up_to_pages(len);
         let reservation = self
@@ -240,8 +247,9 @@ impl ClientSegment {
                 ))
             })?;
         let mut segment = OpenSegment::from_pages(pages, self.reservation, Some(self.backing));
-        // The pages are read-only, so the extent is sealed before anyone could write to it.
-        Ok(segment.take(self.len)?.seal())
+        // The pages are read-only. They hold no old bytes to zero, and the extent is sealed before
+        // anyone could write to it.
+        Ok(segment.take(self.len)?.zeroed().seal())
     }
 }
 

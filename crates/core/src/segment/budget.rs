@@ -10,7 +10,9 @@ use super::counter::{CountedBytes, UsageCounter};
 use super::eviction::{Caches, Evictable};
 use super::index_slots::AllIndexSlots;
 use super::limit::default_limit;
+use super::pages::Kind;
 use super::registry::Registry;
+use super::spare::{SparePages, SpareSegment};
 
 /// A read that reserves no more than this may use all of the headroom.
 const SMALL_READ_BYTES: usize = 64 << 10;
@@ -21,6 +23,9 @@ const ALWAYS_GRANTED_BYTES: usize = 32 << 10;
 const UNCOUNTED_BOOKKEEPING_BYTES: usize = 2 << 20;
 /// A dataset with more bookkeeping than this gets nothing of the allowance above.
 const MAX_UNCOUNTED_BYTES_PER_DATASET: usize = 256 << 10;
+/// Chunks are evicted for the sake of their pages only while less than the limit divided by this
+/// would be left free.
+const TURNOVER_SLACK_DIVISOR: usize = 16;
 
 /// The server's memory: how much is in use, what can be evicted, and what lies where.
 ///
@@ -33,6 +38,8 @@ pub struct Budget {
     pub caches: Caches,
     /// The segments, mapped files and backlogs that exist.
     pub registry: Registry,
+    /// The pages of freed segments, which make way before any of `caches` does.
+    pub(super) spare_pages: SparePages,
     /// Owns the cache that `caches` knows as the indexes.
     pub(super) index_slots: Arc<AllIndexSlots>,
     /// What is left of [`UNCOUNTED_BOOKKEEPING_BYTES`].
@@ -47,6 +54,7 @@ impl Budget {
             counter: Arc::new(UsageCounter::new(limit)),
             caches: Caches::new(Arc::<AllIndexSlots>::downgrade(&index_slots)),
             registry: Registry::default(),
+            spare_pages: SparePages::default(),
             index_slots,
             bookkeeping_allowance: AtomicUsize::new(UNCOUNTED_BOOKKEEPING_BYTES),
         })
@@ -80,6 +88,17 @@ impl Budget {
         self.counter.used()
     }
 
+    /// Returns the size of the pages that are kept for reuse. They count against the limit beside
+    /// [`Self::used`], but any reservation may take their room.
+    pub fn spare_bytes(&self) -> usize {
+        self.counter.spare()
+    }
+
+    /// Gives all spare pages back to the system, after work that is not going to be repeated.
+    pub fn release_spare_pages(&self) {
+        while self.spare_pages.evict_oldest() {}
+    }
+
     /// Returns how often a reservation has been refused.
     pub fn refusals(&self) -> usize {
         self.counter.refusals()
@@ -91,8 +110,8 @@ impl Budget {
         self.limit() / 4
     }
 
-    /// Names the cache of fetched chunks, which is the first to be evicted from. Only the first
-    /// call has an effect.
+    /// Names the cache of fetched chunks, which is the first of the caches to be evicted from. Only
+    /// the first call has an effect.
     pub fn register_chunk_cache(&self, chunks: Weak<dyn Evictable>) {
         self.caches.set_chunks(chunks);
     }
@@ -152,12 +171,39 @@ impl Budget {
         loaded
     }
 
+    /// Takes a spare segment of about `len` bytes.
+    ///
+    /// A full budget has none, because a fetch reserves its room, and so evicts them, long before
+    /// it allocates. So the chunks that the next fetch would evict are evicted here, for their
+    /// pages. That fetch then finds its room free.
+    pub(super) fn take_spare(&self, kind: Kind, len: usize) -> Option<SpareSegment> {
+        let free_bytes = self.room_for_data().saturating_sub(self.used());
+        let is_full = free_bytes.saturating_sub(len) < self.limit() / TURNOVER_SLACK_DIVISOR;
+        let may_evict = is_full && len <= free_bytes;
+        let mut evicted_bytes = 0;
+        loop {
+            let spare = self.spare_pages.take(kind, len);
+            if spare.is_some() || !may_evict || evicted_bytes >= len {
+                return spare;
+            }
+            evicted_bytes += self.caches.evict_chunk_early()?;
+        }
+    }
+
     /// Counts `bytes` as used, and evicts cached values for as long as that would pass `ceiling`.
     fn acquire(&self, bytes: usize, ceiling: usize, purpose: Purpose) -> Result<()> {
         // A held version cannot be made again, so none ends for more than all data may take.
         let may_evict_held_versions = purpose == Purpose::Data && bytes <= ceiling;
         while let Err(used) = self.counter.try_add(bytes, ceiling) {
-            let shortfall = used.saturating_add(bytes) - ceiling;
+            let shortfall = used.saturating_add(bytes).saturating_sub(ceiling);
+            if shortfall == 0 {
+                // Only spare pages are in the way. Any that the cache lacks are passing through
+                // another thread, which is about to add them or to stop counting them.
+                if !self.spare_pages.evict_oldest() {
+                    std::thread::yield_now();
+                }
+                continue;
+            }
             if self.caches.evict_chunks_or_indexes(shortfall) {
                 continue;
             }

@@ -12,7 +12,12 @@ pub(super) struct UsageCounter {
     limit: usize,
     /// The part of the limit that only reads may use, so that a full server still answers them.
     headroom: AtomicUsize,
+    /// The bytes that are reserved.
     used: AtomicUsize,
+    /// The bytes of spare pages.
+    spare: AtomicUsize,
+    /// The bytes that are reserved or spare. This is the figure that may not pass the limit.
+    occupied: AtomicUsize,
     refusals: AtomicUsize,
 }
 
@@ -22,6 +27,8 @@ impl UsageCounter {
             limit,
             headroom: AtomicUsize::new((limit / 16).min(MAX_READ_HEADROOM)),
             used: AtomicUsize::new(0),
+            spare: AtomicUsize::new(0),
+            occupied: AtomicUsize::new(0),
             refusals: AtomicUsize::new(0),
         }
     }
@@ -42,6 +49,10 @@ impl UsageCounter {
         self.used.load(Relaxed)
     }
 
+    pub fn spare(&self) -> usize {
+        self.spare.load(Relaxed)
+    }
+
     pub fn refusals(&self) -> usize {
         self.refusals.load(Relaxed)
     }
@@ -50,16 +61,20 @@ impl UsageCounter {
         self.refusals.fetch_add(1, Relaxed);
     }
 
-    /// Counts `bytes` as used, unless the total would pass `ceiling`. The error is the number of
-    /// bytes that were in use.
+    /// Counts `bytes` as used, unless the used and the spare bytes together would pass `ceiling`.
+    /// The error is the number of bytes that are in use.
     pub fn try_add(&self, bytes: usize, ceiling: usize) -> Result<(), usize> {
-        let add = |used: usize| used.checked_add(bytes).filter(|&total| total <= ceiling);
-        self.used.fetch_update(Relaxed, Relaxed, add)?;
+        let add = |occupied: usize| occupied.checked_add(bytes).filter(|&sum| sum <= ceiling);
+        if self.occupied.fetch_update(Relaxed, Relaxed, add).is_err() {
+            return Err(self.used());
+        }
+        self.used.fetch_add(bytes, Relaxed);
         Ok(())
     }
 
     pub fn subtract(&self, bytes: usize) {
         self.used.fetch_sub(bytes, Relaxed);
+        self.occupied.fetch_sub(bytes, Relaxed);
     }
 }
 
@@ -73,8 +88,44 @@ pub(super) struct CountedBytes {
     pub bytes: usize,
 }
 
+impl CountedBytes {
+    /// Counts the bytes as spare and no longer as used.
+    pub fn into_spare(mut self) -> SpareBytes {
+        let bytes = std::mem::take(&mut self.bytes);
+        self.counter.used.fetch_sub(bytes, Relaxed);
+        self.counter.spare.fetch_add(bytes, Relaxed);
+        SpareBytes {
+            counter: self.counter.clone(),
+            bytes,
+        }
+    }
+}
+
 impl Drop for CountedBytes {
     fn drop(&mut self) {
         self.counter.subtract(self.bytes);
+    }
+}
+
+/// The bytes of spare pages, which count against the limit until this value is dropped.
+#[derive(Debug)]
+pub(super) struct SpareBytes {
+    counter: Arc<UsageCounter>,
+    bytes: usize,
+}
+
+impl SpareBytes {
+    /// Stops counting whatever is beyond `bytes`.
+    pub fn shrink_to(&mut self, bytes: usize) {
+        let excess = self.bytes.saturating_sub(bytes);
+        self.bytes -= excess;
+        self.counter.spare.fetch_sub(excess, Relaxed);
+        self.counter.occupied.fetch_sub(excess, Relaxed);
+    }
+}
+
+impl Drop for SpareBytes {
+    fn drop(&mut self) {
+        self.shrink_to(0);
     }
 }

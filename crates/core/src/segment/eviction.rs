@@ -1,6 +1,12 @@
 //! The trait through which caches give up memory, and the order in which they are asked to.
 
-use std::sync::{OnceLock, Weak};
+use std::sync::{Mutex, OnceLock, Weak};
+use std::time::{Duration, Instant};
+
+use crate::sync::lock;
+
+/// For this long after a reservation has evicted a chunk, the next ones are expected to do so too.
+const TURNOVER_TIME: Duration = Duration::from_secs(1);
 
 /// A cache whose values are kept only until a reservation needs their memory.
 ///
@@ -29,6 +35,8 @@ pub struct Caches {
     indexes: Weak<dyn Evictable>,
     /// Replaced versions of datasets that clients still hold weakly. Those cannot be made again.
     held_versions: OnceLock<Weak<dyn Evictable>>,
+    /// When a reservation last needed the room of a chunk.
+    last_chunk_shortage: Mutex<Option<Instant>>,
 }
 
 impl Caches {
@@ -37,6 +45,7 @@ impl Caches {
             chunks: OnceLock::new(),
             indexes,
             held_versions: OnceLock::new(),
+            last_chunk_shortage: Mutex::default(),
         }
     }
 
@@ -63,11 +72,27 @@ impl Caches {
         };
         let chunk_bytes = chunks.cached_bytes();
         if shortfall <= chunk_bytes {
+            *lock(&self.last_chunk_shortage) = Some(Instant::now());
             return chunks.evict(shortfall) || self.evict_indexes(shortfall);
         }
         // The chunks are not enough. They stay until the indexes have covered the difference, so
         // that a reservation which can never fit does not empty the cache.
         self.evict_indexes(shortfall - chunk_bytes)
+    }
+
+    /// Evicts the chunk that is next in line, if reservations are evicting chunks anyway. Returns
+    /// the size of what was evicted, which is at least 1.
+    pub(super) fn evict_chunk_early(&self) -> Option<usize> {
+        let last_shortage = (*lock(&self.last_chunk_shortage))?;
+        if last_shortage.elapsed() > TURNOVER_TIME {
+            return None;
+        }
+        let chunks = self.chunks.get()?.upgrade()?;
+        let bytes_before = chunks.cached_bytes();
+        if !chunks.evict(1) {
+            return None;
+        }
+        Some(bytes_before.saturating_sub(chunks.cached_bytes()).max(1))
     }
 
     fn evict_indexes(&self, shortfall: usize) -> bool {

@@ -7,40 +7,55 @@ use std::fs::{File, TryLockError};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use rustix::process::{Resource, getrlimit};
+
+use crate::sync::lock;
 
 /// The `memfd` behind a segment that clients on this machine can map.
 #[derive(Debug)]
 pub struct MemoryFile {
     file: File,
+    /// The file is sealed when its pages first leave this process, and cannot be reused after that.
+    is_sealed: Mutex<bool>,
     /// The number of clones of this is the number of open memory files.
     _open_files: Arc<()>,
 }
 
 impl MemoryFile {
     pub(super) fn create(len: usize, open_files: Arc<()>) -> io::Result<Self> {
+        let file = Self {
+            file: system::create()?,
+            is_sealed: Mutex::new(false),
+            _open_files: open_files,
+        };
+        file.set_len(len)?;
+        Ok(file)
+    }
+
+    /// Truncates the file, or extends it with zeros. A sealed file accepts only its own length.
+    pub(super) fn set_len(&self, len: usize) -> io::Result<()> {
         // Growing a file past the process's limit on file sizes would raise SIGXFSZ.
         let size_limit = getrlimit(Resource::Fsize).current;
         if size_limit.is_some_and(|limit| limit < len as u64) {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
-        let file = system::create()?;
-        file.set_len(len as u64)?;
-        Ok(Self {
-            file,
-            _open_files: open_files,
-        })
+        self.file.set_len(len as u64)
     }
 
-    /// Truncates the file to `len`. After that, only the mappings that exist already can change it.
-    pub(super) fn seal(&self, len: usize) -> io::Result<()> {
-        self.file.set_len(len as u64)?;
-        system::seal_against_new_writers(&self.file)?;
-        // A file that cannot be reopened, as when `/proc` is missing, must not be offered.
-        self.open_for_client()?;
+    /// Fixes the file's size, and lets only the mappings that exist already change it.
+    pub(super) fn seal(&self) -> io::Result<()> {
+        let mut is_sealed = lock(&self.is_sealed);
+        if !*is_sealed {
+            system::seal_against_new_writers(&self.file)?;
+            *is_sealed = true;
+        }
         Ok(())
+    }
+
+    pub(super) fn is_sealed(&self) -> bool {
+        *lock(&self.is_sealed)
     }
 
     /// Opening this path gives a descriptor with an access mode and locks of its own.
@@ -59,12 +74,15 @@ impl MemoryFile {
     /// has a mapping that could write.
     pub(super) fn end_filling(&self) -> io::Result<File> {
         system::seal_contents(&self.file)?;
+        *lock(&self.is_sealed) = true;
         File::open(self.reopening_path())
     }
 
-    /// Reopens the file for a client to read. The descriptor holds a shared lock that lasts as long
-    /// as any copy or mapping of it, which is how the server learns that the client is done.
+    /// Seals the file, and reopens it for a client to read. The descriptor holds a shared lock that
+    /// lasts as long as any copy or mapping of it, which is how the server learns that the client
+    /// is done.
     pub fn open_for_client(&self) -> io::Result<File> {
+        self.seal()?;
         let reopened = File::open(self.reopening_path())?;
         // Locking fails only during `is_open_in_client`, which is never asked of a segment that a
         // read may still hand out.
@@ -122,7 +140,7 @@ mod system {
     }
 
     pub fn seal_contents(file: &File) -> Result<()> {
-        Ok(fcntl_add_seals(file, SealFlags::WRITE)?)
+        Ok(fcntl_add_seals(file, SealFlags::WRITE | SealFlags::SEAL)?)
     }
 }
 

@@ -6,9 +6,9 @@
 //! segment is freed with the last array that points into it. On the way out, a [`Rope`] lists
 //! pieces of segments, so that they reach a socket without a copy.
 //!
-//! The budget has three parts, none of which knows the others. `counter` counts bytes against the
-//! limit, `eviction` frees cached values when a reservation does not fit, and `registry` records
-//! which memory lies at which address.
+//! The budget has four parts. `counter` counts bytes against the limit, `eviction` frees cached
+//! values when a reservation does not fit, `registry` records which memory lies at which address,
+//! and `spare` keeps the pages of freed segments for new ones.
 
 mod allocation;
 mod arena;
@@ -25,10 +25,13 @@ mod mapped;
 mod memory_file;
 mod pages;
 mod registry;
+#[cfg(test)]
+mod reuse_tests;
 mod rope;
 mod sharing;
+mod spare;
 
-pub use allocation::Extent;
+pub use allocation::{DirtyExtent, Extent};
 pub use arena::{Arena, ClientSegment};
 pub use budget::{BookkeepingReservation, Budget, Reservation};
 pub use chunk_cache::{CacheKey, ChunkCache};

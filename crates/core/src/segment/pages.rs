@@ -1,6 +1,7 @@
 //! Memory that comes straight from the kernel, and goes back to it when it is dropped.
 
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd};
 use std::ptr::{self, NonNull};
 
@@ -53,6 +54,31 @@ fn make_one_page_huge(page: &mut [u8]) {
     unsafe {
         libc::madvise(page.as_mut_ptr().cast(), HUGE_PAGE, MADV_COLLAPSE)
     };
+}
+
+/// What lies behind a mapping.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Kind {
+    /// Memory that only this process can reach.
+    Private,
+    /// A memory file.
+    File,
+}
+
+/// Gives the pages at `addresses` back to the system, but leaves them mapped. What they hold
+/// afterwards is unspecified.
+///
+/// # Safety
+/// The addresses must be whole pages of a writable [`Pages`], to which nothing refers.
+pub(super) unsafe fn discard(addresses: Range<usize>, kind: Kind) {
+    let advice = match kind {
+        #[cfg(target_os = "linux")]
+        Kind::File => libc::MADV_REMOVE,
+        _ => libc::MADV_DONTNEED,
+    };
+    let start = ptr::without_provenance_mut(addresses.start);
+    // SAFETY: the caller vouches that nobody depends on the contents of these pages.
+    unsafe { libc::madvise(start, addresses.len(), advice) };
 }
 
 /// What this process may do with a mapped file.
@@ -145,12 +171,67 @@ impl Pages {
         Ok(pages)
     }
 
+    /// Changes the length to at least `len` bytes. The pages that remain stay present, but their
+    /// address may change. A mapped file must have that length already.
+    ///
+    /// # Safety
+    /// Nothing may refer to any of the bytes.
+    pub unsafe fn resize(mut self, len: usize, kind: Kind) -> io::Result<Self> {
+        if len <= self.len {
+            // SAFETY: the caller vouches that all bytes are unused.
+            unsafe { self.truncate(len) };
+            return Ok(self);
+        }
+        // SAFETY: as above.
+        unsafe { self.move_into(Self::map(len)?, kind) }
+    }
+
+    /// Moves the pages to the start of the longer `target`, and extends their mapping over it.
+    ///
+    /// # Safety
+    /// Nothing may refer to the bytes of either mapping.
+    #[cfg(target_os = "linux")]
+    unsafe fn move_into(self, target: Self, kind: Kind) -> io::Result<Self> {
+        let old_start = self.start.as_ptr().cast();
+        let new_start = target.start.as_ptr().cast::<libc::c_void>();
+        let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
+        // SAFETY: both ranges are owned here, and the caller vouches that they are unused.
+        let moved = unsafe { libc::mremap(old_start, self.len, target.len, flags, new_start) };
+        if moved == libc::MAP_FAILED {
+            // The call may have unmapped the target, whose addresses another thread may then get.
+            std::mem::forget(target);
+            return Err(io::Error::last_os_error());
+        }
+        // The old addresses are no longer this value's to unmap.
+        std::mem::forget(self);
+        if kind == Kind::Private && target.len >= HUGE_PAGE {
+            // SAFETY: the range belongs to `target`, and this advice leaves its contents alone.
+            unsafe { libc::madvise(new_start, target.len, libc::MADV_HUGEPAGE) };
+        }
+        Ok(target)
+    }
+
+    /// Only Linux can move pages, so other systems get the fresh ones of `target`. They have no
+    /// memory files.
+    #[cfg(not(target_os = "linux"))]
+    unsafe fn move_into(self, target: Self, _kind: Kind) -> io::Result<Self> {
+        Ok(target)
+    }
+
     pub fn start(&self) -> NonNull<u8> {
         self.start
     }
 
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    /// Moves the mapping into the result, and leaves this value empty.
+    pub fn take(&mut self) -> Self {
+        Self {
+            start: self.start,
+            len: std::mem::take(&mut self.len),
+        }
     }
 
     /// Gives back the pages after the first `len` bytes.

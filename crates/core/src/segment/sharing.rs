@@ -76,7 +76,7 @@ impl ArenaScope {
     }
 }
 
-/// A segment that clients can map, and that can no longer be changed through its file.
+/// A segment that clients can map. Its file is sealed when it is first shared.
 #[derive(Debug)]
 pub struct SharedSegment {
     /// A random id, by which a client recognises a segment that it has mapped already.
@@ -87,6 +87,8 @@ pub struct SharedSegment {
     pub file: MemoryFile,
     scope: ArenaScope,
     clients: ClientList,
+    /// The bytes for which [`Self::lend_to_socket`] has been asked.
+    bytes_offered_to_sockets: AtomicUsize,
 }
 
 impl SharedSegment {
@@ -94,6 +96,21 @@ impl SharedSegment {
     /// dataset is complete, or after the dataset is gone.
     pub fn share_scope(&self) -> Option<ShareScope> {
         self.scope.owner.get()?.scope.upgrade()
+    }
+
+    /// Returns whether a socket may refer to `len` bytes of the file in place of copying them.
+    ///
+    /// A socket keeps such pages for an unknown time, so lending any seals the segment, and its
+    /// pages are never reused. Reuse saves more than lending does for a chunk that is sent once and
+    /// evicted, so an evictable segment is lent only once it has been asked for twice over.
+    pub fn lend_to_socket(&self, len: usize) -> bool {
+        if self.is_evictable() {
+            let offered = self.bytes_offered_to_sockets.fetch_add(len, Relaxed);
+            if offered < 2 * self.addresses.len() {
+                return false;
+            }
+        }
+        self.file.seal().is_ok()
     }
 
     /// Records that `client` was given the segment.
@@ -194,8 +211,13 @@ pub struct SharedSegments {
 
 impl SharedSegments {
     /// Lets new segments be memory files. They leave three quarters of the process's descriptors
-    /// for connections.
+    /// for connections. Nothing changes where a file cannot be sealed and reopened, as when `/proc`
+    /// is missing.
     pub fn enable(&self) {
+        let trial = MemoryFile::create(0, Arc::default()).and_then(|file| file.open_for_client());
+        if trial.is_err() {
+            return;
+        }
         let descriptor_limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let max_files = (descriptor_limit / 4).min(MAX_FILES);
         self.max_files.store(max_files as usize, Relaxed);
@@ -212,11 +234,16 @@ impl SharedSegments {
         MemoryFile::create(len, open_files).ok()
     }
 
-    /// Seals the file that is mapped at `addresses`, and makes it available to clients. A file that
-    /// cannot be sealed is never shared.
+    /// Returns whether new segments can be memory files.
+    pub(super) fn is_enabled(&self) -> bool {
+        self.max_files.load(Relaxed) > 0
+    }
+
+    /// Cuts the file that is mapped at `addresses` to their length, and makes it available to
+    /// clients. A file that cannot be cut is never shared.
     pub(super) fn add(&self, file: MemoryFile, addresses: Range<usize>, scope: ArenaScope) {
         let mut key = [0; 16];
-        if file.seal(addresses.len()).is_err() || getrandom::fill(&mut key).is_err() {
+        if file.set_len(addresses.len()).is_err() || getrandom::fill(&mut key).is_err() {
             return;
         }
         let start = addresses.start;
@@ -226,6 +253,7 @@ impl SharedSegments {
             file,
             scope,
             clients: ClientList::default(),
+            bytes_offered_to_sockets: AtomicUsize::new(0),
         });
         lock(&self.by_address).insert(start, segment);
     }
@@ -273,20 +301,34 @@ impl SharedSegments {
         by_scope
     }
 
-    /// Forgets the segment at `address`, which the server is about to unmap. If a client still has
-    /// the segment, it becomes an orphan, and takes over its reservation through `take_reserved`.
-    pub(super) fn remove(&self, address: usize, take_reserved: impl FnOnce() -> CountedBytes) {
-        let Some(segment) = lock(&self.by_address).remove(&address) else {
-            return;
-        };
-        if !segment.file.is_open_in_client() {
-            return;
+    /// Forgets the segment at `address`, which the server has dropped. Returns its file, if that has
+    /// never been shared and may be kept for reuse.
+    ///
+    /// If a client still has the segment, it becomes an orphan, and takes over its reservation
+    /// through `take_reserved`.
+    pub(super) fn remove(
+        &self,
+        address: usize,
+        take_reserved: impl FnOnce() -> CountedBytes,
+    ) -> Option<MemoryFile> {
+        let segment = lock(&self.by_address).remove(&address)?;
+        if segment.file.is_sealed() && segment.file.is_open_in_client() {
+            self.add_orphan(segment, take_reserved());
+            return None;
         }
+        // Whoever else holds the segment could still share it.
+        let file = Arc::into_inner(segment)?.file;
+        (!file.is_sealed() && self.has_files_to_spare()).then_some(file)
+    }
+
+    /// Spare files are kept only while half of the descriptors are left for files with a use.
+    fn has_files_to_spare(&self) -> bool {
+        Arc::strong_count(&self.open_files) <= self.max_files.load(Relaxed) / 2
+    }
+
+    fn add_orphan(&self, segment: Arc<SharedSegment>, counted: CountedBytes) {
         let mut orphans = lock(&self.orphans);
-        orphans.push(Orphan {
-            segment,
-            counted: take_reserved(),
-        });
+        orphans.push(Orphan { segment, counted });
         let is_first_orphan = orphans.len() == 1;
         if is_first_orphan && self.start_polling().is_err() {
             // Without the thread, nobody would ever give the bytes back.

@@ -54,8 +54,9 @@ pub(crate) fn read_table(
         if let Some(mapped) = mapped_numbers(array, &source)? {
             return table_of_numbers(name, array, data_type, mapped);
         }
-        let mut numbers = arena.allocate(byte_len)?;
-        read_in_c_order(array, &mut source, &mut numbers)?;
+        let mut numbers = arena
+            .allocate_dirty(byte_len)?
+            .overwrite(|output| read_in_c_order(array, &mut source, output))?;
         byte_order.swap_if_big(&mut numbers, array.element.width());
         return table_of_numbers(name, array, data_type, numbers.seal());
     }

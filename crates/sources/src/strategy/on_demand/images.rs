@@ -157,10 +157,8 @@ impl StoredFile for ImageFiles {
 
     fn decode(&self, _image: usize, _column: usize, bytes: Bytes, arena: &Arena) -> Result<Table> {
         refuse_lfs_pointer(&bytes)?;
-        let mut values = arena.allocate(bytes.len())?;
-        values.copy_from_slice(&bytes);
         let offsets = OffsetBuffer::from_lengths([bytes.len()]);
-        let column = BinaryArray::new(offsets, values.seal(), None).into_data();
+        let column = BinaryArray::new(offsets, arena.store(&bytes)?, None).into_data();
         Table::new(self.schema.clone(), [Block::new(1, [column])])
     }
 }
