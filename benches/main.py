@@ -33,7 +33,6 @@ SUITES = {
     "local-shuffle": same_host.shuffle,
     "local-small": same_host.small,
     "local-upload": same_host.upload,
-    "loader": one_host.loader,
     "files": one_host.beside_files,
     "local-readers": same_host.readers,
     "ray": same_host.beside_ray,

@@ -19,7 +19,7 @@ from ._address import Address
 from ._credentials import Credentials
 from ._errors import Unimplemented, refuse_if_forked_since, translate_arrow_errors
 from ._http import HttpClient
-from ._local import Allocator, Connection, LocalClient, ReceivedBatch
+from ._local import READ_ONLY, Connection, LocalClient, ReceivedBatch, Usage
 from ._tickets import Fields, Versions, to_json, versions_in_metadata
 
 # A server that sends nothing for this long counts as gone.
@@ -114,12 +114,10 @@ class Server:
             infos = self._flight().list_flights(prefix.encode(), self._call_options())
             return [info.descriptor.path[0].decode() for info in infos]
 
-    def read(
-        self, ticket: Fields, allocate: Allocator | None = None
-    ) -> Generator[tuple[ReceivedBatch, bytes], None, None]:
+    def read(self, ticket: Fields, usage: Usage = READ_ONLY) -> Generator[tuple[ReceivedBatch, bytes], None, None]:
         """Yields each batch of a ticket with its `app_metadata`. Closing the generator cancels the read."""
         encoded_ticket = to_json(ticket)
-        was_read_locally = yield from self._local.read(encoded_ticket, self._request_invitation, allocate)
+        was_read_locally = yield from self._local.read(encoded_ticket, self._request_invitation, usage)
         if was_read_locally:
             return
         if _is_forked():

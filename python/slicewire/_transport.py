@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from ._credentials import Credentials
 from ._errors import Error, MemoryLimit, NotFound, StaleVersion, Unavailable
-from ._local import Allocator, ReceivedBatch
+from ._local import READ_ONLY, ReceivedBatch, Usage
 from ._server import Outline, Server
 from ._tickets import Fields, count_steps, remainder_after, without_field
 
@@ -77,22 +77,22 @@ class Transport:
         body = {"dataset": name, "version": version}
         return self.ask(lambda server: server.act("describe", body))
 
-    def read(self, ticket: Fields, allocate: Allocator | None = None) -> Generator[ReceivedBatch, None, None]:
+    def read(self, ticket: Fields, usage: Usage = READ_ONLY) -> Generator[ReceivedBatch, None, None]:
         """Yields the batches of a ticket. Closing the generator cancels the read.
 
         The ticket must pin its versions, because the read may continue on another replica.
         """
         if len(self.servers) > 1:
-            yield from self._read_with_failover(ticket, allocate)
+            yield from self._read_with_failover(ticket, usage)
             return
-        stream = self._primary.read(ticket, allocate)
+        stream = self._primary.read(ticket, usage)
         try:
             for batch, _metadata in stream:
                 yield batch
         finally:
             stream.close()
 
-    def _read_with_failover(self, ticket: Fields, allocate: Allocator | None) -> Generator[ReceivedBatch, None, None]:
+    def _read_with_failover(self, ticket: Fields, usage: Usage) -> Generator[ReceivedBatch, None, None]:
         batches_read = 0
         rows_read = 0
         failures: dict[Server, Error] = {}
@@ -102,7 +102,7 @@ class Transport:
                 # A stream with no rows left still sends one empty batch, which would pass for a step.
                 if batches_read and not _has_batches(server, remainder):
                     return
-                with closing(server.read(remainder, allocate)) as stream:
+                with closing(server.read(remainder, usage)) as stream:
                     for batch, _metadata in stream:
                         batches_read += 1
                         rows_read += len(batch)

@@ -106,6 +106,7 @@ impl Service {
             proof: Id(pass.proof).to_string(),
             protocol: shm::VERSION,
             uploads: true,
+            buffers: true,
         }))
     }
 }

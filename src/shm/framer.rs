@@ -2,23 +2,26 @@
 
 use std::sync::Arc;
 
-use arrow_buffer::Buffer;
+use bytes::Buf;
 use slicewire_core::cut::Delivery;
 use slicewire_core::ipc::{self, BatchHeader, Message, parse_message};
-use slicewire_core::segment::{Budget, Rope};
+use slicewire_core::segment::{Budget, Loan, Rope};
 use slicewire_protocol::error::{Error, Result};
 use slicewire_protocol::shm::{
-    ArrayNode, BatchLayout, FrameKind, INLINE_ALIGNMENT, INLINE_SEGMENT, Piece,
+    ArrayNode, BatchLayout, BufferRequest, FrameKind, INLINE_ALIGNMENT, INLINE_SEGMENT, Piece,
+    release_frame,
 };
 use slicewire_read::plan::Plan;
+use slicewire_read::stream::MessageStream;
 
-use super::segment_table::{ReleasePolicy, SegmentTable, UnsentSegment};
+use super::buffer_writer::{BufferWriter, Copying, wire_number};
+use super::segment_table::{SegmentTable, UnsentSegment};
 use crate::access::Caller;
 use crate::service::Framing;
 
-/// A smaller read is sent as a copy. That is cheaper than mapping, and the client's arrays then
-/// keep no segment alive.
-const MIN_MAPPED_BYTES: f64 = (256 << 10) as f64;
+/// A smaller read is sent through the socket. That is cheaper than mapping, and the client's arrays
+/// then keep no shared memory alive.
+const MIN_SHARED_BYTES: f64 = (256 << 10) as f64;
 /// Scattered rows are mapped only if they are at least this share of their datasets, since mapping
 /// has a cost for each segment.
 const MIN_MAPPED_SHARE: f64 = 1.0 / 512.0;
@@ -29,11 +32,32 @@ pub fn error_frame(error: &Error) -> Vec<u8> {
 }
 
 /// Makes the frames of one read.
+///
+/// A client that shares buffers gets each Arrow buffer as one piece, in the first of these ways
+/// that is open: as a view of a segment, in a client buffer, or through the socket. Any other client
+/// joins the pieces itself.
 pub struct Framer {
     budget: Arc<Budget>,
-    /// The segments that the read has used. If this is `None`, the read maps nothing, and all its
-    /// bytes are sent inline.
+    /// The segments that the read has used. This is `None` if the read maps none.
     segments: Option<SegmentTable>,
+    /// This is `None` if the read uses no client buffers.
+    writer: Option<BufferWriter>,
+    /// Whether the client wants to change its batches, which rules out views of segments.
+    is_writable: bool,
+    /// The bytes that the current group sends through the socket.
+    inline_len: usize,
+    attachments: GroupAttachments,
+}
+
+/// What must be done, or sent, before the frames of a group.
+#[derive(Default)]
+pub struct GroupAttachments {
+    /// This is false if no group has been framed since the attachments were last taken.
+    pub begins_group: bool,
+    /// The segments that the group is the first to use, in the order of their numbers.
+    pub segments: Vec<UnsentSegment>,
+    pub loans: Vec<Loan>,
+    pub copying: Option<Copying>,
 }
 
 impl Framing for Framer {
@@ -42,15 +66,25 @@ impl Framing for Framer {
     fn begin(&mut self, caller: &Caller, plan: &mut Plan) -> Delivery {
         // Compressed bytes could not be mapped, and the socket is faster than any codec.
         plan.output.compression = None;
-        let decodes_images = plan.decodes();
-
-        if !self.is_worth_mapping(plan, decodes_images) {
-            return Delivery::Sent;
+        let read_bytes = plan.rows() as f64 * plan.row_bytes();
+        if read_bytes < MIN_SHARED_BYTES {
+            self.writer = None;
+        } else if !self.is_writable && is_worth_mapping(plan, read_bytes) {
+            self.segments = Some(SegmentTable::new(self.budget.clone(), caller.clone()));
         }
-        let policy = release_policy(plan, decodes_images);
-        let segments = SegmentTable::new(self.budget.clone(), caller.clone(), policy);
-        self.segments = Some(segments);
-        Delivery::Mapped
+        if self.segments.is_some() || self.writer.is_some() {
+            Delivery::Mapped
+        } else {
+            Delivery::Sent
+        }
+    }
+
+    fn prepare(&self, stream: &mut MessageStream) {
+        if let Some(writer) = &self.writer {
+            // SAFETY: `begin` has turned compression off. A placeholder is the only piece of its
+            // Arrow buffer, and `locate_buffer` looks for one before it does anything else with those.
+            unsafe { stream.write_into(writer.buffers.clone()) };
+        }
     }
 
     fn frame(&mut self, message: Message, chunk: &mut Rope) -> Result<()> {
@@ -74,6 +108,33 @@ impl Framing for Framer {
         }
         Ok(())
     }
+
+    fn finish_group(&mut self, chunk: &mut Rope) {
+        self.attachments.begins_group = true;
+        if let Some(segments) = &mut self.segments {
+            self.attachments.segments = segments.take_unsent();
+        }
+        let inline_len = std::mem::take(&mut self.inline_len);
+        let Some(writer) = &mut self.writer else {
+            return;
+        };
+        self.attachments.loans = writer.buffers.lend_group();
+        for loan in &self.attachments.loans {
+            chunk.append(release_frame(wire_number(loan.number)).into());
+        }
+        // The reservations go with the bulk of the bytes. Frames that had large ones would count as
+        // a burden of a paused client's, although they hold next to nothing.
+        let reservations = if inline_len < MIN_SHARED_BYTES as usize {
+            chunk.take_reservations()
+        } else {
+            Rope::default()
+        };
+        self.attachments.copying = writer.start_copying(reservations);
+    }
+
+    fn bytes_buffered(&self) -> usize {
+        self.writer.as_ref().map_or(0, |writer| writer.total_bytes)
+    }
 }
 
 impl Framer {
@@ -81,33 +142,25 @@ impl Framer {
         Self {
             budget,
             segments: None,
+            writer: None,
+            is_writable: false,
+            inline_len: 0,
+            attachments: GroupAttachments::default(),
         }
     }
 
-    /// Returns the segments that the client has not been sent yet. They must reach it, in this
-    /// order, before any frame that uses them.
-    pub fn take_unsent_segments(&mut self) -> Vec<UnsentSegment> {
-        match &mut self.segments {
-            Some(segments) => segments.take_unsent(),
-            None => Vec::new(),
+    /// Lets the read use the client's buffers.
+    pub fn with_buffers(self, writer: BufferWriter, request: BufferRequest) -> Self {
+        Self {
+            writer: Some(writer),
+            is_writable: request.is_writable,
+            ..self
         }
     }
 
-    fn is_worth_mapping(&self, plan: &Plan, decodes_images: bool) -> bool {
-        let read_bytes = plan.rows() as f64 * plan.row_bytes();
-        if read_bytes < MIN_MAPPED_BYTES {
-            return false;
-        }
-        // Each decoded batch is a segment of its own, wherever its rows came from.
-        if decodes_images || !plan.is_scattered() {
-            return true;
-        }
-        let dataset_bytes: f64 = plan.datasets().map(|dataset| dataset.bytes() as f64).sum();
-        let is_sparse = read_bytes < dataset_bytes * MIN_MAPPED_SHARE;
-        // Such a read would soon map as many fetched chunks as all clients together may pin, and
-        // keep them long after it needed them.
-        let would_exhaust_pin_quota = plan.touched_chunk_bytes() > self.budget.pin_quota_bytes();
-        !is_sparse && !would_exhaust_pin_quota
+    /// Returns what belongs to the group that was framed last. A second call returns nothing.
+    pub fn take_attachments(&mut self) -> GroupAttachments {
+        std::mem::take(&mut self.attachments)
     }
 
     fn frame_batch(
@@ -117,9 +170,11 @@ impl Framer {
         message: Message,
         chunk: &mut Rope,
     ) {
-        let (body, reservations) = message.body.into_parts();
-        let mut located = self.locate_buffers(&header.buffers, body);
-        located.inline_bytes.append(reservations);
+        let contents = match dictionary_id {
+            Some(_) => Contents::Dictionary,
+            None => Contents::Rows,
+        };
+        let located = self.locate_buffers(&header.buffers, message.body, contents);
         let nodes = header.nodes.iter().map(|node| ArrayNode {
             len: node.length(),
             null_count: node.null_count(),
@@ -134,55 +189,83 @@ impl Framer {
             app_metadata: &message.app_metadata,
             inline_len: located.inline_bytes.len(),
         };
+        self.inline_len += located.inline_bytes.len();
         chunk.append(layout.encode().into());
         chunk.append(located.inline_bytes);
     }
 
-    /// Finds where the client will get the bytes of each buffer. Each piece of `body` is either
-    /// padding, or lies within one of the `buffers`.
+    /// Decides where the client gets the bytes of each of the `buffers`, which lie in `body`.
     fn locate_buffers(
         &mut self,
         buffers: &[arrow_ipc::Buffer],
-        mut body: impl Iterator<Item = Buffer>,
+        mut body: Rope,
+        contents: Contents,
     ) -> LocatedBuffers {
-        let mut located = LocatedBuffers::default();
-        let mut body_offset = 0;
+        let mut located = LocatedBuffers {
+            piece_counts: Vec::with_capacity(buffers.len()),
+            pieces: Vec::with_capacity(buffers.len()),
+            inline_bytes: body.take_reservations(),
+        };
+        let body_len = body.len();
         for buffer in buffers {
             let first_piece = located.pieces.len();
-            located.inline_bytes.pad_to(INLINE_ALIGNMENT);
-            while body_offset < buffer.offset() + buffer.length()
-                && let Some(bytes) = body.next()
-            {
-                let is_padding = body_offset < buffer.offset();
-                body_offset += bytes.len() as i64;
-                if is_padding {
-                    continue;
-                }
-                let mapped = self
-                    .segments
-                    .as_mut()
-                    .and_then(|table| table.locate(&bytes));
-                match mapped {
-                    Some(piece) => located.pieces.push(piece),
-                    None => located.push_inline(bytes),
-                }
+            if buffer.length() > 0 {
+                let padding_len = buffer.offset() as usize - (body_len - body.len());
+                body.advance(padding_len);
+                let bytes = body.split_off_front(buffer.length() as usize);
+                self.locate_buffer(bytes, contents, &mut located);
             }
-            located.finish_buffer(first_piece, buffer.length() as usize);
+            located
+                .piece_counts
+                .push(located.pieces.len() - first_piece);
         }
         located
     }
+
+    /// Adds the pieces of one Arrow buffer to `located`.
+    fn locate_buffer(&mut self, mut bytes: Rope, contents: Contents, located: &mut LocatedBuffers) {
+        if let Some(writer) = &mut self.writer
+            && let Some(piece) = bytes.only_piece().and_then(|only| writer.locate(only))
+        {
+            located.pieces.push(piece);
+            return;
+        }
+        let may_be_views = self.writer.is_none() || bytes.only_piece().is_some();
+        if may_be_views
+            && let Some(segments) = &mut self.segments
+            && located.push_views(&bytes, segments)
+        {
+            return;
+        }
+        // A dictionary serves many batches, and would keep a client buffer from being reused.
+        if contents == Contents::Rows
+            && let Some(writer) = &mut self.writer
+            && let Some(piece) = writer.copy_later(&mut bytes)
+        {
+            located.pieces.push(piece);
+            return;
+        }
+        located.push_inline(bytes);
+    }
 }
 
-fn release_policy(plan: &Plan, decodes_images: bool) -> ReleasePolicy {
-    if decodes_images {
-        ReleasePolicy::ReleaseUnused
-    } else if !plan.is_on_demand() {
-        ReleasePolicy::KeepAll
-    } else if plan.is_scattered() {
-        ReleasePolicy::KeepMapped
-    } else {
-        ReleasePolicy::ReleaseUnused
+/// What a batch frame holds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Contents {
+    Rows,
+    Dictionary,
+}
+
+fn is_worth_mapping(plan: &Plan, read_bytes: f64) -> bool {
+    if !plan.is_scattered() {
+        return true;
     }
+    // A client would map whole fetched chunks for single rows, and keep them from being evicted.
+    if plan.is_on_demand() {
+        return false;
+    }
+    let dataset_bytes: f64 = plan.datasets().map(|dataset| dataset.bytes() as f64).sum();
+    read_bytes >= dataset_bytes * MIN_MAPPED_SHARE
 }
 
 fn frame_schema(message: Message, chunk: &mut Rope) {
@@ -193,36 +276,43 @@ fn frame_schema(message: Message, chunk: &mut Rope) {
 }
 
 /// The buffers of one batch, as the lists that its frame holds.
-#[derive(Default)]
 struct LocatedBuffers {
     /// How many pieces each buffer has.
     piece_counts: Vec<usize>,
     pieces: Vec<Piece>,
-    /// The bytes that the client cannot map, and that are sent at the end of the frame.
+    /// The bytes that are not in shared memory, and that are sent at the end of the frame.
     inline_bytes: Rope,
 }
 
 impl LocatedBuffers {
-    fn push_inline(&mut self, bytes: Buffer) {
+    /// Adds a piece for each piece of `bytes`, of which those outside any segment are sent inline.
+    /// If that is all of them, this adds nothing and returns false.
+    fn push_views(&mut self, bytes: &Rope, segments: &mut SegmentTable) -> bool {
+        let views: Vec<_> = bytes
+            .buffers()
+            .map(|piece| segments.locate(piece))
+            .collect();
+        if views.iter().all(Option::is_none) {
+            return false;
+        }
+        for (view, piece_bytes) in views.into_iter().zip(bytes.buffers()) {
+            match view {
+                Some(piece) => self.pieces.push(piece),
+                None => self.push_inline(piece_bytes.clone().into()),
+            }
+        }
+        true
+    }
+
+    /// Adds `bytes` as one piece, which the client can use without a copy.
+    fn push_inline(&mut self, bytes: Rope) {
+        self.inline_bytes.pad_to(INLINE_ALIGNMENT);
         self.pieces.push(Piece {
             segment: INLINE_SEGMENT,
             offset: self.inline_bytes.len(),
             len: bytes.len(),
         });
-        self.inline_bytes.push(bytes);
-    }
-
-    /// Completes the buffer whose pieces begin at the index `first_piece`.
-    fn finish_buffer(&mut self, first_piece: usize, buffer_len: usize) {
-        // Inline pieces arrive side by side. A buffer that has no others is therefore one piece for
-        // the client, which can use it without a copy.
-        let pieces = &self.pieces[first_piece..];
-        let is_all_inline = pieces.iter().all(|piece| piece.segment == INLINE_SEGMENT);
-        if is_all_inline && !pieces.is_empty() {
-            self.pieces.truncate(first_piece + 1);
-            self.pieces[first_piece].len = buffer_len;
-        }
-        self.piece_counts.push(self.pieces.len() - first_piece);
+        self.inline_bytes.append(bytes);
     }
 }
 
@@ -234,8 +324,11 @@ mod tests {
     fn inline_buffers_are_joined_and_aligned_and_lose_their_padding() {
         let buffers = [(0, 5), (64, 0), (64, 2)];
         let buffers = buffers.map(|(offset, len)| arrow_ipc::Buffer::new(offset, len));
-        let body = [&b"abc"[..], b"de", &[0xff; 59], b"fg"].map(Buffer::from);
-        let located = Framer::new(Budget::new(0)).locate_buffers(&buffers, body.into_iter());
+        let mut body = Rope::default();
+        for piece in [&b"abc"[..], b"de", &[0xff; 59], b"fg"] {
+            body.push(piece.into());
+        }
+        let located = Framer::new(Budget::new(0)).locate_buffers(&buffers, body, Contents::Rows);
 
         let inline = |offset, len| Piece {
             segment: INLINE_SEGMENT,

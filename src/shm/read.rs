@@ -1,56 +1,80 @@
 //! Serves one read on a Unix socket.
+//!
+//! Three things go on at once: the read makes groups of frames, the socket sends each group whose
+//! bytes have reached their buffers, and the client returns buffers.
 
+use std::fs::File;
 use std::io;
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use http::{HeaderMap, HeaderValue};
-use slicewire_core::segment::{Rope, SharedSegment};
-use slicewire_protocol::error::{Error, Result, Tag};
-use slicewire_protocol::shm::{FrameKind, MAX_TRACEPARENT_BYTES, segment_frame};
-use socket2::SockRef;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Interest};
+use slicewire_core::segment::{ClientBuffers, Rope};
+use slicewire_protocol::error::{Result, Tag};
+use slicewire_protocol::shm::{
+    BufferRequest, FrameKind, MAX_BUFFERS, MAX_TRACEPARENT_BYTES, lend_frame, retire_frame,
+    segment_frame,
+};
+use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
+use tokio::net::unix::WriteHalf;
+use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 use tokio::time::timeout;
 
-use super::framer::{Framer, error_frame};
-use super::sockets::{SEND_BUFFER_BYTES, send_with_descriptor};
+use super::buffer_writer::{BufferWriter, Copying, wire_number};
+use super::framer::{Framer, GroupAttachments, error_frame};
+use super::incoming::{Event, Incoming};
+use super::sockets::send_with_descriptor;
 use crate::access::Caller;
 use crate::service::{Read, RequestHead, Service};
 use crate::wire::http::{MAX_REQUEST_WAIT, admit_request};
 
-/// What a client sends to begin a read.
+/// A group with more bytes for the socket than this is sent before the next one is made.
+const MAX_QUEUED_FRAME_BYTES: usize = 128 << 10;
+/// Each queued group has a buffer, so the queue is never longer than this.
+const QUEUE_SLOTS: u32 = MAX_BUFFERS;
+
+/// What a client sends before a read's other lengths.
+pub struct ReadHead {
+    pub ticket_len: usize,
+    pub buffer_request: Option<BufferRequest>,
+}
+
+/// The rest of what a client sends to begin a read.
 struct ReadRequest {
     ticket: Bytes,
     /// The client's `traceparent` if it sent one, in the form in which other protocols bring it.
     headers: HeaderMap,
 }
 
-/// Why a read has ended before its last batch.
-enum Failure {
-    /// The client is told of the error, and may then send another request.
-    Read(Error),
-    /// The connection is of no more use.
-    Connection(io::Error),
+/// The frames of a group of messages, on their way to the socket.
+struct Outgoing<'a> {
+    /// The copies that must be done before the client hears of the group.
+    copying: Option<Copying>,
+    /// The frames that come with a descriptor, which go first.
+    handovers: Vec<Handover>,
+    frames: Rope,
+    _queue_slots: SemaphorePermit<'a>,
 }
 
-impl From<io::Error> for Failure {
-    fn from(cause: io::Error) -> Self {
-        Self::Connection(cause)
-    }
+struct Handover {
+    frame: Vec<u8>,
+    descriptor: File,
 }
 
-/// Reads the rest of a request whose ticket has `ticket_len` bytes, and answers with frames, of
-/// which the last is End or Error. The connection must be closed if this fails.
+/// Reads the rest of a request, and answers with frames, of which the last is End or Error. The
+/// connection must be closed if this fails.
 pub async fn serve(
-    socket: &mut BufReader<UnixStream>,
+    incoming: &mut Incoming<'_>,
+    socket: &mut WriteHalf<'_>,
     service: &Arc<Service>,
     caller: &mut Caller,
-    ticket_len: usize,
+    buffers: &Arc<ClientBuffers>,
+    head: ReadHead,
 ) -> io::Result<()> {
     let mut reservation = service.budget.read_reservation();
-    admit_request(ticket_len, &mut reservation).map_err(io::Error::other)?;
-    let request = timeout(MAX_REQUEST_WAIT, read_request(socket, ticket_len)).await??;
+    admit_request(head.ticket_len, &mut reservation).map_err(io::Error::other)?;
+    let request = timeout(MAX_REQUEST_WAIT, read_request(incoming, head.ticket_len)).await??;
     // A connection may last for days, and must not outlast its token.
     service.gate.renew(caller).map_err(io::Error::other)?;
 
@@ -59,37 +83,39 @@ pub async fn serve(
         peer: caller.peer,
         headers: &request.headers,
     };
-    let framer = Framer::new(service.budget.clone());
-    let ticket = async { Ok(request.ticket) };
-    // A read may wait long for an index, and must not go on doing so for a client that has left.
-    let started = tokio::select! {
-        biased;
-        started = Read::start(service, "local", framer, arrival, ticket) => started,
-        () = client_gone(socket) => return Ok(()),
+    let mut framer = Framer::new(service.budget.clone());
+    if let Some(buffer_request) = head.buffer_request {
+        let writer = BufferWriter::new(buffers.clone(), service.engine.cpu.clone());
+        framer = framer.with_buffers(writer, buffer_request);
+    }
+    let answering = async {
+        let ticket = async { Ok(request.ticket) };
+        let started = Read::start(service, "local", framer, arrival, ticket).await;
+        drop(reservation);
+        match started {
+            Ok(read) => send_read(socket.as_ref(), read, buffers, head.buffer_request).await,
+            Err(error) => Ok(Err(error)),
+        }
     };
-    drop(reservation);
-
-    let outcome = match started {
-        Ok(read) => send_frames(socket, read).await,
-        Err(error) => Err(Failure::Read(error)),
+    // A read may wait long for an index, and must not go on doing so for a client that has left.
+    let outcome = tokio::select! {
+        biased;
+        outcome = answering => outcome?,
+        cause = watch_client(incoming, socket.as_ref(), head.buffer_request) => return Err(cause),
     };
     match outcome {
         Ok(()) => Ok(()),
-        Err(Failure::Read(error)) => socket.write_all(&error_frame(&error)).await,
-        Err(Failure::Connection(cause)) => Err(cause),
+        Err(error) => socket.write_all(&error_frame(&error)).await,
     }
 }
 
-async fn read_request(
-    socket: &mut BufReader<UnixStream>,
-    ticket_len: usize,
-) -> io::Result<ReadRequest> {
-    let traceparent_len = socket.read_u32_le().await? as usize;
+async fn read_request(incoming: &mut Incoming<'_>, ticket_len: usize) -> io::Result<ReadRequest> {
+    let traceparent_len = incoming.read_u32().await? as usize;
     if traceparent_len > MAX_TRACEPARENT_BYTES {
         return Err(io::ErrorKind::InvalidData.into());
     }
     let mut ticket = vec![0; ticket_len + traceparent_len];
-    socket.read_exact(&mut ticket).await?;
+    incoming.read_exact(&mut ticket).await?;
     let traceparent = ticket.split_off(ticket_len);
 
     let mut headers = HeaderMap::new();
@@ -104,13 +130,25 @@ async fn read_request(
     })
 }
 
-/// Returns once the client can neither send nor receive. It never returns for a client that has
-/// sent its next request already, or that has closed only its sending half.
-async fn client_gone(socket: &mut BufReader<UnixStream>) {
-    let has_sent_more = socket.fill_buf().await.is_ok_and(|bytes| !bytes.is_empty());
-    if has_sent_more || can_receive(socket.get_ref()).await {
+/// Takes back the buffers that the client returns, and says why if the read cannot go on.
+///
+/// A client without buffers may send its next request early, or close its sending half. One with
+/// buffers could then return none, and the read would wait for ever.
+async fn watch_client(
+    incoming: &mut Incoming<'_>,
+    socket: &UnixStream,
+    buffer_request: Option<BufferRequest>,
+) -> io::Error {
+    let may_go_on = match incoming.take_returns().await {
+        Err(cause) => return cause,
+        Ok(_) if buffer_request.is_some() => false,
+        Ok(Event::Ended) => can_receive(socket).await,
+        Ok(_) => true,
+    };
+    if may_go_on {
         std::future::pending().await
     }
+    io::ErrorKind::BrokenPipe.into()
 }
 
 async fn can_receive(socket: &UnixStream) -> bool {
@@ -118,79 +156,136 @@ async fn can_receive(socket: &UnixStream) -> bool {
     readiness.is_ok_and(|ready| !ready.is_write_closed())
 }
 
-/// Sends all frames of a read, and the End frame if the read succeeds.
-async fn send_frames(
-    socket: &mut BufReader<UnixStream>,
+/// Sends all frames of a read, and the End frame if the read succeeds. The inner error is the
+/// read's, of which the client is to be told. The outer one is the connection's.
+async fn send_read(
+    socket: &UnixStream,
     mut read: Read<Framer>,
-) -> Result<(), Failure> {
-    let decodes_images = read.computes_columns();
-    loop {
-        let next = tokio::select! {
-            biased;
-            next = read.next_bytes() => next,
-            () = client_gone(socket) => {
-                return Err(Failure::Connection(io::ErrorKind::BrokenPipe.into()));
+    buffers: &ClientBuffers,
+    buffer_request: Option<BufferRequest>,
+) -> io::Result<Result<()>> {
+    let queue_slots = Semaphore::new(QUEUE_SLOTS as usize);
+    let (queue, mut queued) = mpsc::unbounded_channel();
+    let making = async {
+        let maker = GroupMaker {
+            read: &mut read,
+            buffers,
+            buffer_request,
+            queue_slots: &queue_slots,
+        };
+        Ok(maker.make_all(queue).await)
+    };
+    let sending = async {
+        while let Some(group) = queued.recv().await {
+            send_group(socket, group).await?;
+        }
+        io::Result::Ok(())
+    };
+    let (outcome, ()) = tokio::try_join!(biased; making, sending)?;
+    Ok(outcome)
+}
+
+/// Makes a read's groups, as far ahead of the client as its buffers allow.
+struct GroupMaker<'a, 'slots> {
+    read: &'a mut Read<Framer>,
+    buffers: &'a ClientBuffers,
+    buffer_request: Option<BufferRequest>,
+    queue_slots: &'slots Semaphore,
+}
+
+impl<'slots> GroupMaker<'_, 'slots> {
+    async fn make_all(mut self, queue: mpsc::UnboundedSender<Outgoing<'slots>>) -> Result<()> {
+        loop {
+            self.wait_for_room().await;
+            let Some(frames) = self.read.next_bytes().await? else {
+                return Ok(());
+            };
+            let group = self.complete_group(frames).await?;
+            // If the sender has failed, this future is dropped before it makes another group.
+            _ = queue.send(group);
+        }
+    }
+
+    /// The read waits here, where it has pinned no chunk.
+    async fn wait_for_room(&mut self) {
+        drop(take_slots(self.queue_slots, 1).await);
+        // The client cannot return a buffer before it has all the frames of that buffer's group.
+        if let Some(request) = self.buffer_request
+            && self.read.is_between_groups()
+            && !self.read.is_done()
+        {
+            let max_lent = request.max_lent;
+            self.buffers.wait_until_fewer_are_lent(max_lent).await;
+        }
+    }
+
+    /// Adds to `frames` all that the client must be told before and after them.
+    async fn complete_group(&mut self, mut frames: Rope) -> Result<Outgoing<'slots>> {
+        let attachments = match self.read.protocol() {
+            Some(framer) => framer.take_attachments(),
+            None => GroupAttachments::default(),
+        };
+        let mut handovers = Vec::new();
+        for unsent in attachments.segments {
+            let segment = &unsent.segment;
+            let descriptor = segment.file.open_for_client().map_err(|cause| {
+                let message = format_args!("cannot open a segment: {cause}; retry");
+                self.read.fail(Tag::Unavailable.error(message))
+            })?;
+            let frame = segment_frame(&segment.key, segment.addresses.len());
+            handovers.push(Handover { frame, descriptor });
+        }
+
+        let is_last = self.read.is_done();
+        let may_queue_more =
+            !attachments.loans.is_empty() && frames.len() <= MAX_QUEUED_FRAME_BYTES && !is_last;
+        if self.buffer_request.is_some() && attachments.begins_group {
+            for number in self.buffers.take_retired() {
+                frames.push_front(retire_frame(wire_number(number)).into());
             }
-        };
-        if decodes_images {
-            fit_send_buffer(socket.get_ref(), &next)?;
         }
-        let Some(mut chunk) = next.map_err(Failure::Read)? else {
-            return Ok(());
-        };
+        for loan in attachments.loans {
+            let frame = lend_frame(wire_number(loan.number), loan.capacity);
+            match loan.descriptor {
+                Some(descriptor) => handovers.push(Handover { frame, descriptor }),
+                None => frames.push_front(frame.into()),
+            }
+        }
         // In a write of its own, the End frame would wake the client a second time.
-        if read.is_done() {
-            chunk.append(FrameKind::End.frame(&[]).into());
+        if is_last {
+            frames.append(FrameKind::End.frame(&[]).into());
         }
-        send_new_segments(socket.get_mut(), &mut read).await?;
-        send_rope(socket.get_mut(), chunk).await?;
+        let slots = if may_queue_more { 1 } else { QUEUE_SLOTS };
+        Ok(Outgoing {
+            copying: attachments.copying,
+            handovers,
+            frames,
+            _queue_slots: take_slots(self.queue_slots, slots).await,
+        })
     }
 }
 
-/// Shrinks the socket's buffer to the size of the next chunk, and restores it when the read ends.
-///
-/// A mapped batch is a tiny frame. With the usual buffer, hundreds of batches would be decoded
-/// ahead of the client.
-fn fit_send_buffer(socket: &UnixStream, next: &Result<Option<Rope>>) -> io::Result<()> {
-    let buffer_bytes = match next {
-        Ok(Some(chunk)) => chunk.len().min(SEND_BUFFER_BYTES),
-        Ok(None) | Err(_) => SEND_BUFFER_BYTES,
-    };
-    SockRef::from(socket).set_send_buffer_size(buffer_bytes)
+async fn take_slots(queue_slots: &Semaphore, count: u32) -> SemaphorePermit<'_> {
+    let slots = queue_slots.acquire_many(count).await;
+    slots.expect("the semaphore is never closed")
 }
 
-/// Sends a Segment frame and a descriptor for each segment that the next chunk is the first to use.
-async fn send_new_segments(
-    socket: &mut UnixStream,
-    read: &mut Read<Framer>,
-) -> Result<(), Failure> {
-    let Some(framer) = read.protocol() else {
-        return Ok(());
-    };
-    for unsent in framer.take_unsent_segments() {
-        let file = unsent.segment.file.open_for_client().map_err(|cause| {
-            let message = format_args!("cannot open a segment: {cause}; retry");
-            Failure::Read(read.fail(Tag::Unavailable.error(message)))
-        })?;
-        send_segment(socket, &unsent.segment, file).await?;
+async fn send_group(socket: &UnixStream, group: Outgoing<'_>) -> io::Result<()> {
+    if let Some(copying) = group.copying {
+        copying.await.map_err(io::Error::other)?;
     }
-    Ok(())
+    for Handover { frame, descriptor } in group.handovers {
+        let send = || send_with_descriptor(socket, &frame, &descriptor);
+        let sent_len = socket.async_io(Interest::WRITABLE, send).await?;
+        send_rope(socket, frame[sent_len..].to_vec().into()).await?;
+    }
+    send_rope(socket, group.frames).await
 }
 
-async fn send_segment(
-    socket: &mut UnixStream,
-    segment: &SharedSegment,
-    file: std::fs::File,
-) -> io::Result<()> {
-    let frame = segment_frame(&segment.key, segment.addresses.len());
-    let send = || send_with_descriptor(&*socket, &frame, &file);
-    let sent_len = socket.async_io(Interest::WRITABLE, send).await?;
-    socket.write_all(&frame[sent_len..]).await
-}
-
-async fn send_rope(socket: &mut UnixStream, mut rope: Rope) -> io::Result<()> {
+async fn send_rope(socket: &UnixStream, mut rope: Rope) -> io::Result<()> {
     while !rope.is_empty() {
-        let sent_len = socket.write_vectored(&rope.io_slices()).await?;
+        let send = || socket.try_write_vectored(&rope.io_slices());
+        let sent_len = socket.async_io(Interest::WRITABLE, send).await?;
         rope.advance(sent_len);
     }
     Ok(())

@@ -1,8 +1,8 @@
 //! Decides which segments a read's client may map, and numbers them.
 //!
 //! A segment of a loaded dataset lives as long as the read's plan does. A segment of a fetched
-//! chunk or of a decoded batch is evictable. The read pins such a segment while its frames may
-//! refer to it, and tells the client when it is done with it.
+//! chunk is evictable. The read pins such a segment while its frames may refer to it, and tells the
+//! client when it has moved on.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,35 +14,23 @@ use slicewire_protocol::shm::{Piece, release_frame};
 
 use crate::access::{Caller, Peer};
 
-/// Which evictable segments a read lets go of after each batch.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum ReleasePolicy {
-    /// The read has only loaded rows, so there is nothing to let go of.
-    KeepAll,
-    /// The read lets go of the segments that its client does not map. Its rows are scattered, so it
-    /// will come back to the others.
-    KeepMapped,
-    /// The read also lets go of each mapped segment that the batch has not used, as when a scan has
-    /// moved on. The client gets a Release frame for it.
-    ReleaseUnused,
-}
-
 /// The segments that one read has used so far.
 pub struct SegmentTable {
     budget: Arc<Budget>,
     caller: Caller,
-    policy: ReleasePolicy,
     /// The entries are in the order of their addresses.
     entries: Vec<Entry>,
     /// How many segments the client has been allowed to map, which is also the last one's number.
-    mapped_count: usize,
+    mapped_count: i64,
     unsent: Vec<UnsentSegment>,
+    /// Whether the read has met any evictable segment.
+    has_pins: bool,
 }
 
 struct Entry {
     addresses: Range<usize>,
     /// The number by which the client knows the segment, or `None` if the client may not map it.
-    number: Option<usize>,
+    number: Option<i64>,
     /// Only an evictable segment has a pin.
     pin: Option<SegmentPin>,
     is_used_by_batch: bool,
@@ -63,14 +51,14 @@ pub struct UnsentSegment {
 }
 
 impl SegmentTable {
-    pub fn new(budget: Arc<Budget>, caller: Caller, policy: ReleasePolicy) -> Self {
+    pub fn new(budget: Arc<Budget>, caller: Caller) -> Self {
         Self {
             budget,
             caller,
-            policy,
             entries: Vec::new(),
             mapped_count: 0,
             unsent: Vec::new(),
+            has_pins: false,
         }
     }
 
@@ -101,6 +89,7 @@ impl SegmentTable {
         let mut may_map = self.may_read_all_of(&segment);
         let mut pin = None;
         if segment.is_evictable() {
+            self.has_pins = true;
             let mut quota = None;
             if may_map {
                 quota = self
@@ -158,12 +147,12 @@ impl SegmentTable {
         std::mem::take(&mut self.unsent)
     }
 
-    /// Unpins the segments that the policy lets go of, and adds their Release frames to `chunk`.
+    /// Unpins the evictable segments that the batch has not used, and adds their Release frames to
+    /// `chunk`.
     pub fn finish_batch(&mut self, chunk: &mut Rope) {
-        if self.policy == ReleasePolicy::KeepAll {
+        if !self.has_pins {
             return;
         }
-        let releases_unused = self.policy == ReleasePolicy::ReleaseUnused;
         self.entries.retain_mut(|entry| {
             let was_used = std::mem::take(&mut entry.is_used_by_batch);
             if entry.pin.is_none() {
@@ -173,7 +162,7 @@ impl SegmentTable {
             let Some(number) = entry.number else {
                 return false;
             };
-            if releases_unused && !was_used {
+            if !was_used {
                 chunk.append(release_frame(number).into());
                 return false;
             }
@@ -186,8 +175,8 @@ impl SegmentTable {
 mod tests {
     use super::*;
 
-    /// Returns the numbers of the entries that outlast a batch, and the frames that are added.
-    fn after_a_batch(policy: ReleasePolicy) -> (Vec<Option<usize>>, Vec<u8>) {
+    #[test]
+    fn a_scan_releases_the_evictable_segments_that_it_has_passed() {
         let evictable = |number, is_used_by_batch| Entry {
             addresses: 0..0,
             number,
@@ -201,7 +190,8 @@ mod tests {
             pin: None,
             ..evictable(Some(1), false)
         };
-        let mut table = SegmentTable::new(Budget::new(0), Caller::server(), policy);
+        let mut table = SegmentTable::new(Budget::new(0), Caller::server());
+        table.has_pins = true;
         table.entries = vec![
             loaded,
             evictable(Some(2), false),
@@ -210,21 +200,8 @@ mod tests {
         ];
         let mut chunk = Rope::default();
         table.finish_batch(&mut chunk);
-        let kept = table.entries.iter().map(|entry| entry.number).collect();
-        (kept, chunk.pieces().flatten().copied().collect())
-    }
-
-    #[test]
-    fn a_scan_releases_the_evictable_segments_that_it_has_passed() {
-        let (kept, frames) = after_a_batch(ReleasePolicy::ReleaseUnused);
+        let kept: Vec<_> = table.entries.iter().map(|entry| entry.number).collect();
         assert_eq!(kept, [Some(1), Some(3)]);
-        assert_eq!(frames, release_frame(2));
-    }
-
-    #[test]
-    fn a_shuffle_keeps_all_that_its_client_maps() {
-        let (kept, frames) = after_a_batch(ReleasePolicy::KeepMapped);
-        assert_eq!(kept, [Some(1), Some(2), Some(3)]);
-        assert!(frames.is_empty());
+        assert_eq!(chunk.pieces().collect::<Vec<_>>(), [release_frame(2)]);
     }
 }

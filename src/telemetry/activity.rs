@@ -43,6 +43,7 @@ pub struct PastRead {
     pub bytes_shared: usize,
     pub bytes_copied: usize,
     pub bytes_sent: usize,
+    pub bytes_buffered: usize,
     pub slice_ns: u64,
     pub encode_ns: u64,
     pub index_ns: u64,

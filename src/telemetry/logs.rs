@@ -64,6 +64,7 @@ fn write_read(out: &mut Vec<u8>, read: &PastRead) -> io::Result<()> {
         ("bytes_shared", read.bytes_shared as u64),
         ("bytes_copied", read.bytes_copied as u64),
         ("bytes_sent", read.bytes_sent as u64),
+        ("bytes_buffered", read.bytes_buffered as u64),
         ("slice_ns", read.slice_ns),
         ("encode_ns", read.encode_ns),
         ("send_wait_ns", read.send_wait_ns),

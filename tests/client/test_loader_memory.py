@@ -55,9 +55,7 @@ def bytes_kept(make):
     return kept, made
 
 
-@pytest.mark.parametrize(
-    "fields", [{}, {"crop": {"x": [None, [0, 96]]}}], ids=["gathered from shared memory", "sent through the socket"]
-)
+@pytest.mark.parametrize("fields", [{}, {"crop": {"x": [None, [0, 96]]}}], ids=["whole rows", "crops"])
 def test_small_batches_are_not_copied_again_and_labels_keep_no_rows(client, monkeypatch, fields):
     rows = np.random.default_rng(0).integers(0, 256, (4_096, 16, 192), np.uint8)
     client.put("small", {"id": np.arange(len(rows)), "x": rows}, mode="replace" if "small" in client else "create")

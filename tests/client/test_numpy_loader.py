@@ -186,13 +186,13 @@ def test_it_stops_retrying_early_only_if_its_lanes_are_what_does_not_fit(shards,
     real_read = Transport.read
     attempts = []
 
-    def read_after_three_refusals(transport, ticket, allocate=None):
+    def read_after_three_refusals(transport, ticket, *usage):
         """Refuses as a server does whose memory is taken by others for a while."""
         if ticket["limit"]:
             attempts.append(ticket)
             if len(attempts) <= 3:
                 raise slicewire.MemoryLimit("memory_limit: no room now")
-        yield from real_read(transport, ticket, allocate)
+        yield from real_read(transport, ticket, *usage)
 
     with Server(shards, "--on-demand", LIMIT) as server:
         dataset = slicewire.connect(server.url)["d"]

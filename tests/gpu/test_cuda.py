@@ -82,7 +82,7 @@ def test_a_batch_is_on_the_gpu_and_stays_whole_while_a_slow_step_reads_it(server
         assert torch.cat(seen).tolist() == list(range(ROWS))
 
 
-def test_shuffled_rows_are_gathered_into_pinned_memory(server):
+def test_shuffled_rows_are_copied_into_pinned_memory(server):
     with warnings.catch_warnings(action="error"):
         batches = list(Loader(slicewire.connect(server.url)["d"], BATCH_ROWS, shuffle=True, pin_memory=True))
     assert all(batch["x"].is_pinned() and torch.equal(batch["x"][:, -1], batch["id"].float()) for batch in batches)

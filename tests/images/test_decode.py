@@ -14,10 +14,11 @@ import pytest
 import reference
 import slicewire
 import torch
-from clients import is_shared, post, shared_ranges
+from clients import is_in_a_buffer, post
 from harness import ROOT, Server, assert_same_rows, length_delimited, refused, ticket, wait_for
 from photos import by_pillow, difference, encoded, photo
 from PIL import Image
+from slicewire._local import READ_ONLY
 from slicewire._local.connection import Connection
 from slicewire.torch import Loader
 
@@ -227,14 +228,14 @@ def is_idle(server):
     return cpu_seconds() - before < 0.05
 
 
-def test_a_client_on_this_machine_maps_its_batches_and_few_are_decoded_ahead(endless):
+def test_a_client_on_this_machine_gets_its_batches_in_buffers_and_few_are_decoded_ahead(endless):
     server, fields = endless
-    idle, mapped = server.memory_used(), len(shared_ranges())
+    idle = server.memory_used()
     batches = slicewire.connect(server.url, local_socket="auto")["d"].batches(2, **fields)
     with server.span() as span:
         for _ in range(10):
             image = next(batches)["image"][1]
-            assert is_shared(image) and (image == 9).all() and len(shared_ranges()) <= mapped + 3
+            assert is_in_a_buffer(image) and (image == 9).all()
         wait_for(lambda: is_idle(server))
         batches.close()
     assert 10 < span["messages"] <= 16 and span["bytes_sent"] < 20_000 and span["bytes_copied"] >= 20 << 20
@@ -259,7 +260,7 @@ def test_a_cancelled_stream_stops_its_work_in_the_middle_of_a_batch(path):
             link = Connection(
                 invitation["sockets"][0], *(bytes.fromhex(invitation[key]) for key in ["pass", "proof"]), 9
             )
-            link.send_ticket(ticket("d", **fields).ticket)
+            link.send_ticket(ticket("d", **fields).ticket, READ_ONLY)
             cancel = link.close
         wait_for(lambda: not is_idle(server))
         assert len(server.get("d", decode=fields["decode"])) == 1

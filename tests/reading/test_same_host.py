@@ -93,7 +93,7 @@ def test_a_range_of_many_batches_is_one_view_too(pictures, pixels):
 
 
 @pytest.mark.parametrize("name", ["one", "many"])
-def test_a_shuffle_is_gathered_by_the_client(server, pixels, name):
+def test_a_shuffle_does_not_go_through_the_socket(server, pixels, name):
     expected = server.get(name, shuffle={"seed": 3}, columns=["id"])["id"].to_numpy()
     with server.span() as span:
         batches = list(slicewire.connect(server.url)[name].batches(256, shuffle=3))

@@ -31,10 +31,24 @@ def post(url, ticket, method="POST", route="/v1/get", **headers):
         yield connection.getresponse()
 
 
-def shared_ranges():
-    lines = [line for line in Path("/proc/self/maps").read_text().splitlines() if "memfd:slicewire" in line]
+def mapped_ranges(name):
+    lines = [line for line in Path("/proc/self/maps").read_text().splitlines() if name in line]
     return [range(*(int(edge, 16) for edge in line.split()[0].split("-"))) for line in lines]
+
+
+def shared_ranges():
+    """The server's segments that this process maps."""
+    return mapped_ranges("memfd:slicewire")
+
+
+def buffer_ranges():
+    """The buffers that this process shares with a server."""
+    return mapped_ranges("memfd:batches-from-slicewire")
 
 
 def is_shared(array):
     return any(array.ctypes.data in addresses for addresses in shared_ranges())
+
+
+def is_in_a_buffer(array):
+    return any(array.ctypes.data in addresses for addresses in buffer_ranges())

@@ -16,6 +16,7 @@ pub mod disk_cache;
 pub mod executor;
 pub mod ipc;
 pub mod json_column;
+mod prefetch;
 pub mod private_folder;
 pub mod progress;
 pub mod scalars;

@@ -5,8 +5,9 @@
 //!
 //! 1. The client gets an [`Invitation`] over the network, and connects to one of its Unix sockets.
 //! 2. The client sends a [`Greeting`], and the server answers with the invitation's proof.
-//! 3. The client sends a ticket, or [`UPLOAD_MARKER`].
+//! 3. The client sends a ticket, perhaps after a [`BufferRequest`], or [`UPLOAD_MARKER`].
 //! 4. The server answers with frames, each of which begins with a [`FrameKind`] and a length.
+//! 5. At any time, the client returns the buffers that it is done with, by [`RETURN_MARKER`].
 
 use serde::{Deserialize, Serialize};
 
@@ -20,12 +21,22 @@ pub const MAX_TRACEPARENT_BYTES: usize = 512;
 /// Begins an upload. It stands where a read has the length of its ticket, and no ticket is so long.
 pub const UPLOAD_MARKER: u32 = u32::from_le_bytes(*b"SEND");
 
+/// Begins a [`BufferRequest`]. It stands where a read has the length of its ticket.
+pub const BUFFERS_MARKER: u32 = u32::from_le_bytes(*b"BUFS");
+
+/// Begins the return of a buffer, whose number follows as an `i64`.
+pub const RETURN_MARKER: u32 = u32::from_le_bytes(*b"BACK");
+
+/// The most buffers that a [`BufferRequest`] may ask for.
+pub const MAX_BUFFERS: u32 = 64;
+
 /// What an uploading client sends once it has written a message's body into the server's file.
 pub const BODY_WRITTEN: u32 = 0;
 
 /// The segment number that stands for the bytes which a batch frame carries itself. The segments
-/// that a client maps are numbered from 1, in the order of their Segment frames.
-pub const INLINE_SEGMENT: usize = 0;
+/// that a client maps are numbered from 1, in the order of their Segment frames. Its buffers have
+/// negative numbers.
+pub const INLINE_SEGMENT: i64 = 0;
 
 /// The inline bytes of a batch frame, and each buffer within them, begin at a multiple of this.
 pub const INLINE_ALIGNMENT: usize = 16;
@@ -46,6 +57,31 @@ pub struct Invitation {
     pub protocol: u8,
     /// Whether the sockets take uploads too.
     pub uploads: bool,
+    /// Whether a read may begin with a [`BufferRequest`].
+    pub buffers: bool,
+}
+
+/// Asks that the next read write its batches into buffers which the client shares.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct BufferRequest {
+    /// The read pauses while the client has so many buffers, including those of earlier reads.
+    pub max_lent: usize,
+    /// Whether even rows that could be mapped where they lie are copied, so that the client may
+    /// change them.
+    pub is_writable: bool,
+}
+
+impl BufferRequest {
+    /// Reads the two numbers that follow [`BUFFERS_MARKER`], or returns `None` if they are invalid.
+    pub fn new(max_lent: u32, writable: u32) -> Option<Self> {
+        if !(1..=MAX_BUFFERS).contains(&max_lent) || writable > 1 {
+            return None;
+        }
+        Some(Self {
+            max_lent: max_lent as usize,
+            is_writable: writable == 1,
+        })
+    }
 }
 
 /// The first bytes that a client sends on the socket.
@@ -88,11 +124,17 @@ pub enum FrameKind {
     Dictionary = 4,
     /// A [`BatchLayout`] of rows.
     Batch = 5,
-    /// The number of a segment that this read will not use again.
+    /// The number of a segment that this read will not use again, or of a buffer whose batches have
+    /// all been sent.
     Release = 6,
     /// The server is ready for an upload's next bytes. If the frame comes with a descriptor, the
     /// client writes the body of its message into that file.
     Room = 7,
+    /// The number and the size of a buffer that holds the next batches. At the buffer's first loan,
+    /// the frame comes with a descriptor of its file.
+    Lend = 8,
+    /// The number of a buffer that will never be lent again, and that the client should unmap.
+    Retire = 9,
 }
 
 impl FrameKind {
@@ -123,8 +165,19 @@ pub fn segment_frame(key: &[u8; 16], segment_len: usize) -> Vec<u8> {
 }
 
 /// Returns a Release frame.
-pub fn release_frame(segment_number: usize) -> Vec<u8> {
-    FrameKind::Release.frame(&(segment_number as u64).to_le_bytes())
+pub fn release_frame(number: i64) -> Vec<u8> {
+    FrameKind::Release.frame(&number.to_le_bytes())
+}
+
+/// Returns a Lend frame.
+pub fn lend_frame(buffer_number: i64, buffer_len: usize) -> Vec<u8> {
+    let words = [buffer_number, buffer_len as i64].map(i64::to_le_bytes);
+    FrameKind::Lend.frame(words.as_flattened())
+}
+
+/// Returns a Retire frame.
+pub fn retire_frame(buffer_number: i64) -> Vec<u8> {
+    FrameKind::Retire.frame(&buffer_number.to_le_bytes())
 }
 
 /// The counts of one array in a batch, as in Arrow IPC's `FieldNode`.
@@ -136,11 +189,11 @@ pub struct ArrayNode {
     pub null_count: i64,
 }
 
-/// A run of a buffer's bytes, and where a client finds it.
+/// A run of an Arrow buffer's bytes, and where a client finds it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Piece {
-    /// The number of the segment that holds the bytes, or [`INLINE_SEGMENT`].
-    pub segment: usize,
+    /// The number of the segment or the buffer that holds the bytes, or [`INLINE_SEGMENT`].
+    pub segment: i64,
     /// Where the bytes begin in that segment.
     pub offset: usize,
     /// The number of bytes.
@@ -204,7 +257,7 @@ impl<Nodes: ExactSizeIterator<Item = ArrayNode>> BatchLayout<'_, Nodes> {
             put_words(&mut frame, &[count as i64]);
         }
         for piece in self.pieces {
-            let words = [piece.segment as i64, piece.offset as i64, piece.len as i64];
+            let words = [piece.segment, piece.offset as i64, piece.len as i64];
             put_words(&mut frame, &words);
         }
         frame.extend_from_slice(self.app_metadata);

@@ -19,7 +19,7 @@ from .lanes import automatic_lanes, resolve_lanes
 from .memory import BatchMemory
 from .order import abbreviate, epoch_ticket, order_text, with_explicit_split_stop
 from .padding import Padding
-from .prefetch import prefetch
+from .prefetch import read_ahead
 from .process_group import Placement, ProcessGroup
 from .progress import Iteration, Progress
 from .steps import Steps, Transform
@@ -48,7 +48,7 @@ class Loader:
         follow: Whether each epoch begins on the version that is then current, and not on the dataset's own.
         transform: Takes each batch, on the loop's own thread. NumPy and `random` are seeded for each call from the
             seed, the epoch and the batch's position.
-        prefetch: How many batches a thread reads ahead.
+        prefetch: How many batches are made ahead of the loop, at least.
         retry_seconds: How long a broken stream is tried again.
         fields: Other ticket fields, such as `columns`, `where`, `fraction` and `pack`. A `sample` takes the place of
             `shuffle`. It is drawn anew in each epoch, as is what `decode` and `patch` draw.
@@ -227,7 +227,7 @@ class Loader:
     def _batches(self, steps: Steps) -> Generator[Any, None, None]:
         """Yields what the loop gets for each step."""
         # The random generators are process-wide, so a transform on the reading thread would race the model for them.
-        with closing(prefetch(steps.read(BatchMemory()), self.prefetch)) as batches:
+        with closing(read_ahead(steps.read(BatchMemory()), self.prefetch)) as batches:
             for step, batch in enumerate(batches):
                 yield steps.apply_transform(batch, step)
 
@@ -241,12 +241,13 @@ class Loader:
             iteration.has_ended = True
             self._progress.finish_epoch(self._epoch_rows)
             return
+        rows_per_step = self.world * self.batch_rows
         with closing(self._batches(steps)) as batches:
             for batch in batches:
                 iteration.batches_taken += 1
                 # A later iteration, a new epoch or a loaded state may have taken over the count.
                 if iteration is self._progress.iteration:
-                    self._progress.rows_consumed += self.world * self.batch_rows
+                    self._progress.rows_consumed += rows_per_step
                     if iteration.batches_taken == step_count:
                         self._progress.finish_epoch(self._epoch_rows)
                 yield batch
@@ -355,6 +356,7 @@ class Loader:
             ticket=self._ticket_after(self._progress.start_row),
             padding=self._padding,
             transform=self.transform,
+            read_ahead=self.prefetch,
             retry_seconds=self.retry_seconds,
             seed=self.seed,
             epoch=self._progress.epoch,

@@ -1,7 +1,7 @@
 """Gives each batch writable arrays of its own, with at most one copy of each large column.
 
-What a read delivers is read-only, and may point into the server's memory. Scattered rows must be copied anyway, so they
-are gathered straight into the loader's blocks. A block is used again once the user has let go of its arrays.
+On the server's machine, large columns arrive writable, in buffers that the server shares. What else a read delivers is
+read-only, and is copied into the loader's blocks. A block is used again once the user has let go of its arrays.
 """
 
 import mmap
@@ -23,28 +23,14 @@ _MAX_FREE_BLOCKS = 16
 
 
 class BatchMemory:
-    """The memory for the batches of one stream, which one thread reads."""
+    """The memory for the batches of one stream, which one thread reads at a time."""
 
     def __init__(self) -> None:
         self._pool = _BlockPool()
-        self._blocks_of_current_batch: dict[int, Block] = {}
-
-    def allocate(self, size: int) -> Block | None:
-        """Returns a block for a read to gather rows into, or None if the rows are too small to need one."""
-        if size < MIN_BLOCK_BYTES:
-            return None
-        block = self._new_block(size)
-        self._blocks_of_current_batch[block.ctypes.data] = block
-        return block
 
     def finish_batch(self, batch: Batch) -> dict[str, Any]:
-        """Returns the batch with writable columns that nothing else uses. The next allocation is for the next batch."""
-        finished = {name: self._finish_column(column) for name, column in batch.items()}
-        self._blocks_of_current_batch.clear()
-        return finished
-
-    def _new_block(self, size: int) -> Block:
-        return self._pool.lease(size)
+        """Returns the batch with writable columns that nothing else uses."""
+        return {name: self._finish_column(column) for name, column in batch.items()}
 
     def _finish_column(self, column: Any) -> Any:
         if not is_plain_array(column):
@@ -56,18 +42,10 @@ class BatchMemory:
         if column.flags.carray:
             return column
         if column.nbytes < MIN_BLOCK_BYTES:
-            copy: Array = writable_copy(column)
-            return copy
-        return self._block_with(column).view(column.dtype).reshape(column.shape)
-
-    def _block_with(self, column: Array) -> Block:
-        """Returns the block into which a column was gathered, or else a new block with a copy of the column."""
-        block = self._blocks_of_current_batch.pop(column.ctypes.data, None)
-        if block is not None and len(block) == column.nbytes and column.flags.c_contiguous:
-            return block
-        block = self._new_block(column.nbytes)
-        np.copyto(block.view(column.dtype).reshape(column.shape), column)
-        return block
+            return column.copy(order="C")
+        copy = self._pool.lease(column.nbytes).view(column.dtype).reshape(column.shape)
+        np.copyto(copy, column)
+        return copy
 
 
 def is_plain_array(column: Any) -> bool:

@@ -1,12 +1,55 @@
-"""Runs a generator ahead of its consumer, on a thread."""
+"""Keeps batches ready for the loop, on a thread if the server does not do that."""
 
 import queue
 import threading
 from collections.abc import Generator
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class PreparedBatch:
+    """A batch as the loop gets it, but for its transform.
+
+    Attributes:
+        took_work: Whether this process had to receive, convert or copy the rows, and not only to wrap them.
+    """
+
+    columns: dict[str, Any]
+    took_work: bool
+
+
+def read_ahead(batches: Generator[PreparedBatch, None, None], count: int) -> Generator[dict[str, Any], None, None]:
+    """Yields the columns of each batch, with up to `count` ready. Closing this generator closes `batches`.
+
+    A server on this machine writes its batches ahead by itself, and a thread would only add to the loop's work. So a
+    thread takes over at the first batch that needs one.
+    """
+    with ExitStack() as stack:
+        stack.enter_context(closing(batches))
+        for batch in batches:
+            if batch.took_work:
+                # The thread closes the batches from here on, since it may still be reading when the loop ends.
+                stack.pop_all()
+                remaining = _columns_of([batch], batches)
+                # This frame would otherwise keep the batch for the whole epoch.
+                del batch
+                yield from prefetch(remaining, count)
+                return
+            yield batch.columns
+
+
+def _columns_of(
+    first_batches: list[PreparedBatch], later_batches: Generator[PreparedBatch, None, None]
+) -> Generator[dict[str, Any], None, None]:
+    with closing(later_batches):
+        while first_batches:
+            yield first_batches.pop().columns
+        for batch in later_batches:
+            yield batch.columns
 
 
 def prefetch(items: Generator[T, None, None], count: int) -> Generator[T, None, None]:

@@ -6,17 +6,21 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .._convert import batch_converter
+from .._convert import Batch, batch_converter
 from .._errors import Error, MemoryLimit, Unavailable
-from .._local import ReceivedBatch
+from .._local import MappedBatch, ReceivedBatch, Usage
 from .._tickets import Fields, count_steps, remainder_after
 from .._transport import Transport
 from .lanes import lanes_exceed_memory
-from .memory import BatchMemory
+from .memory import BatchMemory, is_plain_array
 from .padding import Padding
+from .prefetch import PreparedBatch
 from .seeding import Seeds, seed_numpy_and_python
 
 Transform = Callable[[dict[str, Any]], Any]
+
+# Receiving so few bytes takes less time than it takes to get a batch from another thread.
+_MAX_CHEAP_INLINE_BYTES = 128 << 10
 
 _MIN_PAUSE_SECONDS = 0.05
 _MAX_PAUSE_SECONDS = 2
@@ -31,6 +35,7 @@ class Steps:
 
     Attributes:
         ticket: The rows that are left of the epoch. It always has `skip`, `limit`, `shard` and `batch_rows`.
+        read_ahead: How many batches are to be ready before the loop asks for them.
         retry_seconds: How long a stream may fail without progress before its error is raised.
         seed, epoch: With a batch's position, these seed the transform.
     """
@@ -39,6 +44,7 @@ class Steps:
     ticket: Fields
     padding: Padding | None
     transform: Transform | None
+    read_ahead: int
     retry_seconds: float
     seed: int
     epoch: int
@@ -53,17 +59,18 @@ class Steps:
         shard = {**self.ticket["shard"], "worker": worker, "workers": workers}
         return replace(self, ticket={**self.ticket, "shard": shard})
 
-    def read(self, memory: BatchMemory) -> Generator[dict[str, Any], None, None]:
+    def read(self, memory: BatchMemory) -> Generator[PreparedBatch, None, None]:
         """Yields each batch padded and in `memory`, but not yet transformed."""
         convert = None
-        with closing(self._read_with_retries(memory)) as received_batches:
+        with closing(self._read_with_retries()) as received_batches:
             for received_batch in received_batches:
                 if convert is None:
                     convert = batch_converter(received_batch.schema)
                 batch = convert(received_batch)
+                took_work = self.padding is not None or not _is_only_wrapped(received_batch, batch)
                 if self.padding is not None:
                     batch = self.padding.apply(batch)
-                yield memory.finish_batch(batch)
+                yield PreparedBatch(memory.finish_batch(batch), took_work)
 
     def seeds(self, step: int) -> Seeds:
         """Returns the seeds for a step's transform. `step` counts from the start of the ticket."""
@@ -79,14 +86,15 @@ class Steps:
         with seed_numpy_and_python(self.seeds(step)):
             return self.transform(batch)
 
-    def _read_with_retries(self, memory: BatchMemory) -> Generator[ReceivedBatch, None, None]:
+    def _read_with_retries(self) -> Generator[ReceivedBatch, None, None]:
+        usage = Usage(is_writable=True, read_ahead=self.read_ahead)
         step_count = self.count
         steps_done = 0
         failing_since = None
         while steps_done < step_count:
             remainder = remainder_after(self.ticket, steps_done, rows_read=0)
             try:
-                with closing(self.transport.read(remainder, memory.allocate)) as batches:
+                with closing(self.transport.read(remainder, usage)) as batches:
                     for batch in batches:
                         steps_done += 1
                         failing_since = None
@@ -110,3 +118,10 @@ class Steps:
         if not isinstance(error, MemoryLimit) or failing_seconds < _LANES_RETRY_SECONDS:
             return False
         return lanes_exceed_memory(self.transport, self.ticket)
+
+
+def _is_only_wrapped(received_batch: ReceivedBatch, batch: Batch) -> bool:
+    """Tells whether a batch is arrays of numbers that the server has written into shared memory."""
+    if not isinstance(received_batch, MappedBatch) or received_batch.inline_size > _MAX_CHEAP_INLINE_BYTES:
+        return False
+    return all(map(is_plain_array, batch.values()))

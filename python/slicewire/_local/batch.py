@@ -9,12 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from .builders import BatchCursor, SchemaBuilders
-from .gather import Allocator, gather
-from .segments import INLINE_SEGMENT, Segments
+
+_INLINE_SEGMENT = 0
+"""The segment number that stands for the bytes in the current frame."""
 
 _HEADER = struct.Struct("<8q")
-# A piece is a run of bytes, given as a segment's number, an offset and a length. A buffer is its pieces joined.
-_PIECE = struct.Struct("<3q")
+# Each buffer that is not empty has one piece, which is given as a segment's number, an offset and a length.
+_WORDS_PER_PIECE = 3
 
 # A writable buffer keeps its whole frame alive, so a loop that kept only its labels would keep all its rows. A buffer
 # with less than this share of the frame is therefore read-only, which makes the loader copy it.
@@ -27,6 +28,9 @@ class MappedBatch:
 
     It becomes Arrow only on request, because plain tensors reach NumPy several times faster without that step.
     `BatchCursor` explains the attributes that the two classes share.
+
+    Attributes:
+        inline_size: How many of the batch's bytes came through the socket.
     """
 
     builders: SchemaBuilders
@@ -35,6 +39,7 @@ class MappedBatch:
     data_buffer_counts: Sequence[int]
     buffers: Sequence[Any]
     dictionaries: Mapping[int, pa.Array]
+    inline_size: int
 
     def __len__(self) -> int:
         return self.rows
@@ -71,13 +76,44 @@ def as_arrow(batch: ReceivedBatch) -> pa.RecordBatch:
     return batch
 
 
+class SharedMemory:
+    """The segments and buffers that the frames of one read may refer to, by their numbers.
+
+    Each stays mapped until the read releases it or ends, and after that while any array of its bytes is in use.
+
+    Attributes:
+        views: The bytes of each segment or buffer.
+        numbers_to_copy: The buffers that must go back to the server at once, so that no batch may point into them.
+    """
+
+    def __init__(self) -> None:
+        self.views: dict[int, memoryview] = {}
+        self.numbers_to_copy: set[int] = set()
+        self._last_segment_number = 0
+
+    def add_segment(self, view: memoryview) -> None:
+        """Segments are numbered from 1, in the order in which they arrive."""
+        self._last_segment_number += 1
+        self.views[self._last_segment_number] = view
+
+    def add_buffer(self, number: int, view: memoryview, may_keep: bool) -> None:
+        """Buffers have negative numbers, which last as long as their connection."""
+        self.views[number] = view
+        if not may_keep:
+            self.numbers_to_copy.add(number)
+
+    def release(self, number: int) -> None:
+        """Lets go of a segment or a buffer that the next batches do not use."""
+        del self.views[number]
+        self.numbers_to_copy.discard(number)
+
+
 class BatchDecoder:
     """Decodes the batch frames and dictionary frames of one read."""
 
-    def __init__(self, builders: SchemaBuilders, segments: Segments, allocate: Allocator | None) -> None:
+    def __init__(self, builders: SchemaBuilders, memory: SharedMemory) -> None:
         self._builders = builders
-        self._segments = segments
-        self._allocate = allocate
+        self._memory = memory
         self._dictionaries: Mapping[int, pa.Array] = {}
 
     def add_dictionary(self, frame: bytes) -> None:
@@ -94,32 +130,48 @@ class BatchDecoder:
         A frame has a header, three lists of counts, the pieces, the metadata, and last the inline bytes. Those are the
         buffers that the server sent through the socket, because they are not in shared memory.
         """
-        _, rows, metadata_size, inline_size, node_count, view_array_count, buffer_count, _ = _HEADER.unpack_from(frame)
+        header = _HEADER.unpack_from(frame)
+        _, rows, metadata_size, inline_size, node_count, view_array_count, buffer_count, piece_count = header
         nodes_end = 2 * node_count
         view_arrays_end = nodes_end + view_array_count
-        counts = struct.unpack_from(f"<{view_arrays_end + buffer_count}q", frame, _HEADER.size)
+        counts_end = view_arrays_end + buffer_count
+        word_count = counts_end + _WORDS_PER_PIECE * piece_count
+        words = struct.unpack_from(f"<{word_count}q", frame, _HEADER.size)
 
-        inline_bytes = memoryview(frame)[len(frame) - inline_size :]
-        views = self._segments.views
-        views[INLINE_SEGMENT] = inline_bytes.toreadonly()
-
+        memory = self._memory
         buffers: list[Any] = []
-        position = _HEADER.size + 8 * len(counts)
-        for piece_count in counts[view_arrays_end:]:
-            if piece_count == 0:
+        position = counts_end
+        for has_piece in words[view_arrays_end:counts_end]:
+            if not has_piece:
                 buffers.append(None)
-            elif piece_count == 1:
-                segment, offset, size = _PIECE.unpack_from(frame, position)
-                if segment == INLINE_SEGMENT and size >= len(frame) * _MIN_WRITABLE_SHARE_OF_FRAME:
-                    buffers.append(inline_bytes[offset : offset + size])
-                else:
-                    buffers.append(views[segment][offset : offset + size])
+                continue
+            segment, offset, size = words[position : position + _WORDS_PER_PIECE]
+            position += _WORDS_PER_PIECE
+            if segment == _INLINE_SEGMENT:
+                buffers.append(_inline_buffer(frame, len(frame) - inline_size + offset, size))
+            elif segment in memory.numbers_to_copy:
+                buffers.append(_private_copy(memory.views[segment][offset : offset + size]))
             else:
-                pieces = np.ndarray((piece_count, 3), "<i8", frame, position)
-                buffers.append(gather(self._segments, pieces, self._allocate))
-            position += piece_count * _PIECE.size
+                buffers.append(memory.views[segment][offset : offset + size])
 
-        nodes = counts[:nodes_end]
-        data_buffer_counts = counts[nodes_end:view_arrays_end]
-        batch = MappedBatch(self._builders, rows, nodes, data_buffer_counts, buffers, self._dictionaries)
-        return batch, bytes(frame[position : position + metadata_size])
+        nodes = words[:nodes_end]
+        data_buffer_counts = words[nodes_end:view_arrays_end]
+        batch = MappedBatch(self._builders, rows, nodes, data_buffer_counts, buffers, self._dictionaries, inline_size)
+        if not metadata_size:
+            return batch, b""
+        metadata_start = _HEADER.size + 8 * word_count
+        return batch, bytes(frame[metadata_start : metadata_start + metadata_size])
+
+
+def _inline_buffer(frame: bytes | memoryview, start: int, size: int) -> memoryview:
+    buffer = memoryview(frame)[start : start + size]
+    if size < len(frame) * _MIN_WRITABLE_SHARE_OF_FRAME:
+        return buffer.toreadonly()
+    return buffer
+
+
+def _private_copy(buffer: memoryview) -> memoryview:
+    """The copy is writable only if `buffer` is. NumPy makes it without the GIL."""
+    copy = np.array(buffer)
+    copy.setflags(write=not buffer.readonly)
+    return copy.data

@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+import struct
 import sys
 import time
 from collections.abc import Callable, Generator, Mapping
@@ -12,11 +13,11 @@ from typing import Any
 import pyarrow as pa
 
 from .._errors import Error, Unavailable, error_from_message, refuse_if_forked_since
-from .batch import BatchDecoder, MappedBatch
+from .batch import BatchDecoder, MappedBatch, SharedMemory
+from .buffers import Usage
 from .builders import SchemaBuilders
 from .connection import Connection, FrameKind
-from .gather import Allocator
-from .segments import Segments
+from .segments import map_segment
 
 Invitation = Mapping[str, Any]
 """The server's answer to the action `local`: the names of its `sockets`, a `pass` to present, and its own `proof`."""
@@ -28,7 +29,11 @@ _RETRY_SECONDS = 60
 _BATCH = int(FrameKind.BATCH)
 _END = int(FrameKind.END)
 _SCHEMA = int(FrameKind.SCHEMA)
+_LEND = int(FrameKind.LEND)
+_RELEASE = int(FrameKind.RELEASE)
 
+_NUMBER = struct.Struct("<q")
+_NUMBER_AND_SIZE = struct.Struct("<qq")
 _SEGMENT_KEY_BYTES = 16
 _MAX_CACHED_SCHEMA_BYTES = 64 << 10
 
@@ -53,7 +58,7 @@ class LocalClient:
             connection.close()
 
     def read(
-        self, ticket: bytes, request_invitation: Callable[[], Invitation], allocate: Allocator | None
+        self, ticket: bytes, request_invitation: Callable[[], Invitation], usage: Usage
     ) -> Generator[tuple[MappedBatch, bytes], None, bool]:
         """Yields each batch of a ticket with its `app_metadata`.
 
@@ -67,17 +72,21 @@ class LocalClient:
 
         has_yielded = False
         is_reusable = False
-        segments = Segments()
+        memory = SharedMemory()
         decoder = None
-        writable_kind = _BATCH if allocate else None
+        writable_kind = _BATCH if usage.is_writable else None
         try:
-            connection.send_ticket(ticket)
+            connection.send_ticket(ticket, usage)
             while True:
                 kind, frame = connection.receive_frame(writable_kind)
                 if kind == _BATCH and decoder:
                     has_yielded = True
                     yield decoder.decode(frame)
                     refuse_if_forked_since(pid)
+                elif kind == _LEND:
+                    _borrow_buffer(frame, connection, memory)
+                elif kind == _RELEASE:
+                    memory.release(*_NUMBER.unpack(frame))
                 elif kind == _END:
                     is_reusable = True
                     return True
@@ -85,11 +94,11 @@ class LocalClient:
                     builders = _builders_for(frame)
                     if builders is None:
                         return False
-                    decoder = BatchDecoder(builders, segments, allocate)
+                    decoder = BatchDecoder(builders, memory)
                 elif kind == FrameKind.SEGMENT:
-                    _map_segment(frame, connection, segments)
-                elif kind == FrameKind.RELEASE:
-                    segments.release(int.from_bytes(frame, "little"))
+                    _map_segment(frame, connection, memory)
+                elif kind == FrameKind.RETIRE:
+                    connection.buffers.retire(*_NUMBER.unpack(frame))
                 elif kind == FrameKind.DICTIONARY and decoder:
                     decoder.add_dictionary(frame)
                 else:
@@ -102,6 +111,8 @@ class LocalClient:
                 raise Unavailable(f"unavailable: {self._url}: {error}") from None
             return False
         finally:
+            # An error's traceback would otherwise keep this frame's views, and with them the buffers.
+            memory.views.clear()
             if is_reusable:
                 idle_connections.append(connection)
             else:
@@ -143,7 +154,7 @@ def _pop_or_none(connections: list[Connection]) -> Connection | None:
 
 
 def _invitation_or_none(request_invitation: Callable[[], Invitation]) -> Invitation | None:
-    """Returns None if the server has no socket, or refuses to name it."""
+    """Returns None if the server has no socket that this client can use, or refuses to name it."""
     try:
         invitation = request_invitation()
     except Unavailable:
@@ -151,15 +162,24 @@ def _invitation_or_none(request_invitation: Callable[[], Invitation]) -> Invitat
     except Error:
         # The request over the network will meet the same refusal, and report it.
         return None
-    return invitation if invitation["sockets"] else None
+    return invitation if invitation["sockets"] and invitation.get("buffers") else None
 
 
-def _map_segment(frame: bytes, connection: Connection, segments: Segments) -> None:
+def _map_segment(frame: bytes, connection: Connection, memory: SharedMemory) -> None:
     key = frame[:_SEGMENT_KEY_BYTES]
     size = int.from_bytes(frame[_SEGMENT_KEY_BYTES:], "little")
     # The descriptor stays with the connection until it is mapped, so that a failure closes it too.
-    segments.add(key, size, connection.descriptors[0])
+    memory.add_segment(map_segment(key, size, connection.descriptors[0]))
     os.close(connection.descriptors.popleft())
+
+
+def _borrow_buffer(frame: bytes, connection: Connection, memory: SharedMemory) -> None:
+    number, size = _NUMBER_AND_SIZE.unpack(frame)
+    if number not in connection.buffers:
+        connection.buffers.add(number, size, connection.descriptors[0])
+        os.close(connection.descriptors.popleft())
+    view, may_keep = connection.buffers.borrow(number)
+    memory.add_buffer(number, view, may_keep)
 
 
 def _builders_for(schema_frame: bytes) -> SchemaBuilders | None:

@@ -7,21 +7,31 @@ import os
 import secrets
 import socket
 import struct
+import threading
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from .buffers import SharedBuffers, Usage
+
 _PROTOCOL_VERSION = 2
 _GREETING = b"slicew\x00" + bytes([_PROTOCOL_VERSION])
 _GREETING_TIMEOUT_SECONDS = 5
 
-# A request begins with the lengths of its ticket and of its trace context. A frame begins with its kind and length.
-_REQUEST_HEADER = struct.Struct("<II")
+# A request begins with a marker, the most buffers to lend, and whether all batches must be writable. The lengths of its
+# ticket and of its trace context follow.
+_REQUEST_HEADER = struct.Struct("<4sIIII")
+# The return of a buffer is a marker and the buffer's number.
+_RETURN = struct.Struct("<4sq")
+# A frame begins with its kind and length.
 _FRAME_HEADER = struct.Struct("<QQ")
 
 _RECEIVE_BUFFER_BYTES = 256 << 10
+# Copying a buffer out of a smaller frame is cheaper than making the frame writable.
+_MIN_WRITABLE_FRAME_BYTES = 16 << 10
 # This is room for the control message that carries one file descriptor.
 _CONTROL_MESSAGE_BYTES = 64
 
@@ -41,13 +51,16 @@ class FrameKind(enum.IntEnum):
     BATCH = 5
     RELEASE = 6
     ROOM = 7
+    LEND = 8
+    RETIRE = 9
 
 
 class _SocketReader(io.RawIOBase):
     """Reads a socket's bytes, and collects the file descriptors that arrive with them."""
 
-    def __init__(self, unix_socket: socket.socket) -> None:
+    def __init__(self, unix_socket: socket.socket, close_socket: Callable[[], None]) -> None:
         self._socket = unix_socket
+        self._close_socket = close_socket
         self.descriptors: deque[int] = deque()
 
     def readable(self) -> bool:
@@ -69,8 +82,61 @@ class _SocketReader(io.RawIOBase):
     def close(self) -> None:
         while self.descriptors:
             os.close(self.descriptors.pop())
-        self._socket.close()
+        self._close_socket()
         super().close()
+
+
+class _Sender:
+    """Sends a connection's requests and its returns of buffers, without mixing up their bytes.
+
+    A buffer is returned by whichever thread drops its last batch, and the garbage collector may do that in the middle
+    of a request. So a return never waits for the lock, and whoever holds the lock sends it afterwards. The same goes
+    for closing the socket, whose descriptor could otherwise become another file's under a thread that is sending.
+    """
+
+    def __init__(self, unix_socket: socket.socket) -> None:
+        self._socket = unix_socket
+        self._lock = threading.Lock()
+        # Each entry is a return to send, or None for closing the socket.
+        self._deferred: deque[bytes | None] = deque()
+        # These are looked up here, because a module's variables may be gone when Python drops its last batches.
+        self._current_pid = os.getpid
+        self._encode_return = _RETURN.pack
+        self._flags = socket.MSG_NOSIGNAL
+        self._owner_pid = os.getpid()
+
+    def send(self, data: bytes | memoryview) -> None:
+        with self._lock:
+            self._socket.sendall(data, self._flags)
+        self._run_deferred()
+
+    def give_back(self, buffer_number: int) -> None:
+        # A forked child has only a copy of the batch, and the buffer may still be the parent's.
+        if self._current_pid() == self._owner_pid:
+            self._deferred.append(self._encode_return(b"BACK", buffer_number))
+            self._run_deferred()
+
+    def close(self) -> None:
+        self._deferred.append(None)
+        self._run_deferred()
+
+    def _run_deferred(self) -> None:
+        while self._deferred and self._lock.acquire(blocking=False):
+            try:
+                while self._deferred:
+                    self._run(self._deferred.popleft())
+            finally:
+                self._lock.release()
+
+    def _run(self, message: bytes | None) -> None:
+        if message is None:
+            self._socket.close()
+            return
+        try:
+            self._socket.sendall(message, self._flags)
+        except OSError:
+            # The server learns of a closed connection's buffers when they are unmapped.
+            return
 
 
 class Connection:
@@ -78,6 +144,7 @@ class Connection:
 
     Attributes:
         descriptors: The file descriptors that have arrived, oldest first. Whoever takes one out must close it.
+        buffers: The buffers into which the server writes this connection's batches.
     """
 
     def __init__(self, socket_name: str, pass_bytes: bytes, proof: bytes, timeout_seconds: float) -> None:
@@ -87,9 +154,11 @@ class Connection:
         """
         self._owner_pid = os.getpid()
         self._socket = socket.socket(socket.AF_UNIX)
-        reader = _SocketReader(self._socket)
+        self._sender = _Sender(self._socket)
+        reader = _SocketReader(self._socket, self._sender.close)
         self._incoming = io.BufferedReader(reader, _RECEIVE_BUFFER_BYTES)
         self.descriptors = reader.descriptors
+        self.buffers = SharedBuffers(self._sender.give_back)
         try:
             self._socket.settimeout(_GREETING_TIMEOUT_SECONDS)
             self._socket.connect(_socket_address(socket_name))
@@ -112,23 +181,24 @@ class Connection:
 
     def send(self, data: bytes | memoryview) -> None:
         """Sends all of `data`. A closed peer raises an error, and not SIGPIPE."""
-        self._socket.sendall(data, socket.MSG_NOSIGNAL)
+        self._sender.send(data)
 
-    def send_ticket(self, ticket: bytes) -> None:
+    def send_ticket(self, ticket: bytes, usage: Usage) -> None:
         """Begins a read."""
-        self.send(_REQUEST_HEADER.pack(len(ticket), 0) + ticket)
+        self.buffers.begin_read(usage)
+        self.send(_REQUEST_HEADER.pack(b"BUFS", self.buffers.max_lent, usage.is_writable, len(ticket), 0) + ticket)
 
     def receive_frame(self, writable_kind: int | None = None) -> tuple[int, Any]:
         """Returns the next frame's kind and content.
 
-        The content is a writable `memoryview` if the frame is of `writable_kind`, and otherwise `bytes`.
+        The content is a writable `memoryview` if the frame is large and of `writable_kind`, and otherwise `bytes`.
         """
         header = self._incoming.read(_FRAME_HEADER.size)
         if len(header) < _FRAME_HEADER.size:
             raise ConnectionError("the server closed its socket")
         kind, size = _FRAME_HEADER.unpack(header)
         content: bytes | memoryview
-        if kind == writable_kind:
+        if kind == writable_kind and size >= _MIN_WRITABLE_FRAME_BYTES:
             # Unlike `bytearray`, NumPy does not fill the memory with zeros first.
             content = np.empty(size, np.uint8).data
             received_size = self._incoming.readinto(content)
@@ -147,6 +217,7 @@ class Connection:
             with suppress(OSError):
                 self._socket.shutdown(socket.SHUT_RDWR)
         self._incoming.close()
+        self.buffers.close()
 
 
 def _socket_address(socket_name: str) -> str:

@@ -12,7 +12,7 @@ from .._dataset import Dataset
 from .._fields import LoaderFields
 from .._loader.loader import Loader as NumpyLoader
 from .._loader.loader import Tail
-from .._loader.prefetch import prefetch
+from .._loader.prefetch import prefetch, read_ahead
 from .._loader.steps import Steps, Transform
 from .._tickets import Versions
 from .._warnings import warn
@@ -34,11 +34,11 @@ class Loader(NumpyLoader):
             Every rank must then make and iterate the loader, because the ranks agree on a version.
         transform: Takes each batch, in a worker process if there are `workers`, and otherwise on the loop's thread.
             torch, NumPy and `random` are seeded for each call from the seed, the epoch and the batch's position.
-        workers: How many processes read and transform batches. With none, a thread reads them.
-        prefetch: How many batches the thread, or each worker, reads ahead.
+        workers: How many processes read and transform batches. With none, this process does.
+        prefetch: How many batches are made ahead of the loop, or of each worker, at least.
         pin_memory: Whether tensors are in pinned memory, from which they reach a GPU faster.
-        device: Where the tensors go, after any `transform`. For a GPU, rows are gathered into pinned memory and copied
-            on a stream of their own, one step ahead.
+        device: Where the tensors go, after any `transform`. For a GPU, rows are put into pinned memory and copied on
+            a stream of their own, one step ahead.
     """
 
     _public_name = "slicewire.torch.Loader"
@@ -104,7 +104,7 @@ class Loader(NumpyLoader):
         elif self.pin_memory:
             batches = prefetch(_pinned_batches(tensor_steps, self._gpu_index()), self.prefetch)
         else:
-            batches = prefetch(tensor_steps.read(TensorMemory()), self.prefetch)
+            batches = read_ahead(tensor_steps.read(TensorMemory()), self.prefetch)
         if self.device is None:
             return batches
         return move_batches(batches, self.device)
@@ -126,7 +126,7 @@ class Loader(NumpyLoader):
 
     def _transformed_batches_from_thread(self, steps: TensorSteps) -> Generator[Any, None, None]:
         """Transforms on the loop's thread. On the reading thread it would race the model for the random generators."""
-        with closing(prefetch(steps.read(TensorMemory()), self.prefetch)) as batches:
+        with closing(read_ahead(steps.read(TensorMemory()), self.prefetch)) as batches:
             for step, batch in enumerate(batches):
                 transformed = steps.apply_transform(batch, step)
                 yield pin_batch(transformed) if self.pin_memory else transformed
@@ -142,7 +142,7 @@ def _pinned_batches(steps: TensorSteps, gpu_index: int) -> Generator[Any, None, 
     torch.cuda.set_device(gpu_index)
     with closing(steps.read(PinnedTensorMemory())) as batches:
         for batch in batches:
-            yield pin_batch(batch)
+            yield pin_batch(batch.columns)
 
 
 def _unchanged(batch: Any) -> Any:

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._convert import Batch
-from .._loader.memory import MIN_BLOCK_BYTES, BatchMemory, Block, is_plain_array
+from .._loader.memory import MIN_BLOCK_BYTES, BatchMemory, is_plain_array
 from ._nesting import map_leaves
 from ._tensors import to_torch
 
@@ -22,29 +21,18 @@ class TensorMemory(BatchMemory):
 
 
 class PinnedTensorMemory(TensorMemory):
-    """Puts large columns straight into pinned memory. `pin_batch` pins the small ones afterwards."""
+    """Copies large columns into pinned memory. `pin_batch` pins the small ones afterwards.
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._tensors_by_address: dict[int, torch.Tensor] = {}
-
-    def finish_batch(self, batch: Batch) -> dict[str, Any]:
-        tensors = super().finish_batch(batch)
-        self._tensors_by_address.clear()
-        return tensors
-
-    def _new_block(self, size: int) -> Block:
-        # torch reuses pinned memory by itself, and knows when a copy to the GPU has finished with it.
-        tensor = torch.empty(size, dtype=torch.uint8, pin_memory=True)
-        self._tensors_by_address[tensor.data_ptr()] = tensor
-        return tensor.numpy()
+    A buffer of the server's could be pinned where it lies. But torch knows when a copy to the GPU is done only for
+    memory that it has allocated, and the server would write the next batch into a buffer that the GPU still reads.
+    """
 
     def _finish_column(self, column: Any) -> Any:
         if not is_plain_array(column) or column.nbytes < MIN_BLOCK_BYTES:
             return super()._finish_column(column)
-        # torch can track the copy to the GPU only for a view of the tensor that it allocated, and not through NumPy.
-        tensor = self._tensors_by_address[self._block_with(column).ctypes.data]
-        return tensor.view(_torch_dtype(column.dtype)).view(column.shape)
+        tensor = torch.empty(column.shape, dtype=_torch_dtype(column.dtype), pin_memory=True)
+        np.copyto(tensor.numpy(), column)
+        return tensor
 
 
 @functools.cache

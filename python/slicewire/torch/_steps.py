@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import torch.utils.data
 
+from .._loader.prefetch import PreparedBatch
 from .._loader.seeding import Seeds
 from .._loader.steps import Steps
 from ._labels import BatchWithoutItsLabels
@@ -35,13 +36,15 @@ class TensorSteps(torch.utils.data.IterableDataset[Any]):
         share = TensorSteps(self.steps.share_of_worker(worker, workers), self.leaves_out_labels)
         with closing(share.read(TensorMemory())) as batches:
             for step, batch in zip(itertools.count(worker, workers), batches):
-                yield WorkerBatch.pack(self.apply_transform(batch, step))
+                yield WorkerBatch.pack(self.apply_transform(batch.columns, step))
 
-    def read(self, memory: TensorMemory) -> Generator[dict[str, Any], None, None]:
+    def read(self, memory: TensorMemory) -> Generator[PreparedBatch, None, None]:
         """Yields each batch as tensors in `memory`, but not yet transformed."""
         with closing(self.steps.read(memory)) as batches:
             for batch in batches:
-                yield BatchWithoutItsLabels(batch) if self.leaves_out_labels else batch
+                if self.leaves_out_labels:
+                    batch.columns = BatchWithoutItsLabels(batch.columns)
+                yield batch
 
     def apply_transform(self, batch: dict[str, Any], step: int) -> Any:
         """Does what `Steps.apply_transform` does, and seeds torch as well."""

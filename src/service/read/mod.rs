@@ -76,8 +76,13 @@ impl<P: Framing> Read<P> {
         is_all_made && self.backlog.is_none()
     }
 
+    /// Returns whether the next bytes begin a group of messages, and are not the rest of one.
+    pub fn is_between_groups(&self) -> bool {
+        self.backlog.is_none()
+    }
+
     /// Returns whether some columns are computed for each batch, as decoded images are.
-    pub fn computes_columns(&self) -> bool {
+    fn computes_columns(&self) -> bool {
         matches!(&self.stream, Some(stream) if stream.messages.computes_columns())
     }
 
@@ -190,6 +195,7 @@ impl<P: Framing> Read<P> {
         };
         let (stream, result) = self.record.run(effort, making).await?;
         self.record.update_cost(stream.messages.cost());
+        self.record.note_buffered(stream.protocol.bytes_buffered());
         let framed = result?;
         self.stream = Some(stream);
         Ok(framed)

@@ -6,6 +6,7 @@ use slicewire_core::ipc::Message;
 use slicewire_core::segment::Rope;
 use slicewire_protocol::error::Result;
 use slicewire_read::plan::Plan;
+use slicewire_read::stream::MessageStream;
 
 use crate::access::{Caller, Peer};
 use crate::service::Service;
@@ -24,8 +25,19 @@ pub trait Framing: Send + 'static {
         Delivery::Sent
     }
 
+    /// Is given the stream before its first message, and may tell it where to write.
+    fn prepare(&self, _stream: &mut MessageStream) {}
+
     /// Appends `message` to `out`.
     fn frame(&mut self, message: Message, out: &mut Rope) -> Result<()>;
+
+    /// Completes `out` after the last message of a group.
+    fn finish_group(&mut self, _out: &mut Rope) {}
+
+    /// Returns how many bytes have gone into client buffers so far.
+    fn bytes_buffered(&self) -> usize {
+        0
+    }
 }
 
 impl<F: Fn(Message, &mut Rope) + Send + 'static> Framing for F {

@@ -50,6 +50,7 @@ pub(super) struct ReadRecord {
 
     cost: Cost,
     bytes_sent: usize,
+    bytes_buffered: usize,
     /// The time for which the read has had a thread.
     busy_ns: u64,
     send_wait_ns: u64,
@@ -74,6 +75,7 @@ impl ReadRecord {
             bytes_shared = Empty,
             bytes_copied = Empty,
             bytes_sent = Empty,
+            bytes_buffered = Empty,
             slice_ns = Empty,
             encode_ns = Empty,
             send_wait_ns = Empty,
@@ -109,6 +111,7 @@ impl ReadRecord {
             versions: String::new(),
             cost: Cost::default(),
             bytes_sent: 0,
+            bytes_buffered: 0,
             busy_ns: 0,
             send_wait_ns: 0,
             waiting_for_client_since: None,
@@ -202,6 +205,11 @@ impl ReadRecord {
         self.cost = cost;
     }
 
+    /// `bytes` is all that the read has put into client buffers so far.
+    pub fn note_buffered(&mut self, bytes: usize) {
+        self.bytes_buffered = bytes;
+    }
+
     /// Notes that the transport has taken `bytes`. The read then waits until it asks for more.
     pub fn hand_to_transport(&mut self, bytes: usize) {
         self.bytes_sent += bytes;
@@ -269,6 +277,7 @@ impl ReadRecord {
             bytes_shared: cost.bytes_shared,
             bytes_copied: cost.bytes_copied,
             bytes_sent: self.bytes_sent,
+            bytes_buffered: self.bytes_buffered,
             slice_ns: cost.slice_ns,
             encode_ns: cost.encode_ns,
             index_ns: cost.index_ns,
@@ -310,6 +319,7 @@ fn fill_span(span: &Span, read: &PastRead) {
         bytes_shared = read.bytes_shared as i64,
         bytes_copied = read.bytes_copied as i64,
         bytes_sent = read.bytes_sent as i64,
+        bytes_buffered = read.bytes_buffered as i64,
         slice_ns = read.slice_ns as i64,
         encode_ns = read.encode_ns as i64,
         send_wait_ns = read.send_wait_ns as i64,

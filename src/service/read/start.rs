@@ -83,9 +83,11 @@ impl<P: Framing> FramedStream<P> {
             .await?;
 
         let delivery = protocol.begin(&caller, &mut plan);
+        let mut messages = service.engine.messages(plan, delivery)?;
+        protocol.prepare(&mut messages);
         Ok(Box::new(Self {
             caller,
-            messages: service.engine.messages(plan, delivery)?,
+            messages,
             protocol,
             _plan_memory: memory,
         }))
@@ -103,6 +105,7 @@ impl<P: Framing> FramedStream<P> {
         if let Some(pin_quota) = group.pin_quota {
             bytes.hold(pin_quota);
         }
+        self.protocol.finish_group(&mut bytes);
         Ok(Some(FramedBytes {
             bytes,
             _backlog_marker: group.backlog_marker,

@@ -10,14 +10,15 @@ use super::output::Cut;
 use super::sent_dictionaries::SentDictionaries;
 use super::span::Run;
 use crate::dataset::Block;
-use crate::segment::{Budget, Reservation};
+use crate::segment::{Budget, ClientBuffers, ClientExtent, Reservation};
 
 /// How shared bytes reach their reader. That decides how small a piece is still worth sharing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Delivery {
     /// The bytes are written to a socket or a file.
     Sent,
-    /// The reader maps the server's memory, and is only told where the bytes lie.
+    /// The reader maps the server's memory, and is only told where the bytes lie: in their blocks,
+    /// or in a client buffer to which they are copied.
     Mapped,
 }
 
@@ -31,6 +32,8 @@ pub struct CutBytes {
     /// How many of both kinds belong to dictionaries that are sent whole, and so do not grow with
     /// the rows.
     pub whole_dictionaries: usize,
+    /// How many of the copied bytes lie in client buffers, which have reservations of their own.
+    pub in_client_buffers: usize,
 }
 
 impl CutBytes {
@@ -54,6 +57,7 @@ pub struct Cutter<'a> {
     reservation: &'a mut Reservation,
     pub(super) sent_dictionaries: &'a SentDictionaries,
     pub(super) next_dictionary_id: usize,
+    client_buffers: Option<&'a ClientBuffers>,
 }
 
 impl<'a> Cutter<'a> {
@@ -72,12 +76,25 @@ impl<'a> Cutter<'a> {
             reservation,
             sent_dictionaries,
             next_dictionary_id: 0,
+            client_buffers: None,
         }
     }
 
     /// Sets how the batch reaches its reader. The default is [`Delivery::Sent`].
     pub fn with_delivery(self, delivery: Delivery) -> Self {
         Self { delivery, ..self }
+    }
+
+    /// Lets the cutter write the elements of crops straight into the client's buffers.
+    ///
+    /// # Safety
+    /// The cuts may then have placeholders among their pieces, so nothing may read their bytes. See
+    /// [`ClientExtent::placeholder`].
+    pub unsafe fn with_client_buffers(self, client_buffers: &'a ClientBuffers) -> Self {
+        Self {
+            client_buffers: Some(client_buffers),
+            ..self
+        }
     }
 
     /// Makes sure that no bitmap reveals anything of other rows. Otherwise the last byte of a
@@ -266,6 +283,18 @@ impl<'a> Cutter<'a> {
     pub(super) fn new_buffer<T: ArrowNativeType>(&mut self, len: usize) -> CutResult<Vec<T>> {
         self.count_copied(len.saturating_mul(size_of::<T>()))?;
         Ok(Vec::with_capacity(len))
+    }
+
+    /// Counts `len` bytes that are about to be written, and returns room for them in a client
+    /// buffer. If there is none, nothing is counted.
+    pub(super) fn new_client_extent(&mut self, len: usize) -> CutResult<Option<ClientExtent>> {
+        self.check_limit(len)?;
+        let extent = self.client_buffers.and_then(|buffers| buffers.take(len));
+        if extent.is_some() {
+            self.counted.copied += len;
+            self.counted.in_client_buffers += len;
+        }
+        Ok(extent)
     }
 
     fn check_limit(&self, added_bytes: usize) -> CutResult<()> {

@@ -134,6 +134,19 @@ impl Budget {
         Ok(reservation)
     }
 
+    /// Reserves memory that only makes a read faster. It neither takes the headroom, nor ends a
+    /// hold on a version.
+    pub(super) fn reserve_optional(self: &Arc<Self>, bytes: usize) -> Result<Reservation> {
+        let ceiling = self.room_for_data();
+        self.acquire(bytes, ceiling, Purpose::Read)?;
+        Ok(Reservation {
+            budget: self.clone(),
+            ceiling,
+            purpose: Purpose::Read,
+            bytes,
+        })
+    }
+
     /// Returns an empty reservation for a read, which may grow into the headroom. The last quarter
     /// of the headroom is for small reads, so that stalled large ones cannot starve them.
     pub fn read_reservation(self: &Arc<Self>) -> Reservation {

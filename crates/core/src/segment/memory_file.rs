@@ -24,9 +24,9 @@ pub struct MemoryFile {
 }
 
 impl MemoryFile {
-    pub(super) fn create(len: usize, open_files: Arc<()>) -> io::Result<Self> {
+    pub(super) fn create(name: &str, len: usize, open_files: Arc<()>) -> io::Result<Self> {
         let file = Self {
-            file: system::create()?,
+            file: system::create(name)?,
             is_sealed: Mutex::new(false),
             _open_files: open_files,
         };
@@ -90,6 +90,26 @@ impl MemoryFile {
         Ok(reopened)
     }
 
+    /// Fixes the file's size and its seals, and reopens it for a client to map for writing. The
+    /// descriptor holds a lock, as that of [`Self::open_for_client`] does.
+    pub(super) fn open_for_writing_client(&self) -> io::Result<File> {
+        system::seal_size_and_seals(&self.file)?;
+        let mut options = File::options();
+        let reopened = options.read(true).write(true).open(self.reopening_path())?;
+        reopened.try_lock_shared()?;
+        Ok(reopened)
+    }
+
+    /// Makes the page at `offset` present, without changing its bytes. This is only a hint.
+    pub(super) fn allocate_page(&self, offset: usize) {
+        _ = system::allocate_page(&self.file, offset as u64);
+    }
+
+    /// Frees the pages of the first `len` bytes, which then read as zeros in every mapping.
+    pub(super) fn discard_pages(&self, len: usize) {
+        _ = system::punch_hole(&self.file, len as u64);
+    }
+
     /// Returns whether any client still has a descriptor or a mapping of the file.
     pub(super) fn is_open_in_client(&self) -> bool {
         match self.file.try_lock() {
@@ -123,9 +143,8 @@ mod system {
         FallocateFlags, MemfdFlags, SealFlags, fallocate, fcntl_add_seals, memfd_create,
     };
 
-    pub fn create() -> Result<File> {
-        let descriptor =
-            memfd_create("slicewire", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+    pub fn create(name: &str) -> Result<File> {
+        let descriptor = memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
         Ok(descriptor.into())
     }
 
@@ -139,6 +158,20 @@ mod system {
         Ok(fcntl_add_seals(file, SealFlags::SHRINK | SealFlags::GROW)?)
     }
 
+    pub fn seal_size_and_seals(file: &File) -> Result<()> {
+        let seals = SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL;
+        Ok(fcntl_add_seals(file, seals)?)
+    }
+
+    pub fn allocate_page(file: &File, offset: u64) -> Result<()> {
+        Ok(fallocate(file, FallocateFlags::empty(), offset, 1)?)
+    }
+
+    pub fn punch_hole(file: &File, len: u64) -> Result<()> {
+        let mode = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        Ok(fallocate(file, mode, 0, len)?)
+    }
+
     pub fn seal_contents(file: &File) -> Result<()> {
         Ok(fcntl_add_seals(file, SealFlags::WRITE | SealFlags::SEAL)?)
     }
@@ -149,7 +182,7 @@ mod system {
     use std::fs::File;
     use std::io::{ErrorKind, Result};
 
-    pub fn create() -> Result<File> {
+    pub fn create(_: &str) -> Result<File> {
         Err(ErrorKind::Unsupported.into())
     }
 
@@ -159,4 +192,11 @@ mod system {
 
     pub use seal_against_new_writers as allocate_and_seal_size;
     pub use seal_against_new_writers as seal_contents;
+    pub use seal_against_new_writers as seal_size_and_seals;
+
+    pub fn punch_hole(_: &File, _: u64) -> Result<()> {
+        Err(ErrorKind::Unsupported.into())
+    }
+
+    pub use punch_hole as allocate_page;
 }

@@ -234,6 +234,17 @@ impl Pages {
         }
     }
 
+    /// Asks for a huge page at `offset`, which is a multiple of [`HUGE_PAGE`].
+    pub fn collapse_huge_page(&self, offset: usize) {
+        assert!(offset + HUGE_PAGE <= self.len);
+        #[cfg(target_os = "linux")]
+        // SAFETY: the range is within this mapping, and this advice changes no contents.
+        unsafe {
+            let page = self.start.as_ptr().add(offset);
+            libc::madvise(page.cast(), HUGE_PAGE, MADV_COLLAPSE)
+        };
+    }
+
     /// Gives back the pages after the first `len` bytes.
     ///
     /// # Safety

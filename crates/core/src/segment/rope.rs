@@ -108,13 +108,63 @@ impl Rope {
             .collect()
     }
 
-    /// Returns the pieces, and an empty rope that holds their reservations.
-    pub fn into_parts(self) -> (impl Iterator<Item = Buffer>, Self) {
-        let reservations_only = Self {
-            reservations: self.reservations,
+    /// Like [`Self::pieces`], as the buffers that keep the bytes alive.
+    pub fn buffers(&self) -> impl Iterator<Item = &Buffer> {
+        self.pieces.iter()
+    }
+
+    /// Returns the rope's piece, if it has exactly one.
+    pub fn only_piece(&self) -> Option<&Buffer> {
+        match self.pieces.len() {
+            1 => self.pieces.front(),
+            _ => None,
+        }
+    }
+
+    /// Moves the first `len` bytes into a rope of their own, without reading or copying them. The
+    /// reservations stay.
+    ///
+    /// # Panics
+    /// If the rope has fewer bytes.
+    pub fn split_off_front(&mut self, len: usize) -> Self {
+        assert!(len <= self.len);
+        let mut whole_pieces = 0;
+        let mut missing = len;
+        for piece in &self.pieces {
+            if piece.len() > missing {
+                break;
+            }
+            whole_pieces += 1;
+            missing -= piece.len();
+        }
+        let mut pieces: VecDeque<_> = self.pieces.drain(..whole_pieces).collect();
+        if missing > 0 {
+            let divided = &mut self.pieces[0];
+            pieces.push_back(divided.slice_with_length(0, missing));
+            divided.advance(missing);
+        }
+        self.len -= len;
+        Self {
+            pieces,
+            len,
             ..Self::default()
-        };
-        (self.pieces.into_iter(), reservations_only)
+        }
+    }
+
+    /// Adds `piece` at the front, unless it is empty.
+    pub fn push_front(&mut self, piece: Buffer) {
+        if !piece.is_empty() {
+            self.len += piece.len();
+            self.pieces.push_front(piece);
+        }
+    }
+
+    /// Moves the reservations into an empty rope.
+    pub fn take_reservations(&mut self) -> Self {
+        Self {
+            reservations: std::mem::take(&mut self.reservations),
+            ..Self::default()
+        }
     }
 
     /// Adds `piece` at the end, unless it is empty.

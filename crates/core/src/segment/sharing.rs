@@ -226,12 +226,17 @@ impl SharedSegments {
     /// Creates the file for a segment of `len` bytes, unless no more files may be opened. A segment
     /// without a file is private memory, whose bytes are sent through sockets.
     pub(super) fn new_file(&self, len: usize) -> Option<MemoryFile> {
+        self.new_named_file("slicewire", len)
+    }
+
+    /// Like [`Self::new_file`], with the name that lists of a process's mappings show.
+    pub(super) fn new_named_file(&self, name: &str, len: usize) -> Option<MemoryFile> {
         let open_files = self.open_files.clone();
         let count_with_new_file = Arc::strong_count(&open_files) - 1;
         if count_with_new_file > self.max_files.load(Relaxed) {
             return None;
         }
-        MemoryFile::create(len, open_files).ok()
+        MemoryFile::create(name, len, open_files).ok()
     }
 
     /// Returns whether new segments can be memory files.

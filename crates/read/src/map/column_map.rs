@@ -5,9 +5,8 @@ use std::sync::Arc;
 use arrow_buffer::Buffer;
 use arrow_data::ArrayData;
 use futures::future::BoxFuture;
-use slicewire_core::cut::Delivery;
 use slicewire_core::executor::CpuExecutor;
-use slicewire_core::segment::Budget;
+use slicewire_core::segment::{Budget, ClientExtent};
 use slicewire_protocol::error::Result;
 
 use crate::plan::SeededRow;
@@ -32,6 +31,13 @@ pub(crate) trait MapTask {
 
     /// Reserves and allocates the output, and returns the work that fills it.
     fn allocate(self: Box<Self>) -> Result<MapWork>;
+
+    /// Returns the work that writes the output into `extent`, which has [`Self::output_bytes`].
+    ///
+    /// # Safety
+    /// The values of the computed column are then a [`ClientExtent::placeholder`], which nothing
+    /// may read.
+    unsafe fn write_into(self: Box<Self>, extent: ClientExtent) -> MapWork;
 }
 
 /// Computes a map's output when it is awaited. Dropping it stops the work.
@@ -58,6 +64,4 @@ pub(crate) struct MapOutput {
 pub(crate) struct MapContext<'a> {
     pub budget: &'a Arc<Budget>,
     pub cpu: &'a CpuExecutor,
-    /// How the client gets its batches. One that maps them needs the output in shareable memory.
-    pub delivery: Delivery,
 }

@@ -104,14 +104,6 @@ impl OnDemandComponent<'_> {
     }
 }
 
-/// Estimates the size of the on-demand chunks that one epoch of the plan touches.
-pub(super) fn touched_chunk_bytes(plan: &Plan) -> usize {
-    let bytes: f64 = on_demand_components(plan)
-        .map(|part| part.touched_bytes())
-        .sum();
-    bytes as usize
-}
-
 /// Returns whether the stream takes its rows from all over more chunks than fit in `room`. If so,
 /// this logs a warning, but only once for each dataset.
 pub(crate) fn random_access_exceeds(plan: &Plan, room: usize) -> bool {

@@ -160,11 +160,6 @@ impl Plan {
         self.row_estimate.bytes
     }
 
-    /// Estimates the size of the on-demand chunks that one epoch of the stream touches.
-    pub fn touched_chunk_bytes(&self) -> usize {
-        footprint::touched_chunk_bytes(self)
-    }
-
     /// Estimates the memory of the plan itself. What it shares with its datasets does not count.
     pub fn bytes(&self) -> usize {
         let fields = self.schema.fields();

@@ -30,7 +30,6 @@ impl ComputeStep {
         let map_context = MapContext {
             budget: context.budget,
             cpu: context.cpu,
-            delivery: cursor.destination.delivery(),
         };
         let fetch = FetchStep::new(&cursor.plan, context)?;
         Ok(Self {
@@ -44,7 +43,7 @@ impl ComputeStep {
     }
 
     /// Checks that each map's output will fit the message, and reserves the memory for it.
-    fn prepare(&self, plan: &Plan, cut: &mut CutBatch) -> Result<Vec<MapWork>, CutError> {
+    fn prepare(&self, cursor: &Cursor, cut: &mut CutBatch) -> Result<Vec<MapWork>, CutError> {
         let mut message_bytes = cut.batch.cut_bytes.of_rows() + MESSAGE_OVERHEAD_BYTES;
         let mut prepared = Vec::with_capacity(self.maps.len());
         for map in &self.maps {
@@ -56,10 +55,8 @@ impl ComputeStep {
                 row_seeds: &cut.row_seeds,
             });
             let output_bytes = task.output_bytes();
-            let kept_share = plan.components[0].columns[map.column_position()]
-                .layout
-                .kept_share();
-            let cropped_bytes = (output_bytes as f64 * kept_share) as usize;
+            let layout = &cursor.plan.components[0].columns[map.column_position()].layout;
+            let cropped_bytes = (output_bytes as f64 * layout.kept_share()) as usize;
             message_bytes = message_bytes
                 .saturating_add(cropped_bytes)
                 .saturating_add(ROW_OVERHEAD_BYTES * cut.batch.rows);
@@ -67,7 +64,17 @@ impl ComputeStep {
             if message_bytes > cut.batch.max_message_bytes || i32::try_from(output_bytes).is_err() {
                 return Err(CutError::TooLarge(cut.batch.max_message_bytes));
             }
-            prepared.push(task.allocate().map_err(CutError::Failed)?);
+            // A crop reads the map's output, which therefore cannot lie in a client buffer.
+            let client_extent = match (&cursor.client_buffers, &layout.crop) {
+                (Some(client_buffers), None) => client_buffers.take(output_bytes),
+                _ => None,
+            };
+            prepared.push(match client_extent {
+                // SAFETY: without a crop, `set_column` only slices the output, and the owner of the
+                // stream vouches for the rest.
+                Some(extent) => unsafe { task.write_into(extent) },
+                None => task.allocate().map_err(CutError::Failed)?,
+            });
         }
         Ok(prepared)
     }
@@ -82,7 +89,7 @@ impl Step for ComputeStep {
             if !self.has_maps() {
                 return Ok(cut.batch);
             }
-            match self.prepare(&cursor.plan, &mut cut) {
+            match self.prepare(cursor, &mut cut) {
                 Ok(prepared) => return run_maps(&cursor.plan, cut, prepared).await,
                 Err(error) => cursor.shrink(cut.batch.rows, error)?,
             }

@@ -1,9 +1,10 @@
 //! How far a stream has come.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use slicewire_core::cut::{CutError, Delivery, SentDictionaries};
-use slicewire_core::segment::Budget;
+use slicewire_core::segment::{Budget, ClientBuffers};
 use slicewire_protocol::error::Result;
 
 use super::batch::Batch;
@@ -38,6 +39,8 @@ impl Destination {
 pub(super) struct Cursor {
     pub plan: Plan,
     pub destination: Destination,
+    /// Where steps may write the final bytes of a column, if the client shares buffers.
+    pub client_buffers: Option<Arc<ClientBuffers>>,
     pub sizer: BatchSizer,
     /// The dictionaries that the receiver has already.
     pub dictionaries: SentDictionaries,
@@ -63,6 +66,7 @@ impl Cursor {
             meter: CostMeter::new(&plan),
             plan,
             destination,
+            client_buffers: None,
             dictionaries,
             has_fetch_failed: false,
             position: 0,

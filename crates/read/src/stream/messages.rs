@@ -8,7 +8,7 @@ use slicewire_core::cut::{CutError, Delivery};
 use slicewire_core::dataset::size::{block_overhead, schema_bytes};
 use slicewire_core::executor::Effort;
 use slicewire_core::ipc::{Message, grpc};
-use slicewire_core::segment::{BacklogMarker, Budget, Reservation};
+use slicewire_core::segment::{BacklogMarker, Budget, ClientBuffers, Reservation};
 use slicewire_protocol::error::Result;
 use slicewire_protocol::responses::Cost;
 
@@ -65,6 +65,15 @@ impl MessageStream {
             budget: context.budget.clone(),
             schema: Some(schema),
         })
+    }
+
+    /// Lets the stream write crops and computed columns straight into the client's buffers.
+    ///
+    /// # Safety
+    /// The plan must have no compression. The bodies of the messages may have placeholders among
+    /// their pieces, so a piece may be read only if [`ClientBuffers::locate`] does not find it.
+    pub unsafe fn write_into(&mut self, client_buffers: Arc<ClientBuffers>) {
+        self.cursor.client_buffers = Some(client_buffers);
     }
 
     /// Returns the memory that a stream takes for the schema's message and for one batch's headers.

@@ -9,6 +9,7 @@ use crate::cut::cutter::Cutter;
 use crate::cut::error::CutResult;
 use crate::cut::output::Cut;
 use crate::cut::span::{Run, SpanList};
+use crate::prefetch::prefetch_all;
 use crate::tensor::lists::item_range;
 use crate::tensor::{Axis, Patch, element_count, list_item, strides_of};
 
@@ -20,6 +21,13 @@ const MAX_SHORT_LINE_BYTES: usize = 1 << 10;
 struct Origin<'a> {
     elements: &'a ArrayData,
     position: usize,
+}
+
+impl Origin<'_> {
+    /// Returns the bytes of the elements from this one on, each of which has `width` bytes.
+    fn bytes(&self, width: usize) -> &[u8] {
+        &self.elements.buffers()[0][(self.elements.offset() + self.position) * width..]
+    }
 }
 
 /// An axis on which the box has another place in each row.
@@ -110,33 +118,49 @@ impl Cutter<'_> {
         width: usize,
     ) -> CutResult<Cut> {
         let len = origins.len().saturating_mul(lines.element_count());
-        let mut output = self.new_buffer::<u8>(len.saturating_mul(width))?;
-        for Origin { elements, position } in origins {
-            let tensor = &elements.buffers()[0][(elements.offset() + position) * width..];
-            // One channel of an image is a line for each pixel, which is too short to pay for a
-            // call of `memcpy`. With a constant length, the compiler needs no such call.
-            match lines.line_len * width {
-                1 => copy_lines::<1>(tensor, &lines.starts, width, &mut output),
-                2 => copy_lines::<2>(tensor, &lines.starts, width, &mut output),
-                4 => copy_lines::<4>(tensor, &lines.starts, width, &mut output),
-                line_bytes => {
-                    for start in &lines.starts {
-                        output.extend_from_slice(&tensor[start * width..][..line_bytes]);
-                    }
-                }
-            }
+        let byte_len = len.saturating_mul(width);
+        if let Some(mut extent) = self.new_client_extent(byte_len)? {
+            // SAFETY: whoever gave the cutter its client buffers vouches that no cut is read.
+            let placeholder = unsafe { extent.placeholder() };
+            for_each_line(origins, lines, width, |line| extent.append(line));
+            return Ok(Cut::of_numbers(len, placeholder.into()));
         }
+        let mut output = self.new_buffer::<u8>(byte_len)?;
+        for_each_line(origins, lines, width, |line| output.extend_from_slice(line));
         Ok(Cut::of_numbers(len, output.into()))
     }
 }
 
-fn copy_lines<const LINE_BYTES: usize>(
+/// Calls `write` with the bytes of each line of each tensor.
+fn for_each_line(origins: &[Origin], lines: &Lines, width: usize, mut write: impl FnMut(&[u8])) {
+    for (number, origin) in origins.iter().enumerate() {
+        let tensor = origin.bytes(width);
+        // One channel of an image is a line for each pixel, which is too short to pay for a call of
+        // `memcpy`. With a constant length, the compiler needs no such call.
+        match lines.line_len * width {
+            1 => tiny_lines::<1>(tensor, &lines.starts, width, &mut write),
+            2 => tiny_lines::<2>(tensor, &lines.starts, width, &mut write),
+            4 => tiny_lines::<4>(tensor, &lines.starts, width, &mut write),
+            line_bytes => {
+                // The lines lie too far apart for the processor to foresee them. So each one is
+                // announced a tensor ahead, and their loads overlap.
+                let next_tensor = origins.get(number + 1).unwrap_or(origin).bytes(width);
+                for start in &lines.starts {
+                    prefetch_all(&next_tensor[start * width..][..line_bytes]);
+                    write(&tensor[start * width..][..line_bytes]);
+                }
+            }
+        }
+    }
+}
+
+fn tiny_lines<const LINE_BYTES: usize>(
     tensor: &[u8],
     starts: &[usize],
     width: usize,
-    output: &mut Vec<u8>,
+    write: &mut impl FnMut(&[u8]),
 ) {
     for start in starts {
-        output.extend_from_slice(&tensor[start * width..][..LINE_BYTES]);
+        write(&tensor[start * width..][..LINE_BYTES]);
     }
 }

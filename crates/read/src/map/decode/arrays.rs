@@ -4,9 +4,9 @@ use arrow_array::{Array, Int32Array, UInt8Array};
 use arrow_buffer::{NullBuffer, OffsetBuffer};
 use arrow_data::{ArrayData, ArrayDataBuilder};
 use arrow_schema::DataType;
-use slicewire_core::segment::Extent;
 use slicewire_protocol::error::{Result, Tag};
 
+use super::pixels::BatchPixels;
 use super::workers::Image;
 use crate::image::DecodeOptions;
 
@@ -30,17 +30,17 @@ pub(super) fn boxes(images: &[Image], data_type: &DataType) -> Result<ArrayData>
 
 /// Returns the images as a tensor column, without copying a pixel.
 ///
-/// `remainder` is what follows the last image in their common allocation.
+/// `pixels` is the allocation that the images' tensors were split from.
 pub(super) fn tensors(
     images: Vec<Image>,
-    remainder: Extent,
+    pixels: BatchPixels,
     options: &DecodeOptions,
     data_type: &DataType,
 ) -> Result<ArrayData> {
     let rows = one_row_for_each(&images, data_type);
     let DataType::Struct(members) = data_type else {
         // Tensors of one shape are a fixed-size list of their pixels.
-        return build(rows.add_child_data(join_pixels(images, remainder)));
+        return build(rows.add_child_data(join_pixels(images, pixels)));
     };
 
     // Tensors of variable shape are a struct of two lists: each row's pixels, and its shape.
@@ -54,20 +54,16 @@ pub(super) fn tensors(
         .len(row_count)
         .add_child_data(Int32Array::from(axis_lengths).into_data());
     let offsets = OffsetBuffer::<i32>::from_lengths(images.iter().map(|image| image.tensor.len()));
-    let pixels = ArrayData::builder(members[0].data_type().clone())
+    let pixel_lists = ArrayData::builder(members[0].data_type().clone())
         .len(row_count)
         .add_buffer(offsets.into_inner().into_inner())
-        .add_child_data(join_pixels(images, remainder));
-    build(rows.child_data(vec![build(pixels)?, build(shapes)?]))
+        .add_child_data(join_pixels(images, pixels));
+    build(rows.child_data(vec![build(pixel_lists)?, build(shapes)?]))
 }
 
-/// Puts the parts of the batch's allocation together again.
-fn join_pixels(images: Vec<Image>, remainder: Extent) -> ArrayData {
-    let mut joined = remainder;
-    for image in images.into_iter().rev() {
-        joined = image.tensor.join(joined);
-    }
-    UInt8Array::new(joined.seal().into(), None).into_data()
+fn join_pixels(images: Vec<Image>, pixels: BatchPixels) -> ArrayData {
+    let joined = pixels.join(images.into_iter().map(|image| image.tensor));
+    UInt8Array::new(joined.into(), None).into_data()
 }
 
 /// Begins an array in which the images that were not decoded are null.

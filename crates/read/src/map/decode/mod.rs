@@ -1,6 +1,7 @@
 //! The column map for a ticket's `decode`: it turns encoded images into tensors of pixels.
 
 mod arrays;
+mod pixels;
 mod workers;
 
 use std::sync::Arc;
@@ -8,8 +9,8 @@ use std::sync::Arc;
 use arrow_buffer::Buffer;
 use arrow_schema::DataType;
 use futures::FutureExt;
-use slicewire_core::cut::Delivery;
-use slicewire_core::segment::Extent;
+use pixels::BatchPixels;
+use slicewire_core::segment::{ClientExtent, Extent};
 use slicewire_protocol::error::{Result, Tag, quoted};
 use workers::{Image, Workers};
 
@@ -28,17 +29,11 @@ pub(super) fn decoders(plan: &Plan, context: MapContext) -> Vec<Box<dyn ColumnMa
             Some(box_name) => OutputColumn::named(plan, box_name),
             None => None,
         };
-        // A new scope is this read's alone, so no other client can map its batches.
-        let share_scope = match (context.delivery, plan.datasets().next()) {
-            (Delivery::Mapped, Some(dataset)) => Some(dataset.name.as_str().into()),
-            _ => None,
-        };
         let workers = Arc::new(Workers {
             options: options.clone(),
             cpu: context.cpu.clone(),
             budget: context.budget.clone(),
             metrics: plan.fetch_metrics.clone(),
-            share_scope,
         });
         decoders.push(Box::new(Arc::new(ImageDecoder {
             name: name.clone(),
@@ -122,23 +117,35 @@ impl MapTask for DecodeTask {
     }
 
     fn allocate(self: Box<Self>) -> Result<MapWork> {
-        let total_bytes = self.output_bytes();
-        let Self { decoder, rows } = *self;
-        let workers = &decoder.workers;
-        // Each image is decoded straight into its part of the batch's one allocation.
-        let mut remainder =
-            Extent::for_read(&workers.budget, total_bytes, workers.share_scope.as_ref())?;
+        let extent = Extent::for_read(&self.decoder.workers.budget, self.output_bytes(), None)?;
+        Ok(self.decode_into(BatchPixels::Private(extent)))
+    }
+
+    unsafe fn write_into(self: Box<Self>, extent: ClientExtent) -> MapWork {
+        // SAFETY: `arrays::tensors` reads no pixel, and the caller vouches for all later steps.
+        let placeholder = unsafe { extent.placeholder() };
+        self.decode_into(BatchPixels::Shared {
+            extent,
+            placeholder,
+        })
+    }
+}
+
+impl DecodeTask {
+    /// Gives each image its part of the batch's one allocation, and returns the work of decoding.
+    fn decode_into(self, mut pixels: BatchPixels) -> MapWork {
+        let Self { decoder, rows } = self;
         let mut images = Vec::with_capacity(rows.len());
         for row in rows {
             images.push(Image {
                 bytes: row.bytes,
                 seeded_row: row.seeded_row,
                 shape: row.shape,
-                tensor: remainder.split_off_front(decoder.tensor_bytes(row.shape)),
+                tensor: pixels.split_off_front(decoder.tensor_bytes(row.shape)),
                 outcome: None,
             });
         }
-        Ok(decoder.decode(images, remainder).boxed())
+        decoder.decode(images, pixels).boxed()
     }
 }
 
@@ -151,15 +158,15 @@ impl ImageDecoder {
         self.options().channels() * shape.pixels()
     }
 
-    /// `remainder` is the empty end of the allocation that the images' tensors were split from.
-    async fn decode(self: Arc<Self>, images: Vec<Image>, remainder: Extent) -> Result<MapOutput> {
+    /// `pixels` is the allocation that the images' tensors were split from.
+    async fn decode(self: Arc<Self>, images: Vec<Image>, pixels: BatchPixels) -> Result<MapOutput> {
         let images = self.workers.decode_all(images).await?;
         let null_results = self.count_undecodable(&images)?;
         let mut columns = Vec::new();
         if let Some(boxes) = &self.boxes {
             columns.push((boxes.position, arrays::boxes(&images, &boxes.data_type)?));
         }
-        let tensors = arrays::tensors(images, remainder, self.options(), &self.pixels.data_type)?;
+        let tensors = arrays::tensors(images, pixels, self.options(), &self.pixels.data_type)?;
         columns.push((self.pixels.position, tensors));
         Ok(MapOutput {
             columns,

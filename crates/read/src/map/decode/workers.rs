@@ -8,10 +8,11 @@ use arrow_buffer::Buffer;
 use futures::future::try_join_all;
 use slicewire_core::clock::nanos_since;
 use slicewire_core::executor::{CpuExecutor, TimeSlice};
-use slicewire_core::segment::{Budget, Extent, ShareScope};
+use slicewire_core::segment::Budget;
 use slicewire_core::sync::lock;
 use slicewire_protocol::error::{Result, Tag};
 
+use super::pixels::{ImagePixels, Staging};
 use crate::fetch::FetchMetrics;
 use crate::image::{CropBox, DecodeOptions, Shape};
 use crate::plan::SeededRow;
@@ -24,7 +25,7 @@ pub(super) struct Image {
     /// The height and width of the result.
     pub shape: Shape,
     /// The image's part of the batch's memory.
-    pub tensor: Extent,
+    pub tensor: ImagePixels,
     /// This is `None` until the image is decoded, and stays so for a null.
     pub outcome: Option<Result<CropBox>>,
 }
@@ -57,8 +58,6 @@ pub(super) struct Workers {
     pub cpu: CpuExecutor,
     pub budget: Arc<Budget>,
     pub metrics: Arc<FetchMetrics>,
-    /// The scope of the batches' memory, if the client maps them.
-    pub share_scope: Option<ShareScope>,
 }
 
 impl Workers {
@@ -100,28 +99,23 @@ impl Workers {
     async fn drain(self: Arc<Self>, queue: Arc<Queue>) -> Result<Vec<IndexedImage>> {
         let mut done = Vec::new();
         let mut time_slice = TimeSlice::start();
+        let mut staging = Staging::new(&self.budget);
         loop {
             let Some(mut entry) = lock(&queue).next() else {
                 return Ok(done);
             };
-            self.decode(&mut entry.image);
+            self.decode(&mut entry.image, &mut staging);
             done.push(entry);
             time_slice.yield_if_spent().await;
         }
     }
 
-    fn decode(&self, image: &mut Image) {
+    fn decode(&self, image: &mut Image, staging: &mut Staging) {
         let start = Instant::now();
-        let is_first_try = image.outcome.is_none();
-        if self.share_scope.is_some() && is_first_try {
-            image.tensor.make_huge();
-        }
         if let Some(bytes) = &image.bytes {
             let draw = |number| image.seeded_row.draw(number);
-            let outcome = self
-                .options
-                .decode(bytes, draw, &mut image.tensor, &self.budget);
-            image.outcome = Some(outcome);
+            let decode = |tensor: &mut [u8]| self.options.decode(bytes, draw, tensor, &self.budget);
+            image.outcome = Some(image.tensor.fill(staging, decode));
         }
         self.metrics
             .decode_ns

@@ -14,6 +14,7 @@ use std::time::Instant;
 use arrow_buffer::Buffer;
 use component_rows::{BatchRows, ComponentRows};
 use slicewire_core::cut::{Cut, CutError, Cutter};
+use slicewire_core::dataset::Dataset;
 use slicewire_core::executor::Effort;
 use slicewire_core::ipc::MAX_MESSAGE_BYTES;
 use slicewire_core::segment::{Budget, page_in};
@@ -68,6 +69,17 @@ impl CutStep {
         if self.hides_later_rows {
             cutter = cutter.with_exact_bitmaps();
         }
+        // Two things read a cut after it is made: paging in mapped files, and copying rows out of
+        // chunks for which the pin quota has no room.
+        let has_mapped_files = plan.datasets().any(Dataset::has_mapped);
+        let lacks_pin_quota = matches!(&fetched.pinned, Some(pinned) if pinned.quota.is_none());
+        if let Some(client_buffers) = &cursor.client_buffers
+            && !has_mapped_files
+            && !lacks_pin_quota
+        {
+            // SAFETY: neither happens to this cut, and the owner of the stream vouches for the rest.
+            cutter = unsafe { cutter.with_client_buffers(client_buffers) };
+        }
         let pinned_rows = fetched.pinned.as_ref().map(|pinned| &*pinned.pinned_rows);
         let rows = select_rows(plan, fetched.positions.clone(), pinned_rows, &mut cutter)?;
 
@@ -86,7 +98,7 @@ impl CutStep {
         }
 
         let cut_bytes = cutter.cut_bytes();
-        scratch.shrink_to(cut_bytes.copied);
+        scratch.shrink_to(cut_bytes.copied - cut_bytes.in_client_buffers);
         let mut batch = Batch {
             rows: row_count,
             columns,
@@ -98,9 +110,7 @@ impl CutStep {
             pinned: fetched.pinned.clone(),
             backlog_marker,
         };
-        if let Some(pinned) = &fetched.pinned
-            && pinned.quota.is_none()
-        {
+        if lacks_pin_quota {
             batch.copy_shared_bytes()?;
         }
         Ok(CutBatch {
