@@ -67,7 +67,7 @@ pub fn image(bytes: &[u8]) {
     };
     for options in [DecodeOptions::default(), random_crop] {
         let pixels = options.shape_of(bytes).map_or(0, |shape| shape.pixels());
-        if let Ok(mut tensor) = Extent::for_read(&budget, options.channels() * pixels, None) {
+        if let Ok(mut tensor) = Extent::for_read(&budget, options.channels() * pixels) {
             _ = options.decode(bytes, draw, &mut tensor, &budget);
         }
     }

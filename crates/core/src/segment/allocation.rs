@@ -18,7 +18,7 @@ use slicewire_protocol::error::{Result, Size, Tag};
 use super::budget::{Budget, Reservation};
 use super::memory_file::MemoryFile;
 use super::pages::{Access, HUGE_PAGE, Kind, Pages, make_huge, round_up_to_pages};
-use super::sharing::{ArenaScope, ShareScope};
+use super::sharing::ArenaScope;
 use super::spare::{Loan, SpareSegment};
 use super::{ALIGNMENT, TINY_BYTES};
 use crate::sync::lock;
@@ -319,16 +319,12 @@ pub struct DirtyExtent {
 impl DirtyExtent {
     /// Like [`Extent::standalone`], for a caller that writes every byte.
     pub fn standalone(budget: &Arc<Budget>, len: usize) -> Result<Self> {
-        Self::in_own_segment(budget.reserve(0)?, len, None)
+        Self::in_own_segment(budget.reserve(0)?, len)
     }
 
-    fn in_own_segment(
-        mut reservation: Reservation,
-        len: usize,
-        scope: Option<&ArenaScope>,
-    ) -> Result<Self> {
+    fn in_own_segment(mut reservation: Reservation, len: usize) -> Result<Self> {
         if len >= TINY_BYTES {
-            return OpenSegment::for_one_extent(reservation, len, scope)?.take(len);
+            return OpenSegment::for_one_extent(reservation, len, None)?.take(len);
         }
         reservation.grow(len)?;
         Ok(Self {
@@ -399,15 +395,9 @@ impl Extent {
     }
 
     /// Like [`Self::standalone`], for what a read writes, so the bytes may come from the headroom.
-    /// With a `scope`, the clients in that scope may map them.
-    pub fn for_read(budget: &Arc<Budget>, len: usize, scope: Option<&ShareScope>) -> Result<Self> {
-        let scope = scope.map(|share_scope| {
-            let scope = ArenaScope::evictable();
-            scope.set(share_scope);
-            scope
-        });
+    pub fn for_read(budget: &Arc<Budget>, len: usize) -> Result<Self> {
         let reservation = budget.read_reservation();
-        Ok(DirtyExtent::in_own_segment(reservation, len, scope.as_ref())?.zeroed())
+        Ok(DirtyExtent::in_own_segment(reservation, len)?.zeroed())
     }
 
     /// Allocates as many bytes as `reservation` has.
@@ -453,12 +443,6 @@ impl Extent {
             len: self.len + next.len,
             ..self
         }
-    }
-
-    /// Asks for huge pages behind an extent of a memory file, which spares most of its page faults.
-    /// The extent must not have been written yet.
-    pub fn make_huge(&mut self) {
-        make_huge(self);
     }
 
     /// Ends the filling. The buffer and its slices keep the segment alive.

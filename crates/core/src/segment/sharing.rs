@@ -21,6 +21,7 @@ use super::counter::CountedBytes;
 use super::memory_file::MemoryFile;
 use crate::sync::lock;
 
+const SEGMENT_FILE_NAME: &str = "slicewire";
 /// This is well below the 65,530 mappings that Linux allows a process.
 const MAX_FILES: u64 = 32_768;
 /// The pause between two checks of the orphans. It grows with their number, since each one costs a
@@ -50,7 +51,7 @@ struct Owner {
 }
 
 impl ArenaScope {
-    /// Makes the scope for a fetched chunk or a decoded batch.
+    /// Makes the scope for a fetched chunk.
     pub(super) fn evictable() -> Self {
         Self {
             is_evictable: true,
@@ -118,7 +119,7 @@ impl SharedSegment {
         self.clients.add(client);
     }
 
-    /// Returns whether the segment holds a fetched chunk or a decoded batch. A read may hand such
+    /// Returns whether the segment holds a fetched chunk. A read may hand such
     /// a segment to a client only with a [`PinPermit`].
     pub fn is_evictable(&self) -> bool {
         self.scope.is_evictable
@@ -214,7 +215,8 @@ impl SharedSegments {
     /// for connections. Nothing changes where a file cannot be sealed and reopened, as when `/proc`
     /// is missing.
     pub fn enable(&self) {
-        let trial = MemoryFile::create(0, Arc::default()).and_then(|file| file.open_for_client());
+        let trial = MemoryFile::create(SEGMENT_FILE_NAME, 0, Arc::default())
+            .and_then(|file| file.open_for_client());
         if trial.is_err() {
             return;
         }
@@ -226,7 +228,7 @@ impl SharedSegments {
     /// Creates the file for a segment of `len` bytes, unless no more files may be opened. A segment
     /// without a file is private memory, whose bytes are sent through sockets.
     pub(super) fn new_file(&self, len: usize) -> Option<MemoryFile> {
-        self.new_named_file("slicewire", len)
+        self.new_named_file(SEGMENT_FILE_NAME, len)
     }
 
     /// Like [`Self::new_file`], with the name that lists of a process's mappings show.

@@ -117,7 +117,7 @@ impl MapTask for DecodeTask {
     }
 
     fn allocate(self: Box<Self>) -> Result<MapWork> {
-        let extent = Extent::for_read(&self.decoder.workers.budget, self.output_bytes(), None)?;
+        let extent = Extent::for_read(&self.decoder.workers.budget, self.output_bytes())?;
         Ok(self.decode_into(BatchPixels::Private(extent)))
     }
 
