@@ -182,7 +182,9 @@ async fn send_read(
         io::Result::Ok(())
     };
     let (outcome, ()) = tokio::try_join!(biased; making, sending)?;
-    Ok(outcome)
+    // Nothing may wait from here on. The client has its End frame, and its next request would be
+    // taken for one that comes too early.
+    Ok(outcome.map(|()| read.succeed()))
 }
 
 /// Makes a read's groups, as far ahead of the client as its buffers allow.
@@ -195,15 +197,16 @@ struct GroupMaker<'a, 'slots> {
 
 impl<'slots> GroupMaker<'_, 'slots> {
     async fn make_all(mut self, queue: mpsc::UnboundedSender<Outgoing<'slots>>) -> Result<()> {
-        loop {
+        while !self.read.is_done() {
             self.wait_for_room().await;
             let Some(frames) = self.read.next_bytes().await? else {
-                return Ok(());
+                break;
             };
             let group = self.complete_group(frames).await?;
             // If the sender has failed, this future is dropped before it makes another group.
             _ = queue.send(group);
         }
+        Ok(())
     }
 
     /// The read waits here, where it has pinned no chunk.
@@ -212,7 +215,6 @@ impl<'slots> GroupMaker<'_, 'slots> {
         // The client cannot return a buffer before it has all the frames of that buffer's group.
         if let Some(request) = self.buffer_request
             && self.read.is_between_groups()
-            && !self.read.is_done()
         {
             let max_lent = request.max_lent;
             self.buffers.wait_until_fewer_are_lent(max_lent).await;
@@ -236,9 +238,8 @@ impl<'slots> GroupMaker<'_, 'slots> {
             handovers.push(Handover { frame, descriptor });
         }
 
-        let is_last = self.read.is_done();
         let may_queue_more =
-            !attachments.loans.is_empty() && frames.len() <= MAX_QUEUED_FRAME_BYTES && !is_last;
+            !attachments.loans.is_empty() && frames.len() <= MAX_QUEUED_FRAME_BYTES;
         if self.buffer_request.is_some() && attachments.begins_group {
             for number in self.buffers.take_retired() {
                 frames.push_front(retire_frame(wire_number(number)).into());
@@ -252,7 +253,7 @@ impl<'slots> GroupMaker<'_, 'slots> {
             }
         }
         // In a write of its own, the End frame would wake the client a second time.
-        if is_last {
+        if self.read.is_done() {
             frames.append(FrameKind::End.frame(&[]).into());
         }
         let slots = if may_queue_more { 1 } else { QUEUE_SLOTS };

@@ -86,6 +86,14 @@ def test_runs_of_rows_stay_views_and_other_batches_are_read_only(shared):
     assert is_in_a_buffer(batch["x"])
 
 
+def test_reads_that_follow_each_other_at_once_keep_their_connection():
+    with serving() as (server, dataset):
+        for seed in range(100):
+            assert all(map(is_right, dataset.batches(BATCH_ROWS, shuffle=seed, limit=BATCH_ROWS)))
+        spans = wait_for(lambda: len(spans := server.spans()) >= 100 and spans)
+    assert {(span["status"], span["transport"]) for span in spans} == {("ok", "local")}
+
+
 def test_patches_are_written_once(shared):
     server, dataset = shared
     patches = dataset.select(patch={"size": {"x": [50, 100]}, "origin": "corner"})

@@ -86,6 +86,11 @@ impl<P: Framing> Read<P> {
         matches!(&self.stream, Some(stream) if stream.messages.computes_columns())
     }
 
+    /// Ends a read that [`Self::is_done`], once the transport has sent its last bytes.
+    pub fn succeed(mut self) {
+        self.record.succeed();
+    }
+
     /// Ends the read with an error of the transport's, and returns that error.
     pub fn fail(&mut self, error: Error) -> Error {
         self.record.fail(error)
