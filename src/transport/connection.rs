@@ -28,7 +28,9 @@ use crate::service::Permit;
 /// HTTP/2's flow-control window for one upload. It is enough for 80 MB/s over a link of 50 ms. It
 /// is also how much of an upload can wait in memory that the budget does not count.
 const UPLOAD_WINDOW_BYTES: u32 = 4 << 20;
-const MAX_FRAME_BYTES: u32 = 1 << 20;
+/// A frame of this size is still in the cache when it is copied to its segment, and the next one
+/// arrives meanwhile.
+const MAX_FRAME_BYTES: u32 = 256 << 10;
 /// More calls than this on one connection wait in the client.
 const MAX_CONCURRENT_STREAMS: u32 = 1_024;
 /// How many calls a client may cancel before the server has seen them. Thousands of cancelled calls

@@ -18,7 +18,7 @@ pub(crate) fn prefetch(byte: &u8) {
 
 /// Begins to load all the cache lines of `bytes`.
 #[inline]
-pub(crate) fn prefetch_all(bytes: &[u8]) {
+pub fn prefetch_all(bytes: &[u8]) {
     // Bytes that do not begin at the edge of a line may end in one more line.
     for byte in bytes.iter().step_by(CACHE_LINE_BYTES).chain(bytes.last()) {
         prefetch(byte);

@@ -7,9 +7,13 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
+use slicewire_core::streaming::copy_past_cache;
 use slicewire_protocol::error::Tag;
 use tokio::runtime::Handle;
 use tokio::time::timeout;
+
+/// A read of this size is of rows, which should not push the frames that follow out of the cache.
+const MIN_STREAMED_BYTES: usize = 64 << 10;
 
 /// A request's body as a blocking reader.
 ///
@@ -76,7 +80,13 @@ impl BufRead for BlockingBody {
 
 impl Read for BlockingBody {
     fn read(&mut self, destination: &mut [u8]) -> io::Result<usize> {
-        let count = self.fill_buf()?.read(destination)?;
+        let arrived = self.fill_buf()?;
+        let count = arrived.len().min(destination.len());
+        if count >= MIN_STREAMED_BYTES {
+            copy_past_cache(&arrived[..count], &mut destination[..count]);
+        } else {
+            destination[..count].copy_from_slice(&arrived[..count]);
+        }
         self.consume(count);
         Ok(count)
     }
