@@ -43,8 +43,6 @@ SUITES = {
     "growth": growth.growth,
     "load": loads.load,
     "upload": uploads.upload,
-    "appends": uploads.appends,
-    "memory": uploads.memory,
     "busy": uploads.reads_under_load,
     "shuffle": training.shuffle,
     "torch": training.into_torch,

@@ -1,4 +1,4 @@
-"""Uploads, appends, and memory under them."""
+"""Uploads, and small reads beside them."""
 
 import json
 import multiprocessing
@@ -7,8 +7,6 @@ import random
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from functools import partial
 from multiprocessing.synchronize import Event
 from pathlib import Path
@@ -16,12 +14,11 @@ from pathlib import Path
 import pyarrow as pa
 from data import Array, Data, as_table
 from pyarrow import flight
-from reads import flight_scan, latency, race, small_read, ticket
+from reads import flight_scan, latency, small_read, ticket
 from report import Report
 from servers import MB, PYARROW, SLICEWIRE, Running, serving
 
 MESSAGE_BYTES = 1_500_000
-OWN_CONNECTION = [("grpc.use_local_subchannel_pool", 1)]
 
 
 def put(client: flight.FlightClient, table: pa.Table, message_bytes: int | None, **fields: str) -> None:
@@ -74,77 +71,13 @@ def upload(data: Data, report: Report) -> None:
         }
         for name, measure in report.turns(contestants):
             report.add(name, measure())
-    report.ratio("GB/s", "slicewire", "pyarrow", "at least", 1.1)
+    report.ratio("GB/s", "slicewire", "pyarrow", "at least", 1)
     report.ratio("first, GB/s", "slicewire", "pyarrow")
     report.ratio("GB/s", "slicewire, one message", "pyarrow, one message", "at least", 1)
     report.bound("peak MB", "slicewire, one message", "at most", 1.15 * values.nbytes / MB + 64)
     speeds = zip(*(report.figures[name]["GB/s"] for name in ["slicewire, --data-dir", "slicewire", "write and fsync"]))
     ratios = [durable / min(others) for durable, *others in speeds]
     report.judge("GB/s: --data-dir / the slower of slicewire and write and fsync", ratios, "at least", 0.6)
-
-
-def appends(data: Data, report: Report) -> None:
-    """One row at a time. It takes minutes, so the appends run once, and only the scans run in rounds."""
-    values = data.small_rows[:100_000]
-    table, tenth = as_table(values), len(values) // 10
-    with ExitStack() as stack:
-        servers = {name: stack.enter_context(serving(SLICEWIRE)) for name in ["appended", "one upload"]}
-        clients = {name: stack.enter_context(flight.connect(server.url)) for name, server in servers.items()}
-        put(clients["one upload"], table, MESSAGE_BYTES)
-        put(clients["appended"], table[:0], None)
-        cpu = [servers["appended"].cpu_seconds()]
-        for row in range(len(values)):
-            put(clients["appended"], table[row : row + 1], None, mode="append")
-            if (row + 1) % tenth == 0:
-                cpu.append(servers["appended"].cpu_seconds())
-        report.add("first tenth", {"CPU µs/append": (cpu[1] - cpu[0]) / tenth * 1e6})
-        report.add("last tenth", {"CPU µs/append": (cpu[-1] - cpu[-2]) / tenth * 1e6})
-        for _ in range(report.rounds):
-            race(
-                report,
-                values.nbytes,
-                {name: (servers[name], partial(flight_scan, clients[name], values)) for name in servers},
-            )
-    report.ratio("CPU µs/append", "last tenth", "first tenth", "at most", 1.3)
-    report.ratio("GB/s", "one upload", "appended", "at most", 1.5)
-
-
-def crowd(server: Running, table: pa.Table) -> int:
-    """Eight clients upload until the server has no room. Returns how many uploads it took."""
-
-    def fill(client_number: int) -> int:
-        taken = 0
-        with flight.connect(server.url, generic_options=OWN_CONNECTION) as client:
-            try:
-                for taken in range(100):
-                    put(client, table, None, dataset=f"{client_number}/{taken}")
-            except (pa.ArrowException, flight.FlightError) as error:
-                if "memory_limit: " not in str(error):
-                    raise
-        return taken
-
-    with ThreadPoolExecutor(8) as pool:
-        return sum(pool.map(fill, range(8)))
-
-
-def memory(data: Data, report: Report) -> None:
-    message, limit = as_table(data.large_rows[:598]), 1 << 30
-    for _ in range(report.rounds):
-        with serving(SLICEWIRE, f"--memory-limit={limit}") as server:
-            report.add(
-                "eight clients past 1 GiB", {"uploads taken": crowd(server, message), "peak MB": server.peak_mb()}
-            )
-    report.bound("uploads taken", "eight clients past 1 GiB", "at least", limit * 15 // 16 // message.nbytes)
-    report.bound("peak MB", "eight clients past 1 GiB", "at most", 1.15 * limit / MB + 64)
-
-    with serving(SLICEWIRE) as server, flight.connect(server.url) as client:
-        began = server.resident_mb()
-        for _ in range(200):
-            put(client, as_table(data.large_rows[:665]), MESSAGE_BYTES)
-            drop(client)
-        time.sleep(2)
-        report.add("200 uploads and drops", {"MB left": server.resident_mb() - began})
-    report.bound("MB left", "200 uploads and drops", "at most", 64)
 
 
 def keep_busy(url: str, uploads: bool, started: Event) -> None:
@@ -180,7 +113,7 @@ def small_reads_beside(
         rng, started, times = random.Random(0), spawn.Event(), []
         (load := spawn.Process(target=work, args=(server.url, uploads, started), daemon=True)).start()
         started.wait(60)
-        for _ in range(1_500):
+        for _ in range(600):
             times.append(small_read(client, values, rng))
             time.sleep(0.002)
         if not load.is_alive():

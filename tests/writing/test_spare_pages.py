@@ -3,6 +3,7 @@
 import ctypes
 import resource
 import struct
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pytest
 import slicewire
 from clients import is_shared, post, shared_ranges
-from harness import MB, Server, ticket, wait_for
+from harness import MB, Server, refused, ticket, wait_for
 from slicewire._local.connection import FrameKind
 
 PR_SET_THP_DISABLE = 41
@@ -158,3 +159,20 @@ def test_pages_that_a_socket_still_holds_are_never_reused():
             wait_for(lambda: server.memory_used() == 0)
             server.put("d", pa.table({"x": np.zeros(SECRET.nbytes, np.uint8)}))
             assert pa.ipc.open_stream(answer.read()).read_all() == SECRET[:200_000]
+
+
+def test_uploads_that_crowd_a_server_stay_within_its_limit():
+    table, limit = SECRET[: 9 * MB], 100 * MB
+
+    def upload_until_refused(client_number):
+        with refused("memory_limit"):
+            for number in range(20):
+                server.put(f"{client_number}/{number}", table, 1_500_000 if number % 2 else None)
+
+    with Server(f"--memory-limit={limit}") as server, ThreadPoolExecutor(8) as pool:
+        drop_a_secret(server)
+        list(pool.map(upload_until_refused, range(8)))
+        # Uploads that were refused together have left room, which a single one must be able to use.
+        upload_until_refused("last")
+        assert len(server.names()) == limit * 15 // 16 // table.nbytes
+        assert server.peak_resident() < 1.15 * limit + 64 * MB
