@@ -1,6 +1,6 @@
 //! Copies the scattered pieces of batches into a client's buffers, on all cores.
 //!
-//! The framer only notes what must be copied where. A group's copies then run while the next groups
+//! The cutter and the framer only note what must be copied where. A group's copies then run while the next groups
 //! are cut, and its frames are held back until they are done.
 
 use std::sync::Arc;
@@ -9,7 +9,9 @@ use arrow_buffer::Buffer;
 use futures::FutureExt;
 use futures::future::{BoxFuture, try_join_all};
 use slicewire_core::executor::CpuExecutor;
-use slicewire_core::segment::{BufferNumber, ClientBuffers, ClientExtent, Rope};
+use slicewire_core::segment::{
+    BufferNumber, ClientBuffers, DEFERRED_WRITE_BYTES, DeferredWrite, Rope, Stores,
+};
 use slicewire_protocol::error::Result;
 use slicewire_protocol::shm::Piece;
 
@@ -36,23 +38,8 @@ pub type Copying = BoxFuture<'static, Result<()>>;
 pub struct BufferWriter {
     pub buffers: Arc<ClientBuffers>,
     cpu: CpuExecutor,
-    /// The copies for the group that is being framed.
-    tasks: Vec<CopyTask>,
     /// The bytes that the whole read has put into buffers, including those that it cut there.
     pub total_bytes: usize,
-}
-
-/// The copies that one thread makes in one go.
-#[derive(Default)]
-struct CopyTask {
-    copies: Vec<JoinedCopy>,
-    len: usize,
-}
-
-/// Pieces that go into an extent, one after another.
-struct JoinedCopy {
-    pieces: Rope,
-    target: ClientExtent,
 }
 
 impl BufferWriter {
@@ -60,7 +47,6 @@ impl BufferWriter {
         Self {
             buffers,
             cpu,
-            tasks: Vec::new(),
             total_bytes: 0,
         }
     }
@@ -83,37 +69,36 @@ impl BufferWriter {
         // SAFETY: the placeholder is only located.
         let piece = self.locate(&unsafe { extent.placeholder() });
         while !pieces.is_empty() {
-            if self.tasks.last().is_none_or(|task| task.len == TASK_BYTES) {
-                self.tasks.push(CopyTask::default());
-            }
-            let task = self.tasks.last_mut().expect("a task was just added");
-            let len = pieces.len().min(TASK_BYTES - task.len);
-            task.len += len;
-            task.copies.push(JoinedCopy {
-                pieces: pieces.split_off_front(len),
-                target: extent.split_off_front(len),
-            });
+            let len = pieces.len().min(DEFERRED_WRITE_BYTES);
+            let source = pieces.split_off_front(len);
+            let mut target = extent.split_off_front(len);
+            self.buffers.defer(DeferredWrite::new(len, move |stores| {
+                let slices: Vec<_> = source.pieces().collect();
+                target.append_all(&slices, stores);
+            }));
         }
         piece
     }
 
     /// Starts the group's copies, unless they are so few that they are made here and now.
-    /// `reservations` covers the pieces, and is kept until they are copied.
+    /// `reservations` covers their sources, and is kept until those are copied.
     pub fn start_copying(&mut self, reservations: Rope) -> Option<Copying> {
-        let tasks = std::mem::take(&mut self.tasks);
-        let group_bytes: usize = tasks.iter().map(|task| task.len).sum();
+        let writes = self.buffers.take_deferred_writes();
+        let group_bytes: usize = writes.iter().map(|write| write.len).sum();
         if group_bytes < MIN_SPAWNED_BYTES {
-            for task in tasks {
-                task.run(Stores::Cached);
+            for write in writes {
+                write.run(Stores::Cached);
             }
             return None;
         }
         let reservations = Arc::new(reservations);
-        let mut running = Vec::with_capacity(tasks.len());
-        for task in tasks {
+        let mut running = Vec::new();
+        for task in divide_into_tasks(writes) {
             let reservations = reservations.clone();
             running.push(self.cpu.spawn(async move {
-                task.run(Stores::Uncached);
+                for write in task {
+                    write.run(Stores::Uncached);
+                }
                 drop(reservations);
                 Ok(())
             }));
@@ -122,26 +107,18 @@ impl BufferWriter {
     }
 }
 
-/// Whether the copied bytes stay in the processor's caches.
-#[derive(Clone, Copy)]
-enum Stores {
-    /// The client is waiting for these bytes, and they are few.
-    Cached,
-    /// The bytes of several groups will be written before the client reads these.
-    Uncached,
-}
-
-impl CopyTask {
-    fn run(self, stores: Stores) {
-        for JoinedCopy { pieces, mut target } in self.copies {
-            match stores {
-                Stores::Uncached => target.append_uncached(&pieces.pieces().collect::<Vec<_>>()),
-                Stores::Cached => {
-                    for piece in pieces.pieces() {
-                        target.append(piece);
-                    }
-                }
-            }
+fn divide_into_tasks(writes: Vec<DeferredWrite>) -> Vec<Vec<DeferredWrite>> {
+    let mut tasks = Vec::new();
+    let mut task = Vec::new();
+    let mut task_bytes = 0;
+    for write in writes {
+        if task_bytes >= TASK_BYTES {
+            tasks.push(std::mem::take(&mut task));
+            task_bytes = 0;
         }
+        task_bytes += write.len;
+        task.push(write);
     }
+    tasks.push(task);
+    tasks
 }

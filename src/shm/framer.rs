@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Buf;
 use slicewire_core::cut::Delivery;
 use slicewire_core::ipc::{self, BatchHeader, Message, parse_message};
-use slicewire_core::segment::{Budget, Loan, Rope};
+use slicewire_core::segment::{Budget, BufferLoan, Rope};
 use slicewire_protocol::error::{Error, Result};
 use slicewire_protocol::shm::{
     ArrayNode, BatchLayout, BufferRequest, FrameKind, INLINE_ALIGNMENT, INLINE_SEGMENT, Piece,
@@ -56,7 +56,7 @@ pub struct GroupAttachments {
     pub begins_group: bool,
     /// The segments that the group is the first to use, in the order of their numbers.
     pub segments: Vec<UnsentSegment>,
-    pub loans: Vec<Loan>,
+    pub loans: Vec<BufferLoan>,
     pub copying: Option<Copying>,
 }
 

@@ -85,7 +85,7 @@ impl<'a> Cutter<'a> {
         Self { delivery, ..self }
     }
 
-    /// Lets the cutter write the elements of crops straight into the client's buffers.
+    /// Lets the cutter leave the elements of crops to deferred writes into the client's buffers.
     ///
     /// # Safety
     /// The cuts may then have placeholders among their pieces, so nothing may read their bytes. See
@@ -285,16 +285,22 @@ impl<'a> Cutter<'a> {
         Ok(Vec::with_capacity(len))
     }
 
-    /// Counts `len` bytes that are about to be written, and returns room for them in a client
-    /// buffer. If there is none, nothing is counted.
-    pub(super) fn new_client_extent(&mut self, len: usize) -> CutResult<Option<ClientExtent>> {
+    /// Counts `len` bytes that are about to be written, and returns room for them in one of the
+    /// client's buffers. If there is none, nothing is counted.
+    pub(super) fn new_client_extent(
+        &mut self,
+        len: usize,
+    ) -> CutResult<Option<(&'a ClientBuffers, ClientExtent)>> {
         self.check_limit(len)?;
-        let extent = self.client_buffers.and_then(|buffers| buffers.take(len));
-        if extent.is_some() {
-            self.counted.copied += len;
-            self.counted.in_client_buffers += len;
-        }
-        Ok(extent)
+        let Some(buffers) = self.client_buffers else {
+            return Ok(None);
+        };
+        let Some(extent) = buffers.take(len) else {
+            return Ok(None);
+        };
+        self.counted.copied += len;
+        self.counted.in_client_buffers += len;
+        Ok(Some((buffers, extent)))
     }
 
     fn check_limit(&self, added_bytes: usize) -> CutResult<()> {

@@ -36,7 +36,10 @@ pub use allocation::{DirtyExtent, Extent};
 pub use arena::{Arena, ClientSegment};
 pub use budget::{BookkeepingReservation, Budget, Reservation};
 pub use chunk_cache::{CacheKey, ChunkCache};
-pub use client_buffers::{BufferNumber, ClientBuffers, ClientExtent, Loan, MIN_BUFFERED_BYTES};
+pub use client_buffers::{
+    BufferLoan, BufferNumber, ClientBuffers, ClientExtent, DEFERRED_WRITE_BYTES, DeferredWrite,
+    Stores,
+};
 pub use eviction::{Caches, Evictable};
 pub use heap::{HeapWatch, release_free_heap, tune_allocator};
 pub use index_cache::{CachedIndex, IndexCache};

@@ -1,5 +1,8 @@
 //! Crops tensors that all have one shape, and are each stored as one flat list.
 
+use std::sync::Arc;
+
+use arrow_buffer::Buffer;
 use arrow_data::ArrayData;
 use arrow_schema::Field;
 
@@ -9,12 +12,15 @@ use crate::cut::cutter::Cutter;
 use crate::cut::error::CutResult;
 use crate::cut::output::Cut;
 use crate::cut::span::{Run, SpanList};
-use crate::prefetch::prefetch_all;
+use crate::segment::{ClientBuffers, ClientExtent, DEFERRED_WRITE_BYTES, DeferredWrite};
 use crate::tensor::lists::item_range;
 use crate::tensor::{Axis, Patch, element_count, list_item, strides_of};
 
 /// Lines that are shorter than this are copied at once, without a span for each.
 const MAX_SHORT_LINE_BYTES: usize = 1 << 10;
+/// Shorter lines are copied by the cut itself. A list of their places would be nearly as large as
+/// they are, and would have to be kept until the write.
+const MIN_DEFERRED_LINE_BYTES: usize = 32;
 
 /// The element from which the lines of one row are counted: the first of its tensor, shifted by the
 /// row's patch.
@@ -24,9 +30,9 @@ struct Origin<'a> {
 }
 
 impl Origin<'_> {
-    /// Returns the bytes of the elements from this one on, each of which has `width` bytes.
-    fn bytes(&self, width: usize) -> &[u8] {
-        &self.elements.buffers()[0][(self.elements.offset() + self.position) * width..]
+    /// Returns where the element lies in its buffer, in which each has `width` bytes.
+    fn byte_offset(&self, width: usize) -> usize {
+        (self.elements.offset() + self.position) * width
     }
 }
 
@@ -119,48 +125,73 @@ impl Cutter<'_> {
     ) -> CutResult<Cut> {
         let len = origins.len().saturating_mul(lines.element_count());
         let byte_len = len.saturating_mul(width);
-        if let Some(mut extent) = self.new_client_extent(byte_len)? {
+        if lines.line_len * width >= MIN_DEFERRED_LINE_BYTES
+            && let Some((buffers, extent)) = self.new_client_extent(byte_len)?
+        {
             // SAFETY: whoever gave the cutter its client buffers vouches that no cut is read.
             let placeholder = unsafe { extent.placeholder() };
-            for_each_line(origins, lines, width, |line| extent.append(line));
+            defer_lines(origins, lines, width, buffers, extent);
             return Ok(Cut::of_numbers(len, placeholder.into()));
         }
+
         let mut output = self.new_buffer::<u8>(byte_len)?;
-        for_each_line(origins, lines, width, |line| output.extend_from_slice(line));
+        for origin in origins {
+            let tensor = &origin.elements.buffers()[0][origin.byte_offset(width)..];
+            // One channel of an image is a line for each pixel, which is too short to pay for a
+            // call of `memcpy`. With a constant length, the compiler needs no such call.
+            match lines.line_len * width {
+                1 => copy_lines::<1>(tensor, &lines.starts, width, &mut output),
+                2 => copy_lines::<2>(tensor, &lines.starts, width, &mut output),
+                4 => copy_lines::<4>(tensor, &lines.starts, width, &mut output),
+                line_bytes => {
+                    for start in &lines.starts {
+                        output.extend_from_slice(&tensor[start * width..][..line_bytes]);
+                    }
+                }
+            }
+        }
         Ok(Cut::of_numbers(len, output.into()))
     }
 }
 
-/// Calls `write` with the bytes of each line of each tensor.
-fn for_each_line(origins: &[Origin], lines: &Lines, width: usize, mut write: impl FnMut(&[u8])) {
-    for (number, origin) in origins.iter().enumerate() {
-        let tensor = origin.bytes(width);
-        // One channel of an image is a line for each pixel, which is too short to pay for a call of
-        // `memcpy`. With a constant length, the compiler needs no such call.
-        match lines.line_len * width {
-            1 => tiny_lines::<1>(tensor, &lines.starts, width, &mut write),
-            2 => tiny_lines::<2>(tensor, &lines.starts, width, &mut write),
-            4 => tiny_lines::<4>(tensor, &lines.starts, width, &mut write),
-            line_bytes => {
-                // The lines lie too far apart for the processor to foresee them. So each one is
-                // announced a tensor ahead, and their loads overlap.
-                let next_tensor = origins.get(number + 1).unwrap_or(origin).bytes(width);
-                for start in &lines.starts {
-                    prefetch_all(&next_tensor[start * width..][..line_bytes]);
-                    write(&tensor[start * width..][..line_bytes]);
+/// Has the lines of each tensor written to `extent` later, on any core. Lines lie so far apart that
+/// a core mostly waits for the memory, and two are twice as fast.
+fn defer_lines(
+    origins: &[Origin],
+    lines: &Lines,
+    width: usize,
+    buffers: &ClientBuffers,
+    mut extent: ClientExtent,
+) {
+    let line_bytes = lines.line_len * width;
+    let line_offsets: Arc<[usize]> = lines.starts.iter().map(|start| start * width).collect();
+    let tensor_bytes = lines.element_count() * width;
+    for some_origins in origins.chunks(DEFERRED_WRITE_BYTES.div_ceil(tensor_bytes)) {
+        let tensors: Vec<Buffer> = some_origins
+            .iter()
+            .map(|origin| origin.elements.buffers()[0].slice(origin.byte_offset(width)))
+            .collect();
+        let len = tensors.len() * tensor_bytes;
+        let mut target = extent.split_off_front(len);
+        let line_offsets = line_offsets.clone();
+        // Uncached stores measured no faster for such short lines.
+        buffers.defer(DeferredWrite::new(len, move |_stores| {
+            for tensor in &tensors {
+                for &offset in line_offsets.iter() {
+                    target.append(&tensor[offset..][..line_bytes]);
                 }
             }
-        }
+        }));
     }
 }
 
-fn tiny_lines<const LINE_BYTES: usize>(
+fn copy_lines<const LINE_BYTES: usize>(
     tensor: &[u8],
     starts: &[usize],
     width: usize,
-    write: &mut impl FnMut(&[u8]),
+    output: &mut Vec<u8>,
 ) {
     for start in starts {
-        write(&tensor[start * width..][..LINE_BYTES]);
+        output.extend_from_slice(&tensor[start * width..][..LINE_BYTES]);
     }
 }

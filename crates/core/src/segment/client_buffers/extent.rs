@@ -7,6 +7,7 @@ use std::sync::Arc;
 use arrow_buffer::Buffer;
 
 use super::buffer::ClientBuffer;
+use super::deferred::Stores;
 use crate::prefetch::prefetch_all;
 use crate::streaming;
 
@@ -40,11 +41,6 @@ impl ClientExtent {
         }
     }
 
-    /// Returns the number of bytes that are still to be written.
-    pub fn remaining(&self) -> usize {
-        self.len
-    }
-
     /// Moves the next `len` bytes into an extent of their own, which another thread can fill.
     ///
     /// # Panics
@@ -69,9 +65,19 @@ impl ClientExtent {
         unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), target.as_ptr(), bytes.len()) };
     }
 
-    /// Like [`Self::append`], with stores that bypass the caches. Those are faster for bytes that
-    /// would be evicted before the client reads them, since the old contents need not be loaded.
-    pub fn append_uncached(&mut self, pieces: &[&[u8]]) {
+    /// Appends all `pieces`, one after another.
+    pub fn append_all(&mut self, pieces: &[&[u8]], stores: Stores) {
+        if stores == Stores::Uncached {
+            return self.append_uncached(pieces);
+        }
+        for piece in pieces {
+            self.append(piece);
+        }
+    }
+
+    /// Stores that bypass the caches are faster for bytes that would be evicted before the client
+    /// reads them, since the old contents need not be loaded.
+    pub(super) fn append_uncached(&mut self, pieces: &[&[u8]]) {
         for (index, piece) in pieces.iter().enumerate() {
             // The first bytes of a later piece bring its page's address into the processor's tables.
             if let Some(later) = pieces.get(index + PIECES_AHEAD) {

@@ -9,10 +9,12 @@
 //! then lends their buffers to the client, and reuses each once the client has returned it.
 
 mod buffer;
+mod deferred;
 mod extent;
 mod pool;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
 
+pub use deferred::{DEFERRED_WRITE_BYTES, DeferredWrite, Stores};
 pub use extent::ClientExtent;
-pub use pool::{BufferNumber, ClientBuffers, Loan, MIN_BUFFERED_BYTES};
+pub use pool::{BufferLoan, BufferNumber, ClientBuffers};

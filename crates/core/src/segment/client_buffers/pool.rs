@@ -7,6 +7,7 @@ use arrow_buffer::Buffer;
 use tokio::sync::Notify;
 
 use super::buffer::ClientBuffer;
+use super::deferred::DeferredWrite;
 use super::extent::ClientExtent;
 use crate::segment::ALIGNMENT;
 use crate::segment::budget::Budget;
@@ -15,7 +16,7 @@ use crate::sync::lock;
 
 /// A smaller run of bytes goes through the socket, and the client copies it. So a loop that keeps
 /// only its labels keeps no buffer.
-pub const MIN_BUFFERED_BYTES: usize = 16 << 10;
+pub(super) const MIN_BUFFERED_BYTES: usize = 16 << 10;
 const MIN_BUFFER_BYTES: usize = 256 << 10;
 /// One connection may have this fraction of the quota, so that it cannot starve the others.
 const CONNECTIONS_PER_QUOTA: usize = 4;
@@ -26,7 +27,7 @@ pub struct BufferNumber(pub u64);
 
 /// A buffer that holds batches of one message group, and is the client's until it returns it.
 #[derive(Debug)]
-pub struct Loan {
+pub struct BufferLoan {
     /// The buffer's number.
     pub number: BufferNumber,
     /// The size of the whole buffer.
@@ -51,6 +52,8 @@ struct PoolState {
     free: Vec<Entry>,
     /// The buffers of the group that is being made. Only the last one takes more extents.
     filling: Vec<Entry>,
+    /// The writes into those buffers that have not begun.
+    deferred_writes: Vec<DeferredWrite>,
     lent: Vec<Entry>,
     /// The buffers that are gone, and that the client has yet to be told to unmap.
     retired: Vec<BufferNumber>,
@@ -156,6 +159,16 @@ impl ClientBuffers {
         })
     }
 
+    /// Notes a write into an extent of this group.
+    pub fn defer(&self, write: DeferredWrite) {
+        lock(&self.state).deferred_writes.push(write);
+    }
+
+    /// Returns the group's writes, all of which must be done before the client hears of its loans.
+    pub fn take_deferred_writes(&self) -> Vec<DeferredWrite> {
+        std::mem::take(&mut lock(&self.state).deferred_writes)
+    }
+
     /// If `bytes` is the placeholder of an extent of this group, returns its buffer and its offset.
     pub fn locate(&self, bytes: &Buffer) -> Option<(BufferNumber, usize)> {
         let address = bytes.as_ptr().addr();
@@ -169,13 +182,13 @@ impl ClientBuffers {
     }
 
     /// Ends the group, and returns its buffers, which are the client's from here on.
-    pub fn lend_group(&self) -> Vec<Loan> {
+    pub fn lend_group(&self) -> Vec<BufferLoan> {
         let mut state = lock(&self.state);
         state.previous_group_bytes = state.group_bytes();
         state.was_refused = false;
         let mut loans = Vec::with_capacity(state.filling.len());
         for mut entry in std::mem::take(&mut state.filling) {
-            loans.push(Loan {
+            loans.push(BufferLoan {
                 number: entry.number,
                 capacity: entry.buffer.len(),
                 descriptor: entry.unsent_descriptor.take(),
@@ -187,6 +200,7 @@ impl ClientBuffers {
 
     /// Ends a read. If it has failed within a group, that group's buffers become free.
     pub fn end_read(&self) {
+        drop(self.take_deferred_writes());
         let mut state = lock(&self.state);
         state.previous_group_bytes = 0;
         state.was_refused = false;

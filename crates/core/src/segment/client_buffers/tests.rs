@@ -5,7 +5,8 @@ use std::sync::Arc;
 use proptest::prelude::*;
 use slicewire_testing::seeded;
 
-use super::{BufferNumber, ClientBuffers, MIN_BUFFERED_BYTES};
+use super::pool::MIN_BUFFERED_BYTES;
+use super::{BufferNumber, ClientBuffers};
 use crate::segment::Budget;
 
 const MIB: usize = 1 << 20;
