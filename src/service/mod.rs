@@ -32,7 +32,7 @@ pub use read::{Framing, Read, RequestHead};
 use readiness::Readiness;
 pub use readiness::{FLIGHT_SERVICE, Phase};
 use slicewire_core::executor::CpuExecutor;
-use slicewire_core::segment::{Budget, ClientBuffers};
+use slicewire_core::segment::{Budget, BufferQuota};
 use slicewire_protocol::error::Result;
 use slicewire_protocol::ticket::Ticket;
 use slicewire_read::ReadEngine;
@@ -64,7 +64,7 @@ pub struct Service {
     /// Keeps the batches of paused clients from filling the memory.
     outbox: Arc<Outbox>,
     /// Counts the buffers that the server shares with clients on its machine.
-    pub client_buffer_quota: Arc<Budget>,
+    pub buffer_quota: Arc<BufferQuota>,
 
     /// Authenticates requests.
     pub gate: Gate,
@@ -129,7 +129,7 @@ impl Service {
             catalog: Catalog::new(&budget),
             sources: Sources::new(settings.clone(), read_settings),
             outbox: Outbox::new(&budget, &engine.fetcher, settings.cache_dir.clone()),
-            client_buffer_quota: ClientBuffers::quota_for(&budget),
+            buffer_quota: BufferQuota::new(&budget),
             budget,
             engine,
             gate,

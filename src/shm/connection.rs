@@ -51,7 +51,7 @@ pub async fn serve(
     };
     let mut caller = admitted?;
 
-    let buffers = ClientBuffers::new(&service.budget, &service.client_buffer_quota);
+    let buffers = ClientBuffers::new(&service.buffer_quota);
     let outcome = serve_reads(&mut socket, &service, &mut caller, &buffers, &draining).await;
     if !buffers.is_empty() {
         tokio::spawn(count_until_unmapped(buffers));

@@ -12,7 +12,7 @@ import socket
 import struct
 import threading
 import tracemalloc
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 import numpy as np
 import psutil
@@ -320,9 +320,10 @@ def test_a_buffer_shows_nothing_but_its_own_connections_batches():
 
 
 def test_a_client_that_returns_nothing_leaves_buffers_for_others():
-    limit = 400 * MB
-    with serving(f"--memory-limit={limit}") as (server, dataset), ExitStack() as stack:
-        stack.enter_context(ByHand(server)).request(max_lent=64)
-        wait_for(lambda: server.memory_used() - server.idle_memory > limit / 16 - 2 * BATCH_BYTES)
+    limit = 500 * MB
+    with serving(f"--memory-limit={limit}") as (server, dataset), ByHand(server) as greedy:
+        allowance = (limit - server.idle_memory) / 16
+        greedy.request(max_lent=64)
+        wait_for(lambda: server.memory_used() - server.idle_memory > allowance - 2 * BATCH_BYTES)
         assert all(is_in_a_buffer(batch["x"]) for batch in dataset.batches(BATCH_ROWS, shuffle=1))
-        wait_for(lambda: server.memory_used() - server.idle_memory < limit / 16 + BATCH_BYTES)
+        wait_for(lambda: server.memory_used() - server.idle_memory < allowance + BATCH_BYTES)

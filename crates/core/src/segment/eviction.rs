@@ -57,6 +57,12 @@ impl Caches {
         self.held_versions.get_or_init(|| held_versions);
     }
 
+    /// Returns the size of the cached chunks.
+    pub(super) fn chunk_bytes(&self) -> usize {
+        let chunks = self.chunks.get().and_then(Weak::upgrade);
+        chunks.map_or(0, |chunks| chunks.cached_bytes())
+    }
+
     /// Returns the size of the cached indexes of all datasets.
     pub fn index_bytes(&self) -> usize {
         self.indexes

@@ -37,8 +37,8 @@ pub use arena::{Arena, ClientSegment};
 pub use budget::{BookkeepingReservation, Budget, Reservation};
 pub use chunk_cache::{CacheKey, ChunkCache};
 pub use client_buffers::{
-    BufferLoan, BufferNumber, ClientBuffers, ClientExtent, DEFERRED_WRITE_BYTES, DeferredWrite,
-    Stores,
+    BufferLoan, BufferNumber, BufferQuota, ClientBuffers, ClientExtent, DEFERRED_WRITE_BYTES,
+    DeferredWrite, Stores,
 };
 pub use eviction::{Caches, Evictable};
 pub use heap::{HeapWatch, release_free_heap, tune_allocator};

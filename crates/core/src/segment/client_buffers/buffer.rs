@@ -1,11 +1,12 @@
-//! One client buffer: its file, the server's mapping of it, and its reservations.
+//! One client buffer: its file, the server's mapping of it, and its reservation.
 
 use std::fs::File;
 use std::ops::Range;
 use std::ptr::NonNull;
-use std::sync::{Arc, Once};
+use std::sync::Once;
 
-use crate::segment::budget::{Budget, Reservation};
+use super::quota::BufferReservation;
+use crate::segment::budget::Budget;
 use crate::segment::memory_file::MemoryFile;
 use crate::segment::pages::{Access, HUGE_PAGE, Pages};
 
@@ -18,16 +19,17 @@ pub(super) struct ClientBuffer {
     pages: Pages,
     /// Each entry stands for one huge page, which its first writer asks the kernel for.
     huge_pages: Box<[Once]>,
-    _memory: Reservation,
-    _quota: Reservation,
+    _reservation: BufferReservation,
 }
 
 impl ClientBuffer {
     /// Makes a buffer of `len` bytes, which must be whole pages, and the descriptor for its client.
-    /// Returns `None` if the quota, the memory or the descriptors have no room for it.
-    pub fn create(budget: &Arc<Budget>, quota: &Arc<Budget>, len: usize) -> Option<(Self, File)> {
-        let quota = quota.reserve(len).ok()?;
-        let memory = budget.reserve_optional(len).ok()?;
+    /// Returns `None` if the system has no room for it.
+    pub fn create(
+        budget: &Budget,
+        len: usize,
+        reservation: BufferReservation,
+    ) -> Option<(Self, File)> {
         let file = budget.registry.shared.new_named_file(FILE_NAME, len)?;
         let descriptor = file.open_for_writing_client().ok()?;
         let pages = Pages::map_file(&file, len, Access::ReadWrite).ok()?;
@@ -35,8 +37,7 @@ impl ClientBuffer {
             file,
             pages,
             huge_pages: (0..len / HUGE_PAGE).map(|_| Once::new()).collect(),
-            _memory: memory,
-            _quota: quota,
+            _reservation: reservation,
         };
         Some((buffer, descriptor))
     }

@@ -12,9 +12,11 @@ mod buffer;
 mod deferred;
 mod extent;
 mod pool;
+mod quota;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
 
 pub use deferred::{DEFERRED_WRITE_BYTES, DeferredWrite, Stores};
 pub use extent::ClientExtent;
 pub use pool::{BufferLoan, BufferNumber, ClientBuffers};
+pub use quota::BufferQuota;

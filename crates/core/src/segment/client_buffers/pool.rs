@@ -9,8 +9,8 @@ use tokio::sync::Notify;
 use super::buffer::ClientBuffer;
 use super::deferred::DeferredWrite;
 use super::extent::ClientExtent;
+use super::quota::BufferQuota;
 use crate::segment::ALIGNMENT;
-use crate::segment::budget::Budget;
 use crate::segment::pages::round_up_to_pages;
 use crate::sync::lock;
 
@@ -18,8 +18,6 @@ use crate::sync::lock;
 /// only its labels keeps no buffer.
 pub(super) const MIN_BUFFERED_BYTES: usize = 16 << 10;
 const MIN_BUFFER_BYTES: usize = 256 << 10;
-/// One connection may have this fraction of the quota, so that it cannot starve the others.
-const CONNECTIONS_PER_QUOTA: usize = 4;
 
 /// Names a buffer within its connection. Numbers count from 1, and none is used twice.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -39,9 +37,7 @@ pub struct BufferLoan {
 /// The buffers that the server shares with one connection.
 #[derive(Debug)]
 pub struct ClientBuffers {
-    budget: Arc<Budget>,
-    /// Counts the buffers of all connections.
-    quota: Arc<Budget>,
+    quota: Arc<BufferQuota>,
     state: Mutex<PoolState>,
     has_returned: Notify,
 }
@@ -84,15 +80,9 @@ impl Entry {
 }
 
 impl ClientBuffers {
-    /// Makes the quota that the pools of all connections share: a quarter of the memory limit.
-    pub fn quota_for(budget: &Budget) -> Arc<Budget> {
-        Budget::new(budget.limit() / 4)
-    }
-
     /// Makes a pool without any buffers.
-    pub fn new(budget: &Arc<Budget>, quota: &Arc<Budget>) -> Arc<Self> {
+    pub fn new(quota: &Arc<BufferQuota>) -> Arc<Self> {
         Arc::new(Self {
-            budget: budget.clone(),
             quota: quota.clone(),
             state: Mutex::default(),
             has_returned: Notify::new(),
@@ -145,11 +135,8 @@ impl ClientBuffers {
     fn create(&self, state: &mut PoolState, min_len: usize) -> Option<Entry> {
         // The eighth is for batches of ragged rows, which differ a little in size.
         let len = round_up_to_pages(min_len.saturating_add(min_len / 8).max(MIN_BUFFER_BYTES));
-        let allowance = self.quota.limit() / CONNECTIONS_PER_QUOTA;
-        if len > allowance.saturating_sub(state.total_bytes()) {
-            return None;
-        }
-        let (buffer, descriptor) = ClientBuffer::create(&self.budget, &self.quota, len)?;
+        let reservation = self.quota.reserve(len, state.total_bytes())?;
+        let (buffer, descriptor) = ClientBuffer::create(self.quota.budget(), len, reservation)?;
         state.last_number += 1;
         Some(Entry {
             number: BufferNumber(state.last_number),

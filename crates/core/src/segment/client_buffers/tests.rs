@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use slicewire_testing::seeded;
 
 use super::pool::MIN_BUFFERED_BYTES;
-use super::{BufferNumber, ClientBuffers};
+use super::{BufferNumber, BufferQuota, ClientBuffers};
 use crate::segment::Budget;
 
 const MIB: usize = 1 << 20;
@@ -14,8 +14,8 @@ const MIB: usize = 1 << 20;
 fn pools<const COUNT: usize>(limit: usize) -> (Arc<Budget>, [Arc<ClientBuffers>; COUNT]) {
     let budget = Budget::new(limit);
     budget.registry.shared.enable();
-    let quota = ClientBuffers::quota_for(&budget);
-    let pools = std::array::from_fn(|_| ClientBuffers::new(&budget, &quota));
+    let quota = BufferQuota::new(&budget);
+    let pools = std::array::from_fn(|_| ClientBuffers::new(&quota));
     (budget, pools)
 }
 
@@ -70,10 +70,13 @@ fn a_client_that_keeps_its_buffers_leaves_room_for_others() {
 }
 
 #[test]
-fn buffers_leave_the_headroom_to_reads() {
-    let (budget, [pool]) = pools(64 * MIB);
-    let _data = budget.reserve(budget.room_for_data()).unwrap();
-    assert!(pool.take(MIB).is_none());
+fn buffers_leave_most_of_what_the_data_leaves() {
+    let (budget, pools) = pools::<8>(1024 * MIB);
+    let data = budget.reserve(896 * MIB).unwrap();
+    for pool in &pools {
+        while lend(pool, MIB, 1).is_some() {}
+    }
+    assert!((30 * MIB..=32 * MIB).contains(&(budget.used() - data.bytes())));
 }
 
 #[test]
