@@ -29,6 +29,9 @@ def wide(url: str, client: flight.FlightClient, columns: int) -> Work:
         if sum(map(len, batches())) != ROWS:
             raise ValueError("the scan has wrong rows")
 
+    def over_flight(**fields: int) -> Iterable[Sized]:
+        return (chunk.data for chunk in client.do_get(ticket(**fields)))
+
     def filter_by_many() -> None:
         """The bound is new each time, so that no index is reused."""
         condition = " AND ".join(f"{name} > -{next(bounds)}" for name in names[::4])
@@ -36,7 +39,8 @@ def wide(url: str, client: flight.FlightClient, columns: int) -> Work:
 
     return {
         "scan in shared memory": partial(scan, lambda: (batch["c0"] for batch in dataset.batches())),
-        "scan over Flight": partial(scan, lambda: (chunk.data for chunk in client.do_get(ticket()))),
+        "scan over Flight": partial(scan, over_flight),
+        "scan over Flight with 64 MiB messages": partial(scan, partial(over_flight, max_message_bytes=64 << 20)),
         "a filter on a quarter of them": filter_by_many,
     }
 
@@ -70,9 +74,9 @@ def many_blocks(data: Data, _url: str, client: flight.FlightClient, count: int) 
 
 def growth(data: Data, report: Report) -> None:
     cases: list[tuple[str, int, Callable[[str, flight.FlightClient, int], Work], int, float]] = [
-        ("columns", 500, wide, 3, 12),
-        ("datasets", 1_000, many_datasets, 300, 1.3),
-        ("blocks", 1_000, partial(many_blocks, data), 100, 1.3),
+        ("columns", 500, wide, 2, 12),
+        ("datasets", 500, many_datasets, 300, 1.3),
+        ("blocks", 500, partial(many_blocks, data), 100, 1.3),
     ]
     for unit, size, prepare, repeats, bound in cases:
         with ExitStack() as stack:

@@ -52,11 +52,13 @@ impl Symbol {
         }
     }
 
+    #[inline]
     pub fn is_long(self) -> bool {
         self.end == 0
     }
 
     /// Returns the symbol's value. `bits` begins, at its highest bit, where `end` is counted from.
+    #[inline]
     pub fn value(self, bits: u64) -> i16 {
         let stored = bits.rotate_left(self.end.into()) as u16 & self.mask;
         // A negative value is stored with the mask added, so its first bit is 0.
@@ -159,6 +161,7 @@ impl DcTable {
     }
 
     /// Returns the symbol at the start of `bits`.
+    #[inline]
     pub fn look_up(&self, bits: u64) -> Symbol {
         self.lookup[window(bits, DC_WINDOW_BITS)]
     }
@@ -192,12 +195,14 @@ impl AcTable {
     }
 
     /// Returns the symbols at the start of `bits`.
+    #[inline]
     pub fn look_up(&self, bits: u64) -> SymbolPair {
         self.lookup[window(bits, AC_WINDOW_BITS)]
     }
 }
 
 /// Returns the highest `len` of `bits`.
+#[inline]
 fn window(bits: u64, len: u32) -> usize {
     (bits >> (u64::BITS - len)) as usize
 }
