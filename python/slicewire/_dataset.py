@@ -69,7 +69,7 @@ class Dataset:
 
     def __contains__(self, column: object) -> bool:
         """Tells whether the dataset has a column of this name."""
-        return isinstance(column, str) and column in self.schema.names
+        return isinstance(column, str) and bool(self.schema.get_all_field_indices(column))
 
     def __repr__(self) -> str:
         columns = ", ".join(f"{field.name}: {Layout.of(field)}" for field in self.schema)

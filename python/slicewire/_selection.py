@@ -41,6 +41,9 @@ def placeholder_column(ticket: Fields, schema: pa.Schema) -> str:
 def _without_options_for_other_columns(ticket: Fields, columns: Any, new_fields: Fields) -> Fields:
     """The server refuses a `decode`, `crop` or `patch` of a column that is not read, so those entries are dropped."""
     trimmed = dict(ticket)
+    # Anything but a list of names is left for the server to refuse.
+    if isinstance(columns, list | tuple):
+        columns = {name for name in columns if isinstance(name, str)}
     for field_name in ("decode", "crop"):
         if field_name in ticket:
             trimmed[field_name] = {name: options for name, options in ticket[field_name].items() if name in columns}

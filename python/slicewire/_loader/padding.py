@@ -70,7 +70,7 @@ class _PaddedColumn:
     @staticmethod
     def of(schema: pa.Schema, name: str, fill_value: Any) -> "_PaddedColumn":
         """Checks that the column can be padded with this value."""
-        if name not in schema.names:
+        if not schema.get_all_field_indices(name):
             raise NotFound(f"not_found: `pad` has {name!r}, but the columns are {schema.names}")
         layout = Layout.of(schema.field(name))
         dtype = "bool" if pa.types.is_boolean(layout.element) else number_dtype(layout.element)

@@ -57,6 +57,7 @@ class SchemaBuilders:
         """Raises `KeyError` for the few types of which pyarrow cannot make an array in Python."""
         self.schema = schema
         self.dictionary_values: list[ArrayBuilder] = []
+        self._primitive_builders: dict[pa.DataType, ArrayBuilder] = {}
         self.columns = [self._builder(data_type) for data_type in schema.types]
 
     def _builder(self, data_type: pa.DataType) -> ArrayBuilder:
@@ -65,7 +66,12 @@ class SchemaBuilders:
             return lambda cursor: data_type.wrap_array(build_storage(cursor))
         if isinstance(data_type, pa.DictionaryType):
             return self._dictionary_builder(data_type)
-        return self._plain_builder(data_type)
+        if not pa.types.is_primitive(data_type):
+            return self._plain_builder(data_type)
+        # The thousands of columns of a wide table have few types.
+        if data_type not in self._primitive_builders:
+            self._primitive_builders[data_type] = self._plain_builder(data_type)
+        return self._primitive_builders[data_type]
 
     def _dictionary_builder(self, data_type: pa.DictionaryType) -> ArrayBuilder:
         # A dictionary's number follows those of the dictionaries inside it, so its values come first.

@@ -21,6 +21,8 @@ pub(crate) struct Component {
     pub indexes: Indexes,
     /// One for each field of `schema`.
     pub columns: Vec<Column>,
+    /// Whether a row of any column is something other than one stored value.
+    pub is_reshaped: bool,
     /// In a mix, the types here may differ from those of the plan's schema.
     pub schema: SchemaRef,
     pub(super) query: DatasetQuery,
@@ -69,6 +71,7 @@ impl PlannedComponent {
         let component = Component {
             dataset,
             indexes,
+            is_reshaped: columns.iter().any(Column::is_reshaped),
             columns,
             schema,
             query,

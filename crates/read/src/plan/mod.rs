@@ -152,7 +152,7 @@ impl Plan {
     /// Returns whether each row must be cut by itself, because it is reshaped or may come from
     /// anywhere.
     pub(crate) fn is_cut_row_by_row(&self) -> bool {
-        self.is_scattered() || self.components[0].columns.iter().any(Column::is_reshaped)
+        self.is_scattered() || self.components[0].is_reshaped
     }
 
     /// Estimates the mean size of a served row.

@@ -17,6 +17,9 @@ use crate::plan::seeded_row::{SeededRow, patch_offset_on};
 /// About how many spans the cutter allocates for each entry of a list. Their memory is reserved
 /// when the list is made.
 pub(super) const SPANS_PER_ENTRY: usize = 4;
+/// The index entries of so many packed rows stay in the first-level cache until they are used.
+const PRELOADED_ROWS: usize = 64;
+const MAX_EXPECTED_PIECES: usize = 1 << 10;
 
 /// Where the stored values lie that one component gives to one batch.
 pub(super) struct Selection {
@@ -41,6 +44,7 @@ pub(super) enum Locations {
 }
 
 /// Neighbouring items of a packed row, which come from one document or are all fill.
+#[derive(Clone, Copy)]
 pub(super) struct PackedPiece {
     /// The document's row, or `None` for fill.
     pub document: Option<PartRange>,
@@ -107,6 +111,15 @@ impl Selection {
             locations: Vec::new(),
             locations_of_column: Vec::with_capacity(component.columns.len()),
         };
+        if !component.is_reshaped {
+            // All columns then take the same rows, and a wide table's need not be compared.
+            let locations = selection.locate(component, &RowMapping::SameRow, cutter)?;
+            selection.locations.push(locations);
+            selection
+                .locations_of_column
+                .resize(component.columns.len(), 0);
+            return Ok(selection);
+        }
         let mut previous_mapping = None;
         for column in &component.columns {
             if previous_mapping != Some(&column.row_mapping) {
@@ -289,9 +302,17 @@ impl Selection {
         axis: &Axis,
         cutter: &mut Cutter,
     ) -> Result<Vec<PackedPiece>, CutError> {
-        let mut pieces = Vec::new();
+        // Each row may also end with fill. A crop may keep far fewer pieces, hence the bound.
+        let all_pieces = self.rows.saturating_mul(packing.parts_per_row() + 1);
+        let expected_pieces = all_pieces.min(MAX_EXPECTED_PIECES);
+        cutter.reserve_spans(expected_pieces * SPANS_PER_ENTRY)?;
+        let mut pieces = Vec::with_capacity(expected_pieces);
         let mut documents = Vec::new();
+        let mut upcoming_rows = self.each_row();
         for (index, row) in self.each_row().enumerate() {
+            if index % PRELOADED_ROWS == 0 {
+                packing.preload(upcoming_rows.by_ref().take(PRELOADED_ROWS));
+            }
             packing.append_parts(row, &mut documents);
             let kept = axis.span(
                 packing.size(),
@@ -339,6 +360,11 @@ fn push_kept(
     step: usize,
     cutter: &mut Cutter,
 ) -> Result<(), CutError> {
+    // Most tickets have no crop, and need none of the divisions below.
+    let is_all_kept = kept.start <= segment_start && segment_start + segment.len <= kept.end;
+    if is_all_kept && step == 1 && segment.len > 0 {
+        return push_reserved(pieces, *segment, cutter);
+    }
     let distance_from_crop = segment_start.saturating_sub(kept.start);
     let first = kept
         .start

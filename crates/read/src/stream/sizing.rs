@@ -1,7 +1,7 @@
 //! Chooses how many rows each batch of a stream gets.
 
 use slicewire_core::cut::{CutError, Delivery};
-use slicewire_core::ipc::MAX_MESSAGE_BYTES;
+use slicewire_core::ipc::{BUFFER_ALIGNMENT, MAX_MESSAGE_BYTES};
 use slicewire_core::segment::Budget;
 use slicewire_protocol::error::{Error, Result};
 
@@ -57,11 +57,15 @@ pub(super) struct BatchSizer {
     estimated_rows: usize,
     target_bytes: usize,
     max_rows: usize,
+    /// Larger estimates are rounded down to a multiple of this.
+    row_multiple: usize,
+    /// The largest message for a batch whose size the server chose.
+    default_limit: usize,
 }
 
 impl BatchSizer {
     pub fn new(plan: &Plan, limits: BatchLimits, delivery: Delivery, budget: &Budget) -> Self {
-        let mut target_bytes = target_message_bytes(plan, limits, delivery);
+        let mut target_bytes = target_message_bytes(plan, limits, delivery, budget);
         let mut max_rows = if plan.is_cut_row_by_row() {
             MAX_SCATTERED_ROWS
         } else {
@@ -75,11 +79,15 @@ impl BatchSizer {
             let fitting_rows = (budget.limit() / 16) as f64 / plan.row_estimate.stored_bytes;
             max_rows = (fitting_rows as usize).clamp(1, max_rows);
         }
+        // If the rows are a multiple of the alignment, no column of numbers needs a piece of padding.
+        let is_wide = plan.schema.fields().len() * TARGET_COLUMN_BYTES > LARGE_TARGET_BYTES;
         let mut sizer = Self {
             limits,
             estimated_rows: 1,
             target_bytes,
             max_rows,
+            row_multiple: if is_wide { BUFFER_ALIGNMENT } else { 1 },
+            default_limit: default_message_limit(plan, delivery),
         };
         sizer.expect_row_bytes(plan.row_bytes());
         sizer
@@ -89,6 +97,9 @@ impl BatchSizer {
     pub fn expect_row_bytes(&mut self, row_bytes: f64) {
         let fitting_rows = self.target_bytes as f64 / row_bytes;
         self.estimated_rows = (fitting_rows as usize).clamp(1, self.max_rows);
+        if self.estimated_rows > self.row_multiple {
+            self.estimated_rows -= self.estimated_rows % self.row_multiple;
+        }
     }
 
     /// Halves the batch of `rows` that overflowed at `position`. Fails if it has only one row, or
@@ -145,14 +156,14 @@ impl BatchSizer {
     }
 
     /// Returns the size that the message for a batch of `rows` may have. A batch whose size the
-    /// server chose stays within what all clients accept.
+    /// server chose stays within what its client accepts.
     pub fn message_limit(&self, rows: usize) -> usize {
         let client_chose =
             self.limits.max_message_bytes.is_some() || self.limits.batch_rows.is_some();
         if client_chose || rows <= 1 {
             self.hard_message_limit()
         } else {
-            DEFAULT_MAX_MESSAGE_BYTES
+            self.default_limit
         }
     }
 
@@ -177,27 +188,49 @@ impl BatchSizer {
     }
 }
 
+/// Returns whether the client maps the plan's rows where they lie.
+fn is_mapped_in_place(plan: &Plan, delivery: Delivery) -> bool {
+    delivery == Delivery::Mapped && !plan.is_cut_row_by_row()
+}
+
+/// Returns the largest message that the client takes unless its ticket says otherwise.
+fn default_message_limit(plan: &Plan, delivery: Delivery) -> usize {
+    if is_mapped_in_place(plan, delivery) {
+        MAX_MESSAGE_BYTES
+    } else {
+        DEFAULT_MAX_MESSAGE_BYTES
+    }
+}
+
 /// Returns the message size at which the plan's client reads fastest.
-fn target_message_bytes(plan: &Plan, limits: BatchLimits, delivery: Delivery) -> usize {
+fn target_message_bytes(
+    plan: &Plan,
+    limits: BatchLimits,
+    delivery: Delivery,
+    budget: &Budget,
+) -> usize {
     // Scattered rows cost for each row, so more of them in one batch would save nothing.
     let columns = if plan.is_cut_row_by_row() {
         0
     } else {
         plan.schema.fields().len()
     };
-    let is_mapped_in_place = delivery == Delivery::Mapped && !plan.is_cut_row_by_row();
     // A large batch also gives each core several images to decode.
-    let preferred = if is_mapped_in_place || plan.decodes() {
+    let for_few_columns = if is_mapped_in_place(plan, delivery) || plan.decodes() {
         LARGE_TARGET_BYTES
     } else {
-        (columns * TARGET_COLUMN_BYTES).clamp(TARGET_MESSAGE_BYTES, LARGE_TARGET_BYTES)
+        TARGET_MESSAGE_BYTES
     };
+    // With as many rows in a wide table's batches as in a narrow one's, a scan's cost grows only as
+    // its columns do. Such a batch may have to be copied, so the budget bounds it.
+    let affordable = LARGE_TARGET_BYTES.max(budget.limit() / 64);
+    let preferred = (columns * TARGET_COLUMN_BYTES).clamp(for_few_columns, affordable);
 
     // An eighth of the message is left for its header. Thousands of columns need more than that.
-    let requested = limits.max_message_bytes.unwrap_or(usize::MAX);
-    let beside_usual_header = requested - requested / 8;
-    let beside_wide_header = requested
-        .min(DEFAULT_MAX_MESSAGE_BYTES)
+    let default_limit = default_message_limit(plan, delivery);
+    let limit = limits.max_message_bytes.unwrap_or(default_limit);
+    let beside_usual_header = limit - limit / 8;
+    let beside_wide_header = limit
         .saturating_sub(columns * HEADER_BYTES_PER_COLUMN)
         .max(TARGET_MESSAGE_BYTES);
     preferred.min(beside_usual_header).min(beside_wide_header)

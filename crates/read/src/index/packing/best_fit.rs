@@ -6,6 +6,7 @@
 //! that has room for it, and each bin becomes a packed row.
 
 use std::collections::BTreeMap;
+use std::hint::black_box;
 
 use slicewire_core::executor::TimeSlice;
 use slicewire_core::segment::Reservation;
@@ -78,6 +79,15 @@ impl Bins {
 
     pub fn bytes(&self) -> usize {
         self.ends.bytes() + self.rows.bytes() + self.document_lengths.bytes()
+    }
+
+    /// Loads what [`Self::append_parts`] reads first for each of `bins`.
+    pub fn preload(&self, bins: impl Iterator<Item = usize>) {
+        let first_slots: Vec<_> = bins.map(|bin| self.ends.previous_or_zero(bin)).collect();
+        for slot in first_slots {
+            black_box(self.rows.get(slot));
+            black_box(self.document_lengths.get(slot));
+        }
     }
 
     /// Appends the remainders that are in `bin`.
