@@ -15,7 +15,7 @@ import slicewire
 from data import Array, Data
 from report import Report
 from servers import SLICEWIRE, serving
-from training import EPOCHS
+from training import EPOCHS, median_seconds
 from uploads import timed
 
 SIZE = 2_048
@@ -129,6 +129,10 @@ class _Windows:
         return item
 
 
+def _count_batches(loader: Iterable[Any]) -> int:
+    return sum(1 for _ in loader)
+
+
 def episodes(_: Data, report: Report) -> None:
     import torch
     from slicewire.torch import Loader
@@ -149,12 +153,14 @@ def episodes(_: Data, report: Report) -> None:
             loaders: dict[str, Iterable[Any]] = {
                 "slicewire": Loader(client["d"], 256, shuffle=True, context=context, columns=["state", "action"]),
                 "DataLoader": torch.utils.data.DataLoader(windows, 256, shuffle=True),
-                "DataLoader, 2 workers": torch.utils.data.DataLoader(windows, 256, shuffle=True, num_workers=2),
+                "DataLoader, 2 workers": torch.utils.data.DataLoader(
+                    windows, 256, shuffle=True, num_workers=2, persistent_workers=True
+                ),
             }
             if not np.allclose(totals(loaders["slicewire"]), totals(loaders["DataLoader"])):
                 raise ValueError("the windows differ")
             for name, loader in loaders.items():
-                seconds = statistics.median(timed(partial(sum, (1 for _ in loader))) for _ in range(3))
+                seconds = median_seconds(partial(_count_batches, loader))
                 report.add(name, {"rows/s": len(episode) / seconds})
     for peer in ["DataLoader", "DataLoader, 2 workers"]:
         report.ratio("rows/s", "slicewire", peer, "at least", 10)

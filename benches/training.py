@@ -23,6 +23,14 @@ FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 EPOCHS = itertools.count()
 
 
+def median_seconds(work: Callable[[], object]) -> float:
+    """Of up to five runs. A slow peer's one run of over a second is steady enough."""
+    times: list[float] = []
+    while len(times) < 5 and sum(times) < 1:
+        times.append(timed(work))
+    return statistics.median(times)
+
+
 def shuffled_scan(client: flight.FlightClient, values: Array, batch_rows: int, checked: bool) -> None:
     """The servers shuffle differently, so a row is known by its first eight bytes, which are random."""
     flat, seen = values.reshape(len(values), -1), []
@@ -97,7 +105,7 @@ def into_torch(_: Data, report: Report) -> None:
             }
             for name, batches in loaders.items():
                 epoch(batches, True)
-                seconds = statistics.median(timed(partial(epoch, batches, False)) for _ in range(3))
+                seconds = median_seconds(partial(epoch, batches, False))
                 report.add(name, {"rows/s": len(labels) / seconds})
     report.ratio("rows/s", "slicewire", "DataLoader", "at least", 5)
     report.ratio("rows/s", "slicewire", "datasets", "at least", 10)
