@@ -1,21 +1,22 @@
 //! Turns the IPC messages of a read into frames, which say where each buffer's bytes lie.
 
+use std::fs::File;
 use std::sync::Arc;
 
 use bytes::Buf;
 use slicewire_core::cut::Delivery;
 use slicewire_core::ipc::{self, BatchHeader, Message, parse_message};
 use slicewire_core::segment::{Budget, BufferLoan, Rope};
-use slicewire_protocol::error::{Error, Result};
+use slicewire_protocol::error::{Error, Result, Tag};
 use slicewire_protocol::shm::{
     ArrayNode, BatchLayout, BufferRequest, FrameKind, INLINE_ALIGNMENT, INLINE_SEGMENT, Piece,
-    release_frame,
+    release_frame, segment_frame,
 };
 use slicewire_read::plan::Plan;
 use slicewire_read::stream::MessageStream;
 
 use super::buffer_writer::{BufferWriter, Copying, wire_number};
-use super::segment_table::{SegmentTable, UnsentSegment};
+use super::segment_table::SegmentTable;
 use crate::access::Caller;
 use crate::service::Framing;
 
@@ -55,9 +56,15 @@ pub struct GroupAttachments {
     /// This is false if no group has been framed since the attachments were last taken.
     pub begins_group: bool,
     /// The segments that the group is the first to use, in the order of their numbers.
-    pub segments: Vec<UnsentSegment>,
+    pub segments: Vec<Handover>,
     pub loans: Vec<BufferLoan>,
     pub copying: Option<Copying>,
+}
+
+/// A frame that goes out together with a descriptor.
+pub struct Handover {
+    pub frame: Vec<u8>,
+    pub descriptor: File,
 }
 
 impl Framing for Framer {
@@ -109,27 +116,27 @@ impl Framing for Framer {
         Ok(())
     }
 
-    fn finish_group(&mut self, chunk: &mut Rope) {
+    fn finish_group(&mut self, chunk: &mut Rope) -> Result<()> {
+        // This may fail, so it comes before any buffer is lent, which only the client could undo.
+        self.attachments.segments = self.open_new_segments()?;
         self.attachments.begins_group = true;
-        if let Some(segments) = &mut self.segments {
-            self.attachments.segments = segments.take_unsent();
-        }
         let inline_len = std::mem::take(&mut self.inline_len);
         let Some(writer) = &mut self.writer else {
-            return;
+            return Ok(());
         };
         self.attachments.loans = writer.buffers.lend_group();
         for loan in &self.attachments.loans {
             chunk.append(release_frame(wire_number(loan.number)).into());
         }
-        // The reservations go with the bulk of the bytes. Frames that had large ones would count as
-        // a burden of a paused client's, although they hold next to nothing.
+        // The reservations cover both the bytes to be copied and the inline ones. If the latter are
+        // few, the copies take them over. The outbox would otherwise count the tiny frames as large.
         let reservations = if inline_len < MIN_SHARED_BYTES as usize {
             chunk.take_reservations()
         } else {
             Rope::default()
         };
         self.attachments.copying = writer.start_copying(reservations);
+        Ok(())
     }
 
     fn bytes_buffered(&self) -> usize {
@@ -161,6 +168,23 @@ impl Framer {
     /// Returns what belongs to the group that was framed last. A second call returns nothing.
     pub fn take_attachments(&mut self) -> GroupAttachments {
         std::mem::take(&mut self.attachments)
+    }
+
+    /// Opens the segments that the client has not been given yet.
+    fn open_new_segments(&mut self) -> Result<Vec<Handover>> {
+        let Some(segments) = &mut self.segments else {
+            return Ok(Vec::new());
+        };
+        let mut handovers = Vec::new();
+        for unsent in segments.take_unsent() {
+            let segment = &unsent.segment;
+            let descriptor = segment.file.open_for_client().map_err(|cause| {
+                Tag::Unavailable.error(format_args!("cannot open a segment: {cause}; retry"))
+            })?;
+            let frame = segment_frame(&segment.key, segment.addresses.len());
+            handovers.push(Handover { frame, descriptor });
+        }
+        Ok(handovers)
     }
 
     fn frame_batch(

@@ -3,17 +3,15 @@
 //! Three things go on at once: the read makes groups of frames, the socket sends each group whose
 //! bytes have reached their buffers, and the client returns buffers.
 
-use std::fs::File;
 use std::io;
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use http::{HeaderMap, HeaderValue};
-use slicewire_core::segment::{ClientBuffers, Rope};
-use slicewire_protocol::error::{Result, Tag};
+use slicewire_core::segment::{BufferLoan, ClientBuffers, Rope};
+use slicewire_protocol::error::Result;
 use slicewire_protocol::shm::{
     BufferRequest, FrameKind, MAX_BUFFERS, MAX_TRACEPARENT_BYTES, lend_frame, retire_frame,
-    segment_frame,
 };
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
@@ -22,7 +20,7 @@ use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 use tokio::time::timeout;
 
 use super::buffer_writer::{BufferWriter, Copying, wire_number};
-use super::framer::{Framer, GroupAttachments, error_frame};
+use super::framer::{Framer, GroupAttachments, Handover, error_frame};
 use super::incoming::{Event, Incoming};
 use super::sockets::send_with_descriptor;
 use crate::access::Caller;
@@ -31,7 +29,9 @@ use crate::wire::http::{MAX_REQUEST_WAIT, admit_request};
 
 /// A group with more bytes for the socket than this is sent before the next one is made.
 const MAX_QUEUED_FRAME_BYTES: usize = 128 << 10;
-/// Each queued group has a buffer, so the queue is never longer than this.
+/// The queue for the socket has this many slots. A group whose bytes lie in buffers takes one, so
+/// that several are copied at once. Any other takes all, so that the next is not made before it has
+/// been sent.
 const QUEUE_SLOTS: u32 = MAX_BUFFERS;
 
 /// What a client sends before a read's other lengths.
@@ -55,11 +55,6 @@ struct Outgoing<'a> {
     handovers: Vec<Handover>,
     frames: Rope,
     _queue_slots: SemaphorePermit<'a>,
-}
-
-struct Handover {
-    frame: Vec<u8>,
-    descriptor: File,
 }
 
 /// Reads the rest of a request, and answers with frames, of which the last is End or Error. The
@@ -171,9 +166,10 @@ async fn send_read(
             read: &mut read,
             buffers,
             buffer_request,
+            pause_at: buffer_request.map(|request| request.max_lent),
             queue_slots: &queue_slots,
         };
-        Ok(maker.make_all(queue).await)
+        maker.make_all(queue).await
     };
     let sending = async {
         while let Some(group) = queued.recv().await {
@@ -192,64 +188,67 @@ struct GroupMaker<'a, 'slots> {
     read: &'a mut Read<Framer>,
     buffers: &'a ClientBuffers,
     buffer_request: Option<BufferRequest>,
+    /// The count of lent buffers at which the read pauses, as the client was last told.
+    pause_at: Option<usize>,
     queue_slots: &'slots Semaphore,
 }
 
 impl<'slots> GroupMaker<'_, 'slots> {
-    async fn make_all(mut self, queue: mpsc::UnboundedSender<Outgoing<'slots>>) -> Result<()> {
+    async fn make_all(
+        mut self,
+        queue: mpsc::UnboundedSender<Outgoing<'slots>>,
+    ) -> io::Result<Result<()>> {
         while !self.read.is_done() {
             self.wait_for_room().await;
-            let Some(frames) = self.read.next_bytes().await? else {
-                break;
+            let is_between_groups = self.read.is_between_groups();
+            let frames = match self.read.next_bytes().await {
+                Ok(Some(frames)) => frames,
+                Ok(None) => break,
+                Err(error) if is_between_groups => return Ok(Err(error)),
+                // An Error frame cannot follow half of another frame.
+                Err(error) => return Err(io::Error::other(error)),
             };
-            let group = self.complete_group(frames).await?;
+            let group = self.complete_group(frames).await;
             // If the sender has failed, this future is dropped before it makes another group.
             _ = queue.send(group);
         }
-        Ok(())
+        Ok(Ok(()))
     }
 
     /// The read waits here, where it has pinned no chunk.
     async fn wait_for_room(&mut self) {
         drop(take_slots(self.queue_slots, 1).await);
         // The client cannot return a buffer before it has all the frames of that buffer's group.
-        if let Some(request) = self.buffer_request
+        if let Some(count) = self.pause_at
             && self.read.is_between_groups()
         {
-            let max_lent = request.max_lent;
-            self.buffers.wait_until_fewer_are_lent(max_lent).await;
+            self.buffers.wait_until_fewer_are_lent(count).await;
         }
     }
 
     /// Adds to `frames` all that the client must be told before and after them.
-    async fn complete_group(&mut self, mut frames: Rope) -> Result<Outgoing<'slots>> {
+    async fn complete_group(&mut self, mut frames: Rope) -> Outgoing<'slots> {
         let attachments = match self.read.protocol() {
             Some(framer) => framer.take_attachments(),
             None => GroupAttachments::default(),
         };
-        let mut handovers = Vec::new();
-        for unsent in attachments.segments {
-            let segment = &unsent.segment;
-            let descriptor = segment.file.open_for_client().map_err(|cause| {
-                let message = format_args!("cannot open a segment: {cause}; retry");
-                self.read.fail(Tag::Unavailable.error(message))
-            })?;
-            let frame = segment_frame(&segment.key, segment.addresses.len());
-            handovers.push(Handover { frame, descriptor });
-        }
-
+        let mut handovers = attachments.segments;
         let may_queue_more =
             !attachments.loans.is_empty() && frames.len() <= MAX_QUEUED_FRAME_BYTES;
-        if self.buffer_request.is_some() && attachments.begins_group {
+        if let Some(request) = self.buffer_request
+            && attachments.begins_group
+        {
             for number in self.buffers.take_retired() {
                 frames.push_front(retire_frame(wire_number(number)).into());
             }
-        }
-        for loan in attachments.loans {
-            let frame = lend_frame(wire_number(loan.number), loan.capacity);
-            match loan.descriptor {
-                Some(descriptor) => handovers.push(Handover { frame, descriptor }),
-                None => frames.push_front(frame.into()),
+            let pause_at = self.next_pause(request, &attachments.loans);
+            self.pause_at = Some(pause_at);
+            for loan in attachments.loans {
+                let frame = lend_frame(wire_number(loan.number), loan.capacity, pause_at);
+                match loan.descriptor {
+                    Some(descriptor) => handovers.push(Handover { frame, descriptor }),
+                    None => frames.push_front(frame.into()),
+                }
             }
         }
         // In a write of its own, the End frame would wake the client a second time.
@@ -257,12 +256,21 @@ impl<'slots> GroupMaker<'_, 'slots> {
             frames.append(FrameKind::End.frame(&[]).into());
         }
         let slots = if may_queue_more { 1 } else { QUEUE_SLOTS };
-        Ok(Outgoing {
+        Outgoing {
             copying: attachments.copying,
             handovers,
             frames,
             _queue_slots: take_slots(self.queue_slots, slots).await,
-        })
+        }
+    }
+
+    /// Without room for more buffers, waiting for a return is cheaper than using the socket. But the
+    /// client must know that it cannot keep them all, and only a Lend frame can tell it.
+    fn next_pause(&self, request: BufferRequest, loans: &[BufferLoan]) -> usize {
+        match self.buffers.count_if_full() {
+            Some(count) if !loans.is_empty() => count.min(request.max_lent),
+            _ => request.max_lent,
+        }
     }
 }
 

@@ -8,6 +8,7 @@ import json
 import mmap
 import multiprocessing
 import os
+import resource
 import socket
 import struct
 import threading
@@ -165,6 +166,36 @@ def test_abandoned_reads_keep_a_bounded_number_of_buffers_which_count_until_they
         wait_for(lambda: server.memory_used() == server.idle_memory)
 
 
+def test_kept_results_of_indexing_do_not_slow_a_loader(shared):
+    _, dataset = shared
+    kept = [dataset[list(range(start, 400, 20))] for start in range(20) for _ in range(2)]
+    assert all(map(is_right, kept)) and not is_in_a_buffer(kept[-1]["x"])
+    assert all(is_in_a_buffer(batch["x"]) for batch in slicewire.Loader(dataset, BATCH_ROWS, shuffle=True))
+
+
+@pytest.mark.parametrize("keeps_all", [False, True])
+def test_with_room_for_few_buffers_the_server_waits_for_them(keeps_all):
+    with serving("--memory-limit=230MB") as (server, dataset), server.span() as span:
+        batches = slicewire.Loader(dataset, BATCH_ROWS, shuffle=True)
+        assert all(map(is_right, list(batches) if keeps_all else batches))
+    assert span["bytes_buffered"] == ROWS.nbytes
+
+
+def test_a_read_that_fails_for_lack_of_descriptors_loses_no_buffer():
+    with serving() as (server, dataset):
+        both = dataset.select(patch={"size": {"x": [50, 100]}})
+        assert len(both[:10]["x"]) == 10
+        limits = resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE)
+        for _ in range(6):
+            # A free buffer takes the patches, and the segment of `id` must be opened.
+            assert len(dataset[list(range(0, 200, 2))]["id"]) == 100
+            resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (0, limits[1]))
+            with pytest.raises(slicewire.Unavailable, match="cannot open a segment"):
+                both.table(batch_rows=500)
+            resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, limits)
+        assert all(map(is_right, list(dataset.batches(BATCH_ROWS, shuffle=1))))
+
+
 def test_a_batch_outlives_its_server():
     with serving() as (_, dataset):
         batch = next(iter(slicewire.Loader(dataset, BATCH_ROWS, shuffle=True)))
@@ -172,7 +203,7 @@ def test_a_batch_outlives_its_server():
 
 
 def test_a_full_server_sends_batches_through_the_socket():
-    with serving("--memory-limit=80MB") as (server, dataset), server.span() as span:
+    with serving("--memory-limit=90MB") as (server, dataset), server.span() as span:
         batches = list(slicewire.Loader(dataset, 100, shuffle=True, start=1_000))
     assert all(is_right(batch) and batch["x"].flags.writeable for batch in batches)
     assert span["bytes_sent"] > span["bytes_buffered"]
@@ -216,8 +247,8 @@ class ByHand:
         return self
 
     def __exit__(self, *_):
-        for resource in [self.link, *self.unclaimed, *self.files.values()]:
-            resource.close()
+        for opened in [self.link, *self.unclaimed, *self.files.values()]:
+            opened.close()
 
     def receive(self, size):
         received = b""
@@ -241,7 +272,7 @@ class ByHand:
         while True:
             kind, size = struct.unpack("<QQ", self.receive(16))
             frame = self.receive(size)
-            if kind == LEND and (number := struct.unpack("<qq", frame)[0]) not in self.files:
+            if kind == LEND and (number := struct.unpack("<qQQ", frame)[0]) not in self.files:
                 self.files[number] = self.unclaimed.pop(0)
             elif kind == BATCH:
                 number, offset, size = struct.unpack_from("<18q", frame)[15:]

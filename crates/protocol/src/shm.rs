@@ -130,8 +130,9 @@ pub enum FrameKind {
     /// The server is ready for an upload's next bytes. If the frame comes with a descriptor, the
     /// client writes the body of its message into that file.
     Room = 7,
-    /// The number and the size of a buffer that holds the next batches. At the buffer's first loan,
-    /// the frame comes with a descriptor of its file.
+    /// The number and the size of a buffer that holds the next batches, and the count of lent
+    /// buffers at which the read will pause. At the buffer's first loan, the frame comes with a
+    /// descriptor of its file.
     Lend = 8,
     /// The number of a buffer that will never be lent again, and that the client should unmap.
     Retire = 9,
@@ -170,8 +171,8 @@ pub fn release_frame(number: i64) -> Vec<u8> {
 }
 
 /// Returns a Lend frame.
-pub fn lend_frame(buffer_number: i64, buffer_len: usize) -> Vec<u8> {
-    let words = [buffer_number, buffer_len as i64].map(i64::to_le_bytes);
+pub fn lend_frame(buffer_number: i64, buffer_len: usize, max_lent: usize) -> Vec<u8> {
+    let words = [buffer_number, buffer_len as i64, max_lent as i64].map(i64::to_le_bytes);
     FrameKind::Lend.frame(words.as_flattened())
 }
 

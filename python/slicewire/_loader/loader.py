@@ -48,7 +48,7 @@ class Loader:
         follow: Whether each epoch begins on the version that is then current, and not on the dataset's own.
         transform: Takes each batch, on the loop's own thread. NumPy and `random` are seeded for each call from the
             seed, the epoch and the batch's position.
-        prefetch: How many batches are made ahead of the loop, at least.
+        prefetch: How many batches are made ahead of the loop.
         retry_seconds: How long a broken stream is tried again.
         fields: Other ticket fields, such as `columns`, `where`, `fraction` and `pack`. A `sample` takes the place of
             `shuffle`. It is drawn anew in each epoch, as is what `decode` and `patch` draw.

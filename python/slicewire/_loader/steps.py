@@ -19,8 +19,8 @@ from .seeding import Seeds, seed_numpy_and_python
 
 Transform = Callable[[dict[str, Any]], Any]
 
-# Receiving so few bytes takes less time than it takes to get a batch from another thread.
-_MAX_CHEAP_INLINE_BYTES = 128 << 10
+# Copying so few bytes takes less time than it takes to get a batch from another thread.
+_MAX_CHEAP_COPY_BYTES = 128 << 10
 
 _MIN_PAUSE_SECONDS = 0.05
 _MAX_PAUSE_SECONDS = 2
@@ -122,6 +122,6 @@ class Steps:
 
 def _is_only_wrapped(received_batch: ReceivedBatch, batch: Batch) -> bool:
     """Tells whether a batch is arrays of numbers that the server has written into shared memory."""
-    if not isinstance(received_batch, MappedBatch) or received_batch.inline_size > _MAX_CHEAP_INLINE_BYTES:
+    if not isinstance(received_batch, MappedBatch) or received_batch.copied_size > _MAX_CHEAP_COPY_BYTES:
         return False
     return all(map(is_plain_array, batch.values()))

@@ -30,7 +30,7 @@ class MappedBatch:
     `BatchCursor` explains the attributes that the two classes share.
 
     Attributes:
-        inline_size: How many of the batch's bytes came through the socket.
+        copied_size: How many of the batch's bytes this process has copied, from the socket or out of a buffer.
     """
 
     builders: SchemaBuilders
@@ -39,7 +39,7 @@ class MappedBatch:
     data_buffer_counts: Sequence[int]
     buffers: Sequence[Any]
     dictionaries: Mapping[int, pa.Array]
-    inline_size: int
+    copied_size: int
 
     def __len__(self) -> int:
         return self.rows
@@ -140,6 +140,7 @@ class BatchDecoder:
 
         memory = self._memory
         buffers: list[Any] = []
+        copied_size = inline_size
         position = counts_end
         for has_piece in words[view_arrays_end:counts_end]:
             if not has_piece:
@@ -150,13 +151,14 @@ class BatchDecoder:
             if segment == _INLINE_SEGMENT:
                 buffers.append(_inline_buffer(frame, len(frame) - inline_size + offset, size))
             elif segment in memory.numbers_to_copy:
+                copied_size += size
                 buffers.append(_private_copy(memory.views[segment][offset : offset + size]))
             else:
                 buffers.append(memory.views[segment][offset : offset + size])
 
         nodes = words[:nodes_end]
         data_buffer_counts = words[nodes_end:view_arrays_end]
-        batch = MappedBatch(self._builders, rows, nodes, data_buffer_counts, buffers, self._dictionaries, inline_size)
+        batch = MappedBatch(self._builders, rows, nodes, data_buffer_counts, buffers, self._dictionaries, copied_size)
         if not metadata_size:
             return batch, b""
         metadata_start = _HEADER.size + 8 * word_count

@@ -15,7 +15,10 @@ import numpy as np
 from .mapping import Mapping
 
 # All reads of a process keep no more buffers than this, since they take memory that the server's other clients need.
+# Reads of writable batches, which loaders make, may keep as many again. So results of indexing cannot slow a loader.
 _MAX_KEPT_BUFFERS = 32
+# The protocol allows no request for more.
+_MAX_LENT_BUFFERS = 64
 
 # Beside the batches that are read ahead, a loop has its current batch and, until it has got that, the one before. One
 # more buffer is always left to the server.
@@ -39,11 +42,7 @@ READ_ONLY = Usage()
 
 
 class SharedBuffers:
-    """The buffers that the server shares with one connection.
-
-    Attributes:
-        max_lent: The server pauses the current read while it has lent so many buffers.
-    """
+    """The buffers that the server shares with one connection."""
 
     def __init__(self, give_back: Callable[[int], None]) -> None:
         """`give_back` returns the buffer with a number to the server. Any thread may call it, at any time."""
@@ -51,13 +50,11 @@ class SharedBuffers:
         self._mappings: dict[int, Mapping] = {}
         self._kept_numbers: set[int] = set()
         self._is_writable = False
-        self.max_lent = 0
 
-    def begin_read(self, usage: Usage) -> None:
-        """Sets `max_lent`, with room for the buffers that batches of earlier reads still keep."""
-        wanted = min(usage.read_ahead + _BUFFERS_BESIDE_READ_AHEAD, _MAX_KEPT_BUFFERS)
-        self.max_lent = len(self._kept_numbers) + wanted
+    def begin_read(self, usage: Usage) -> int:
+        """Returns how many buffers the server may lend, including those that batches of earlier reads still keep."""
         self._is_writable = usage.is_writable
+        return min(len(self._kept_numbers) + usage.read_ahead + _BUFFERS_BESIDE_READ_AHEAD, _MAX_LENT_BUFFERS)
 
     def __contains__(self, number: int) -> bool:
         return number in self._mappings
@@ -69,12 +66,16 @@ class SharedBuffers:
             _process.mappings.add(mapping)
         self._mappings[number] = mapping
 
-    def borrow(self, number: int) -> tuple[memoryview, bool]:
-        """Returns a buffer's bytes, and whether batches may keep them. It goes back with the last view of them."""
+    def borrow(self, number: int, max_lent: int) -> tuple[memoryview, bool]:
+        """Returns a buffer's bytes, and whether batches may keep them. It goes back with the last view of them.
+
+        The server has said that it pauses while it has lent `max_lent` buffers.
+        """
+        max_kept = 2 * _MAX_KEPT_BUFFERS if self._is_writable else _MAX_KEPT_BUFFERS
         loan = _Loan(self, number, self._mappings[number], self._is_writable)
         with _process.lock:
-            leaves_one_to_server = len(self._kept_numbers) + 1 < self.max_lent
-            may_keep = leaves_one_to_server and len(_process.kept_loans) < _MAX_KEPT_BUFFERS
+            leaves_one_to_server = len(self._kept_numbers) + 1 < max_lent
+            may_keep = leaves_one_to_server and len(_process.kept_loans) < max_kept
             if may_keep:
                 self._kept_numbers.add(number)
                 _process.kept_loans[loan.mapping] = weakref.ref(loan)

@@ -33,7 +33,7 @@ _LEND = int(FrameKind.LEND)
 _RELEASE = int(FrameKind.RELEASE)
 
 _NUMBER = struct.Struct("<q")
-_NUMBER_AND_SIZE = struct.Struct("<qq")
+_LEND_FRAME = struct.Struct("<qQQ")
 _SEGMENT_KEY_BYTES = 16
 _MAX_CACHED_SCHEMA_BYTES = 64 << 10
 
@@ -174,11 +174,11 @@ def _map_segment(frame: bytes, connection: Connection, memory: SharedMemory) -> 
 
 
 def _borrow_buffer(frame: bytes, connection: Connection, memory: SharedMemory) -> None:
-    number, size = _NUMBER_AND_SIZE.unpack(frame)
+    number, size, max_lent = _LEND_FRAME.unpack(frame)
     if number not in connection.buffers:
         connection.buffers.add(number, size, connection.descriptors[0])
         os.close(connection.descriptors.popleft())
-    view, may_keep = connection.buffers.borrow(number)
+    view, may_keep = connection.buffers.borrow(number, max_lent)
     memory.add_buffer(number, view, may_keep)
 
 

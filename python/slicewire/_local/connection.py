@@ -185,8 +185,8 @@ class Connection:
 
     def send_ticket(self, ticket: bytes, usage: Usage) -> None:
         """Begins a read."""
-        self.buffers.begin_read(usage)
-        self.send(_REQUEST_HEADER.pack(b"BUFS", self.buffers.max_lent, usage.is_writable, len(ticket), 0) + ticket)
+        max_lent = self.buffers.begin_read(usage)
+        self.send(_REQUEST_HEADER.pack(b"BUFS", max_lent, usage.is_writable, len(ticket), 0) + ticket)
 
     def receive_frame(self, writable_kind: int | None = None) -> tuple[int, Any]:
         """Returns the next frame's kind and content.

@@ -35,7 +35,7 @@ class Loader(NumpyLoader):
         transform: Takes each batch, in a worker process if there are `workers`, and otherwise on the loop's thread.
             torch, NumPy and `random` are seeded for each call from the seed, the epoch and the batch's position.
         workers: How many processes read and transform batches. With none, this process does.
-        prefetch: How many batches are made ahead of the loop, or of each worker, at least.
+        prefetch: How many batches are made ahead of the loop, or of each worker.
         pin_memory: Whether tensors are in pinned memory, from which they reach a GPU faster.
         device: Where the tensors go, after any `transform`. For a GPU, rows are put into pinned memory and copied on
             a stream of their own, one step ahead.

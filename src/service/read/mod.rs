@@ -16,7 +16,7 @@ use futures::{Stream, StreamExt, stream};
 pub use protocol::{Framing, RequestHead};
 use record::ReadRecord;
 use slicewire_core::segment::Rope;
-use slicewire_protocol::error::{Error, Result, Tag};
+use slicewire_protocol::error::{Result, Tag};
 use start::{FramedBytes, FramedStream};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
@@ -91,11 +91,6 @@ impl<P: Framing> Read<P> {
         self.record.succeed();
     }
 
-    /// Ends the read with an error of the transport's, and returns that error.
-    pub fn fail(&mut self, error: Error) -> Error {
-        self.record.fail(error)
-    }
-
     /// Returns the read's next bytes, or `None` at its end.
     pub async fn next_bytes(&mut self) -> Result<Option<Rope>> {
         self.record.stop_waiting_for_client();
@@ -108,7 +103,7 @@ impl<P: Framing> Read<P> {
                 self.record.succeed();
                 Ok(None)
             }
-            Err(error) => Err(self.fail(error)),
+            Err(error) => Err(self.record.fail(error)),
         }
     }
 

@@ -32,7 +32,9 @@ pub trait Framing: Send + 'static {
     fn frame(&mut self, message: Message, out: &mut Rope) -> Result<()>;
 
     /// Completes `out` after the last message of a group.
-    fn finish_group(&mut self, _out: &mut Rope) {}
+    fn finish_group(&mut self, _out: &mut Rope) -> Result<()> {
+        Ok(())
+    }
 
     /// Returns how many bytes have gone into client buffers so far.
     fn bytes_buffered(&self) -> usize {

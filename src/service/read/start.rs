@@ -105,7 +105,7 @@ impl<P: Framing> FramedStream<P> {
         if let Some(pin_quota) = group.pin_quota {
             bytes.hold(pin_quota);
         }
-        self.protocol.finish_group(&mut bytes);
+        self.protocol.finish_group(&mut bytes)?;
         Ok(Some(FramedBytes {
             bytes,
             _backlog_marker: group.backlog_marker,

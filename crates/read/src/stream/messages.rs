@@ -157,7 +157,13 @@ impl MessageStream {
             match self.last_step.produce(&mut self.cursor).await {
                 Ok(encoded) => return Ok(encoded),
                 Err(error) if self.cursor.has_fetch_failed => return Err(error),
-                Err(error) => memory_wait.pause_after(error).await?,
+                Err(error) => {
+                    // The writes of the failed batch would keep its chunks pinned during the pause.
+                    if let Some(client_buffers) = &self.cursor.client_buffers {
+                        client_buffers.abandon_group();
+                    }
+                    memory_wait.pause_after(error).await?;
+                }
             }
         }
     }

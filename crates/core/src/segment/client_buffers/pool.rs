@@ -1,6 +1,7 @@
 //! The client buffers of one connection, and who may use each of them.
 
 use std::fs::File;
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex};
 
 use arrow_buffer::Buffer;
@@ -18,6 +19,9 @@ use crate::sync::lock;
 /// only its labels keeps no buffer.
 pub(super) const MIN_BUFFERED_BYTES: usize = 16 << 10;
 const MIN_BUFFER_BYTES: usize = 256 << 10;
+/// A batch that is kept keeps all of its buffer. So a buffer larger than this is used only for a
+/// group that fills at least a quarter of it.
+const ALWAYS_SUITABLE_BYTES: usize = 4 << 20;
 
 /// Names a buffer within its connection. Numbers count from 1, and none is used twice.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -114,13 +118,14 @@ impl ClientBuffers {
         let group_bytes = state.group_bytes();
         let expected_rest = state.previous_group_bytes.saturating_sub(group_bytes);
         let expected_len = len.max(expected_rest);
-        if let Some(entry) = state.take_free(expected_len) {
+        let max_len = expected_len.saturating_mul(4).max(ALWAYS_SUITABLE_BYTES);
+        if let Some(entry) = state.take_free(expected_len..=max_len) {
             return Some(entry);
         }
         if !state.was_refused {
-            // The new buffer takes the place of one that has proved too small.
-            if let Some(too_small) = state.take_free(0) {
-                state.retire(too_small);
+            // The new buffer takes the place of one that has proved unsuitable.
+            if let Some(unsuitable) = state.take_free(0..=usize::MAX) {
+                state.retire(unsuitable);
             }
             // The sizes double within a group, so that even an unforeseen one has few buffers.
             let created = self.create(state, expected_len.max(group_bytes));
@@ -129,7 +134,7 @@ impl ClientBuffers {
             }
             state.was_refused = true;
         }
-        state.take_free(len)
+        state.take_free(len..=usize::MAX)
     }
 
     fn create(&self, state: &mut PoolState, min_len: usize) -> Option<Entry> {
@@ -185,15 +190,31 @@ impl ClientBuffers {
         loans
     }
 
-    /// Ends a read. If it has failed within a group, that group's buffers become free.
-    pub fn end_read(&self) {
+    /// Returns the number of buffers, if the quota has no room for another one like the last loan.
+    pub fn count_if_full(&self) -> Option<usize> {
+        let state = lock(&self.state);
+        let len = state.lent.last()?.buffer.len();
+        if self.quota.has_room_for(len, state.total_bytes()) {
+            return None;
+        }
+        Some(state.lent.len() + state.free.len())
+    }
+
+    /// Gives up the group that is being made. Its buffers become free, and its writes let go of the
+    /// rows that they would have copied.
+    pub fn abandon_group(&self) {
         drop(self.take_deferred_writes());
         let mut state = lock(&self.state);
-        state.previous_group_bytes = 0;
         state.was_refused = false;
         for entry in std::mem::take(&mut state.filling) {
             state.free.push(Entry { used: 0, ..entry });
         }
+    }
+
+    /// Ends a read, which may have failed within a group.
+    pub fn end_read(&self) {
+        self.abandon_group();
+        lock(&self.state).previous_group_bytes = 0;
     }
 
     /// Takes a buffer back from the client. Returns false if the client did not have it.
@@ -264,8 +285,9 @@ impl PoolState {
         entries.map(|entry| entry.buffer.len()).sum()
     }
 
-    fn take_free(&mut self, len: usize) -> Option<Entry> {
-        let is_usable = |entry: &Entry| entry.has_room_for(len) && entry.has_no_extents();
+    fn take_free(&mut self, sizes: RangeInclusive<usize>) -> Option<Entry> {
+        let is_usable =
+            |entry: &Entry| sizes.contains(&entry.buffer.len()) && entry.has_no_extents();
         let index = self.free.iter().rposition(is_usable)?;
         Some(self.free.remove(index))
     }

@@ -40,21 +40,27 @@ impl BufferQuota {
         &self.budget
     }
 
-    /// Reserves `len` bytes for a connection whose buffers have `connection_bytes` already.
-    pub(super) fn reserve(&self, len: usize, connection_bytes: usize) -> Option<BufferReservation> {
+    /// Returns whether a connection whose buffers have `connection_bytes` may have `len` more.
+    pub(super) fn has_room_for(&self, len: usize, connection_bytes: usize) -> bool {
+        let share = self.share();
+        connection_bytes.saturating_add(len) <= share / CONNECTION_DIVISOR
+            && self.in_buffers.used().saturating_add(len) <= share
+    }
+
+    fn share(&self) -> usize {
         let reclaimable = self.budget.caches.chunk_bytes() + self.in_buffers.used();
         let taken_for_good = self.budget.used().saturating_sub(reclaimable);
-        let share = self.budget.limit().saturating_sub(taken_for_good) / SHARE_DIVISOR;
-        if connection_bytes.saturating_add(len) > share / CONNECTION_DIVISOR {
-            return None;
-        }
-        let counted = self.in_buffers.reserve(len).ok()?;
-        if self.in_buffers.used() > share {
+        self.budget.limit().saturating_sub(taken_for_good) / SHARE_DIVISOR
+    }
+
+    /// Reserves `len` bytes for a connection whose buffers have `connection_bytes` already.
+    pub(super) fn reserve(&self, len: usize, connection_bytes: usize) -> Option<BufferReservation> {
+        if !self.has_room_for(len, connection_bytes) {
             return None;
         }
         Some(BufferReservation {
             _memory: self.budget.reserve_optional(len).ok()?,
-            _counted: counted,
+            _counted: self.in_buffers.reserve(len).ok()?,
         })
     }
 }

@@ -80,6 +80,16 @@ fn buffers_leave_most_of_what_the_data_leaves() {
 }
 
 #[test]
+fn a_small_group_does_not_get_a_huge_buffer() {
+    let (budget, [pool]) = pools(1024 * MIB);
+    let (huge, _) = lend(&pool, 20 * MIB, 1).unwrap();
+    pool.take_back(huge);
+    pool.end_read();
+    assert_ne!(lend(&pool, MIB, 2).unwrap().0, huge);
+    assert!(budget.used() < 2 * MIB);
+}
+
+#[test]
 fn a_retired_buffer_has_no_pages_although_the_client_has_its_file() {
     let (budget, [pool]) = pools(1024 * MIB);
     let (number, file) = lend(&pool, 3 * MIB, 1).unwrap();
