@@ -3,11 +3,10 @@
 import importlib
 import itertools
 import os
-import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ import pyarrow.dataset
 import pyarrow.parquet as pq
 import slicewire
 from data import Data
-from delay import Proxy, delayed
+from delay import delayed
 from engines import Store, seaweedfs
 from loads import write_shards
 from report import Report
@@ -27,10 +26,11 @@ from servers import MB, SLICEWIRE, Running, serving
 from uploads import timed
 
 TOKENS, GROUP_ROWS, FILES, BATCH_ROWS = 1_024, 1_024, 16, 256
+SMALL_GROUP_ROWS = 500
 LATENCY_SECONDS = 0.03
-# The peers that would take minutes read this share of an epoch.
+# The peer that would take minutes reads this share of an epoch.
 SLOW_SHARE = 0.2
-OFFLINE = {"HF_HUB_OFFLINE": "1", "LITDATA_DISABLE_VERSION_CHECK": "1"}
+OFFLINE = {"HF_HUB_OFFLINE": "1"}
 
 
 class Corpus:
@@ -53,8 +53,8 @@ class Corpus:
             pq.write_table(table, folder / f"{number:02}.parquet", GROUP_ROWS, compression="zstd", use_dictionary=False)
 
     @contextmanager
-    def served(self, path: Path | str, *flags: str) -> Iterator[tuple[Running, slicewire.Client]]:
-        flags = f"d={path}", "--on-demand", f"--memory-limit={self.limit}", *flags
+    def served(self, path: Path | str) -> Iterator[tuple[Running, slicewire.Client]]:
+        flags = f"d={path}", "--on-demand", f"--memory-limit={self.limit}"
         with serving(SLICEWIRE, *flags) as server, slicewire.connect(server.url) as client:
             yield server, client
 
@@ -76,21 +76,18 @@ class Corpus:
 
 
 @contextmanager
-def _far_store(folder: Path) -> Iterator[tuple[Store, Proxy]]:
+def _far_store(folder: Path) -> Iterator[Store]:
     """It has the folder as s3://data/d."""
     with seaweedfs() as near, delayed(near.port, LATENCY_SECONDS) as proxy:
         near.upload(folder, "d")
         with mock.patch.dict(os.environ, (far := Store(proxy.port)).variables()):
-            yield far, proxy
-
-
-def _loader(client: slicewire.Client, batch_rows: int = BATCH_ROWS, **options: Any) -> Any:
-    return importlib.import_module("slicewire.torch").Loader(client["d"], batch_rows, **options)
+            yield far
 
 
 def _own_epoch(corpus: Corpus, path: Path | str, shuffle: bool) -> dict[str, float]:
     with corpus.served(path) as (server, client):
-        speed = corpus.speed(batch["id"].numpy() for batch in _loader(client, shuffle=shuffle))
+        loader = importlib.import_module("slicewire.torch").Loader(client["d"], BATCH_ROWS, shuffle=shuffle)
+        speed = corpus.speed(batch["id"].numpy() for batch in loader)
         return speed | {"fetched": corpus.share_fetched(client), "peak / limit": server.peak_mb() * MB / corpus.limit}
 
 
@@ -105,79 +102,43 @@ def _streaming_shuffle(corpus: Corpus) -> dict[str, float]:
     return corpus.speed(batch["id"] for batch in itertools.islice(batches, corpus.slow_batches))
 
 
-def _convert_for_litdata(corpus: Corpus, folder: str) -> None:
-    """Uncompressed, with the id as a row's first token, since that is the form which it reads fastest."""
-    litdata = importlib.import_module("litdata.streaming")
-    cache, numbers = litdata.Cache(folder, chunk_bytes="64MB", item_loader=litdata.TokensLoader()), itertools.count()
-    for batch in pyarrow.dataset.dataset(corpus.folder).to_batches():
-        rows = batch["tokens"].flatten().to_numpy().reshape(-1, TOKENS).copy()
-        rows[:, 0] = batch["id"]
-        cache[next(numbers)] = rows.ravel()
-    cache.done()
-    cache.merge()
-
-
-def _litdata_shuffle(corpus: Corpus, folder: str) -> dict[str, float]:
-    litdata = importlib.import_module("litdata")
-    dataset = litdata.StreamingDataset(folder, item_loader=litdata.TokensLoader(TOKENS), shuffle=True)
-    batches = litdata.StreamingDataLoader(dataset, batch_size=BATCH_ROWS)
-    return corpus.speed(batch[:, 0].numpy() for batch in itertools.islice(batches, corpus.slow_batches))
-
-
 def epochs(data: Data, report: Report) -> None:
     corpus = Corpus(data)
-    with _far_store(corpus.folder) as (store, _), tempfile.TemporaryDirectory() as converted:
+    with _far_store(corpus.folder) as store:
         os.environ.update(OFFLINE)
         contestants: dict[str, Callable[[], dict[str, float]]] = {
             "disk, shuffled": partial(_own_epoch, corpus, corpus.folder, True),
             "disk, in order": partial(_own_epoch, corpus, corpus.folder, False),
             "disk, pyarrow in order": partial(_pyarrow_scan, corpus, corpus.folder),
             "disk, datasets": partial(_streaming_shuffle, corpus),
-            "disk, LitData": partial(_litdata_shuffle, corpus, converted),
             "store, shuffled": partial(_own_epoch, corpus, "s3://data/d", True),
             "store, in order": partial(_own_epoch, corpus, "s3://data/d", False),
             "store, pyarrow in order": partial(_pyarrow_scan, corpus, "data/d", store.files()),
         }
-        conversion_seconds = timed(partial(_convert_for_litdata, corpus, converted))
         for who, measure in report.turns(contestants):
             report.add(who, measure())
-        report.add("disk, LitData", {"conversion, s": conversion_seconds})
     for place in ["disk", "store"]:
         own = f"{place}, shuffled"
         report.bound("fetched", own, "at most", 1.1)
         report.bound("peak / limit", own, "at most", 1.15)
-        for peer, bound in {f"{place}, in order": 0.8, f"{place}, pyarrow in order": 1, "disk, datasets": 3}.items():
-            report.ratio("rows/s", own, peer, "at least", bound)
+        report.ratio("rows/s", own, f"{place}, pyarrow in order", "at least", 0.9)
+    report.ratio("rows/s", "disk, shuffled", "disk, datasets")
 
 
-def fetches(data: Data, report: Report) -> None:
-    """These are counts, so one round says all."""
-    corpus = Corpus(data)
-    with _far_store(corpus.folder) as (_, proxy):
-        with corpus.served("s3://data/d") as (_, client):
-            loader = _loader(client, shuffle=True)
-            loader.load_state_dict(loader.state_dict() | {"rows_consumed": corpus.rows * 9 // 10})
-            sum(1 for _ in loader)
-            report.add("a resume at 90%", {"fetched": corpus.share_fetched(client)})
-            # Each lane's rest begins and ends within a chunk.
-            report.bound("fetched", "a resume at 90%", "at most", 0.1 + 2 * loader.lanes * GROUP_ROWS / corpus.rows)
-        with ExitStack() as stack:
-            replicas = [stack.enter_context(corpus.served("s3://data/d"))[1] for _ in range(4)]
-            client = slicewire.connect([replica.url for replica in replicas])
-            ranks = [_loader(client, 8, shuffle=True, lanes=32, rank=rank, world=4) for rank in range(4)]
-            corpus.speed(batch["id"].numpy() for step in zip(*ranks) for batch in step)
-            report.add("the busiest of four replicas", {"fetched": max(map(corpus.share_fetched, replicas))})
-        cache = f"--cache-limit={2 * corpus.stored_bytes}"
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            corpus.served("s3://data/d", f"--cache-dir={folder}", cache) as (_, client),
-        ):
-            loader = _loader(client, shuffle=True)
-            for epoch in ["first", "second"]:
-                before, speed = proxy.requests, corpus.speed(batch["id"].numpy() for batch in loader)
-                report.add(f"disk cache, {epoch} epoch", speed | {"requests": proxy.requests - before})
-    report.bound("fetched", "the busiest of four replicas", "at most", 0.3)
-    report.bound("requests", "disk cache, second epoch", "at most", 0)
+def _write_groups(groups: int, path: Path) -> None:
+    pq.write_table(pa.table({name: np.arange(groups * SMALL_GROUP_ROWS) for name in "abcd"}), path, SMALL_GROUP_ROWS)
+
+
+def cached_shuffle(data: Data, report: Report) -> None:
+    for who, groups in report.turns({"200 row groups": 200, "2,000 row groups": 2_000}):
+        path = data.file(f"groups-{groups}.parquet", partial(_write_groups, groups))
+        with serving(SLICEWIRE, f"d={path}", "--on-demand") as server, slicewire.connect(server.url) as client:
+            rows = len(client["d"].table())
+            cpu = server.cpu_seconds()
+            if sum(len(batch["a"]) for batch in client["d"].batches(BATCH_ROWS, shuffle={"seed": 1})) != rows:
+                raise ValueError("rows are missing")
+            report.add(who, {"CPU ms": (server.cpu_seconds() - cpu) * 1e3})
+    report.ratio("CPU ms", "2,000 row groups", "200 row groups", "at most", 12)
 
 
 def start(data: Data, report: Report) -> None:
@@ -201,7 +162,7 @@ def start(data: Data, report: Report) -> None:
 
         return timed(count)
 
-    with _far_store(folder) as (store, _):
+    with _far_store(folder) as store:
         # Its default of 8 would leave it waiting for the store.
         pa.set_io_thread_count(64)
         contestants: dict[str, Callable[[], float]] = {

@@ -24,6 +24,22 @@ struct IncomingDataset {
 }
 
 impl Catalog {
+    /// Returns the memory that the datasets of sources take for as long as they are served. Servers
+    /// with the same sources agree on it, whatever their clients do.
+    pub fn source_bytes(&self) -> usize {
+        let entries = lock(&self.entries);
+        let sources = entries
+            .names()
+            .filter_map(|name| entries.get(name))
+            .filter(|entry| entry.origin == Provenance::Source);
+        let kept_bytes = |served: &ServedDataset| match &served.current.contents {
+            Contents::Loaded(chunks) if chunks.has_mapped() => 0,
+            Contents::Loaded(chunks) => chunks.bytes(),
+            Contents::OnDemand(stored) => stored.kept_bytes,
+        };
+        sources.filter_map(Entry::served).map(kept_bytes).sum()
+    }
+
     /// Serves `datasets` in place of the `previous_names` of their source, all at once or not at
     /// all, and adds the names to `changes`. Returns the replaced datasets, so that they are freed
     /// outside the locks.

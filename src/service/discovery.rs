@@ -70,7 +70,12 @@ impl Call {
         json_len: usize,
         plan: &Plan,
     ) -> Result<Endpoints> {
-        let warnings = resolve_auto_lanes(&mut ticket, plan, self.service.budget.limit());
+        let service = &self.service;
+        let room_beside_sources = || {
+            let room = service.budget.room_for_data();
+            room.saturating_sub(service.catalog.source_bytes())
+        };
+        let warnings = resolve_auto_lanes(&mut ticket, plan, room_beside_sources);
         let tickets_bytes = endpoint_tickets_bytes(&ticket, json_len, plan);
         self.memory.grow_if_large(tickets_bytes)?;
         Ok(Endpoints {

@@ -17,7 +17,6 @@ import slicewire.torch
 from clients import in_a_fork, is_shared
 from harness import Server, images
 from large import LIMIT
-from slicewire._loader import steps
 from slicewire._transport import Transport
 
 ROWS = 103
@@ -181,8 +180,7 @@ def test_the_servers_warning_of_few_lanes_reaches_the_user_in_a_forked_process_t
         assert in_a_fork(lanes_and_warnings) == (lanes, filenames)
 
 
-def test_it_stops_retrying_early_only_if_its_lanes_are_what_does_not_fit(shards, monkeypatch):
-    monkeypatch.setattr(steps, "_LANES_RETRY_SECONDS", 0)
+def test_it_tries_again_while_the_server_has_no_memory(shards, monkeypatch):
     real_read = Transport.read
     attempts = []
 
@@ -198,7 +196,4 @@ def test_it_stops_retrying_early_only_if_its_lanes_are_what_does_not_fit(shards,
         dataset = slicewire.connect(server.url)["d"]
         monkeypatch.setattr(Transport, "read", read_after_three_refusals)
         assert len(next(iter(slicewire.Loader(dataset, 8, shuffle=True, lanes=4)))["id"]) == 8
-        attempts.clear()
-        with pytest.raises(slicewire.MemoryLimit):
-            next(iter(slicewire.Loader(dataset, 8, shuffle=True, lanes=100)))
-        assert len(attempts) == 1
+        assert len(attempts) == 4

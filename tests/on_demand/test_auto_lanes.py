@@ -5,14 +5,13 @@ from urllib.request import Request, urlopen
 
 import pytest
 from harness import Server, command, refused
-from large import LIMIT
 
 AUTO = {"seed": 1, "lanes": "auto"}
 
 
 @pytest.fixture(scope="module")
 def lazy(shards):
-    with Server(shards, "--on-demand", LIMIT) as server:
+    with Server(shards, "--on-demand", "--memory-limit=64MiB") as server:
         yield server
 
 

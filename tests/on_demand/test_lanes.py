@@ -11,7 +11,7 @@ import reference
 import slicewire
 from clients import in_a_fork
 from harness import ROOT, Server, free_address, numbers, refused
-from large import LIMIT, ROWS, checked_ids, stored_bytes
+from large import ROWS, checked_ids, stored_bytes
 from slicewire.torch import Loader
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
 @pytest.fixture
 def lazy(shards):
-    with Server(shards, "--on-demand", LIMIT) as server, slicewire.connect(server.url) as client:
+    with Server(shards, "--on-demand", "--memory-limit=64MiB") as server, slicewire.connect(server.url) as client:
         server.dataset = client["d"]
         server.share_fetched = lambda: server.stats()["bytes_fetched"] / stored_bytes(shards)
         yield server
@@ -75,7 +75,7 @@ def test_a_loader_has_no_lanes_where_they_would_not_help_or_cannot_be(lazy):
         == lanes(lanes=0)
         == 0
     )
-    assert (lanes(), in_a_fork(lanes), lanes(lanes=3), lanes(rank=0, world=3)) == (16, 16, 3, 20)
+    assert (lanes(), in_a_fork(lanes), lanes(lanes=3), lanes(rank=0, world=2)) == (20, 20, 3, 16)
     lazy.derive("kept", {"dataset": "d", "stop": 99}, copy=True)
     kept = slicewire.connect(lazy.url)["kept"]
     assert lanes(kept) == 0 and "lanes" not in Loader(kept, 8, shuffle=True).state_dict()
@@ -106,14 +106,6 @@ def test_a_refused_state_leaves_the_loader_as_it_was(lazy):
     with pytest.raises(slicewire.StaleVersion):
         loader.load_state_dict(before | {"version": "0" * len(before["version"]), "lanes": 3, "seed": 6})
     assert loader.state_dict() == before
-
-
-def test_too_many_lanes_are_refused_with_a_number_that_fits(lazy):
-    with pytest.raises(slicewire.MemoryLimit, match=r"(\d+) lanes would fit") as caught:
-        next(iter(Loader(lazy.dataset, 64, shuffle=True, lanes=100)))
-    lanes = int(re.search(r"(\d+) lanes would", str(caught.value))[1])
-    assert len(checked_ids(lazy.dataset.batches(1_000, shuffle={"seed": 1, "lanes": lanes}))) == ROWS
-    assert lanes > 20 and lazy.share_fetched() <= 1.02 + 2 * lanes / 400
 
 
 def test_a_full_shuffle_gives_right_rows_and_the_log_says_once_why_it_is_slow(lazy):

@@ -2,7 +2,7 @@
 
 Each folder `fixtures/manual-COMMIT` has the Python and console examples of that release's pages, copied verbatim. They
 run here against today's server and today's client. If a break in CHANGELOG.md stops an example, change that example by
-the changelog's step, and by nothing else. So far no example has needed that.
+the changelog's step, and by nothing else. So far that is one line of large-data.md, which named the default lanes.
 """
 
 import re

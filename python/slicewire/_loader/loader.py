@@ -38,7 +38,7 @@ class Loader:
         shuffle: Whether each epoch is a new permutation of all rows. `seed` must be the same on every rank.
         lanes: How many places of the dataset a shuffle draws from at a time, so that it reads each byte once. By
             default the server chooses them if the dataset is served on demand and does not fit in memory. 0 is a full
-            shuffle. A loaded state overrules this.
+            shuffle. A loaded state overrules this. With `follow`, the server chooses anew for each new version.
         rank, world: This data-parallel rank, and the number of ranks. By default the loader is the only rank.
         tail: What becomes of a last, short step: "pad" repeats rows, "drop" leaves them out, and "exact"
             gives each row once, even if that leaves a rank an empty batch.
@@ -111,6 +111,9 @@ class Loader:
         # Each component has a number of lanes, which is 0 for a full shuffle.
         self._lanes = [lanes or 0] * len(versions)
         self._has_automatic_lanes = is_shuffled and lanes is None
+        self._has_loaded_state = False
+        # The versions that the lanes were chosen or saved for.
+        self._versions_of_lanes = versions
         # Without `rank` and `world`, the placement stays None until the process group has started.
         self._placement = None if rank is None or world is None else Placement(rank, world)
         self._is_placed_by_group = self._placement is None
@@ -179,6 +182,9 @@ class Loader:
         iteration = self._progress.begin_iteration()
         if self.follow and self._progress.start_row == 0:
             self._open(self._agree_on(current_versions(self.dataset)))
+            # A dataset that has grown may no longer fit in the server's memory.
+            if self.dataset.versions != self._versions_of_lanes:
+                self._choose_lanes()
         iteration.steps = self._steps()
         return self._iterate(iteration)
 
@@ -220,7 +226,8 @@ class Loader:
                 warn(f"the rest of epoch {progress.epoch} is left out, and the next begins: {error}")
             self._open(current_versions(self.dataset), lanes)
             progress = Progress.resumed(progress.epoch, self._epoch_rows, is_finished=True)
-        self._has_automatic_lanes = False
+        self._has_loaded_state = True
+        self._versions_of_lanes = versions
         self.seed = state["seed"]
         self._progress = progress
 
@@ -277,7 +284,8 @@ class Loader:
         """Takes the loader's placement from the group, and its versions and lanes from rank 0."""
         self._placement = self._process_group.placement()
         self._open(self._process_group.broadcast(versions))
-        self._choose_lanes()
+        if not self._has_loaded_state:
+            self._choose_lanes()
 
     def _agree_on(self, versions: Versions) -> Versions:
         # A loader that was told that it is the only rank may exist on just one process of the group.
@@ -311,6 +319,7 @@ class Loader:
         transport = self.dataset._transport
         automatic = [automatic_lanes(transport)] * len(self._lanes)
         self._lanes = resolve_lanes(transport, self._epoch_ticket(self.dataset, automatic) | self._shard_fields())
+        self._versions_of_lanes = self.dataset.versions
         # Ranks that asked replicas with other memory limits would otherwise give some rows twice, and others never.
         if self._is_placed_by_group and self._process_group.is_running():
             self._lanes = self._process_group.broadcast(self._lanes)

@@ -7,11 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from .._convert import Batch, batch_converter
-from .._errors import Error, MemoryLimit, Unavailable
+from .._errors import MemoryLimit, Unavailable
 from .._local import MappedBatch, ReceivedBatch, Usage
 from .._tickets import Fields, count_steps, remainder_after
 from .._transport import Transport
-from .lanes import lanes_exceed_memory
 from .memory import BatchMemory, is_plain_array
 from .padding import Padding
 from .prefetch import PreparedBatch
@@ -24,9 +23,6 @@ _MAX_CHEAP_COPY_BYTES = 128 << 10
 
 _MIN_PAUSE_SECONDS = 0.05
 _MAX_PAUSE_SECONDS = 2
-
-# The streams of the previous epoch end within this time. Lanes that do not fit even then never will.
-_LANES_RETRY_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -101,23 +97,16 @@ class Steps:
                         yield batch
                 if steps_done < step_count:
                     raise Unavailable(f"unavailable: the stream ended after {steps_done} of {step_count} steps")
-            except (Unavailable, MemoryLimit) as error:
+            except (Unavailable, MemoryLimit):
                 if steps_done >= step_count:
                     # The stream broke after its last batch, so nothing is missing.
                     return
                 if failing_since is None:
                     failing_since = time.monotonic()
                 failing_seconds = time.monotonic() - failing_since
-                if self._should_give_up(error, failing_seconds):
+                if failing_seconds >= self.retry_seconds:
                     raise
                 time.sleep(min(_MIN_PAUSE_SECONDS + failing_seconds / 2, _MAX_PAUSE_SECONDS))
-
-    def _should_give_up(self, error: Error, failing_seconds: float) -> bool:
-        if failing_seconds >= self.retry_seconds:
-            return True
-        if not isinstance(error, MemoryLimit) or failing_seconds < _LANES_RETRY_SECONDS:
-            return False
-        return lanes_exceed_memory(self.transport, self.ticket)
 
 
 def _is_only_wrapped(received_batch: ReceivedBatch, batch: Batch) -> bool:

@@ -162,8 +162,11 @@ impl DictionaryCut {
     }
 }
 
+/// The copy has only the allocator's own alignment, which is enough for every Arrow type. glibc
+/// cannot give a freed block to a stricter request of the same size, so those fragment its heap.
 fn copy_to_heap(rope: &Rope) -> Buffer {
-    let mut bytes = MutableBuffer::new(rope.len());
+    let words = Vec::<i128>::with_capacity(rope.len().div_ceil(size_of::<i128>()));
+    let mut bytes = MutableBuffer::from(words);
     for piece in rope.pieces() {
         bytes.extend_from_slice(piece);
     }

@@ -322,10 +322,15 @@ impl DirtyExtent {
         Self::in_own_segment(budget.reserve(0)?, len)
     }
 
-    fn in_own_segment(mut reservation: Reservation, len: usize) -> Result<Self> {
+    fn in_own_segment(reservation: Reservation, len: usize) -> Result<Self> {
         if len >= TINY_BYTES {
             return OpenSegment::for_one_extent(reservation, len, None)?.take(len);
         }
+        Self::on_heap(reservation, len)
+    }
+
+    /// Grows the empty `reservation` to `len` bytes, and allocates those on the heap.
+    pub(super) fn on_heap(mut reservation: Reservation, len: usize) -> Result<Self> {
         reservation.grow(len)?;
         Ok(Self {
             extent: Some(Extent::on_heap(reservation)),
@@ -403,8 +408,10 @@ impl Extent {
     /// Allocates as many bytes as `reservation` has.
     fn on_heap(reservation: Reservation) -> Self {
         let len = reservation.bytes();
-        let mut bytes = MutableBuffer::from_len_zeroed(len);
-        let start = NonNull::new(bytes.as_mut_ptr()).expect("a buffer is never at null");
+        // Asking glibc for the alignment would fragment its heap, so the block has room to spare.
+        let mut bytes = MutableBuffer::from(vec![0_u8; len + ALIGNMENT]);
+        let padding = bytes.as_ptr().addr().wrapping_neg() % ALIGNMENT;
+        let start = NonNull::from(&mut bytes[padding..]).cast();
         Self {
             segment: Arc::new(Segment::Heap {
                 _bytes: bytes,

@@ -19,6 +19,8 @@ use crate::sync::lock;
 const POOLED_SEGMENT_BYTES: usize = 64 << 20;
 /// A block of this size or more always gets a segment of its own.
 const LARGE_BYTES: usize = POOLED_SEGMENT_BYTES / 4;
+/// The allocator keeps freed buffers of up to this size for reuse.
+const SCRATCH_HEAP_BYTES: usize = 8 << 20;
 
 /// Hands out the memory of one load, upload or fetched chunk.
 ///
@@ -29,6 +31,8 @@ const LARGE_BYTES: usize = POOLED_SEGMENT_BYTES / 4;
 pub struct Arena {
     budget: Arc<Budget>,
     scope: ArenaScope,
+    /// Blocks below this size lie on the heap.
+    heap_bytes: usize,
     state: Mutex<ArenaState>,
 }
 
@@ -49,6 +53,7 @@ impl Arena {
         Self {
             budget: budget.clone(),
             scope: ArenaScope::default(),
+            heap_bytes: TINY_BYTES,
             state: Mutex::default(),
         }
     }
@@ -72,9 +77,19 @@ impl Arena {
             state.middling_bytes = POOLING_THRESHOLD_BYTES;
         }
         Self {
-            budget: budget.clone(),
             scope: ArenaScope::evictable(),
             state: Mutex::new(state),
+            ..Self::new(budget)
+        }
+    }
+
+    /// Makes the arena for fetched rows that are freed as soon as they have been copied. The heap
+    /// gives the next such rows the same memory, while that is still in the processor's cache.
+    pub fn for_scratch(budget: &Arc<Budget>) -> Self {
+        Self {
+            scope: ArenaScope::evictable(),
+            heap_bytes: SCRATCH_HEAP_BYTES,
+            ..Self::new(budget)
         }
     }
 
@@ -145,8 +160,8 @@ impl Arena {
 
     /// Allocates in the kind of segment that is fastest to fill for a block of `len` bytes.
     fn allocate_by_size(&self, len: usize) -> Result<DirtyExtent> {
-        if len < TINY_BYTES {
-            return DirtyExtent::standalone(&self.budget, len);
+        if len < self.heap_bytes {
+            return DirtyExtent::on_heap(self.budget.reserve(0)?, len);
         }
         let mut state = lock(&self.state);
         let expected_bytes = state.expected_bytes.unwrap_or(POOLED_SEGMENT_BYTES);

@@ -52,6 +52,22 @@ impl ChunkCache {
         value.downcast().ok()
     }
 
+    /// Like [`Self::get`], but first adds a default value of no size if there is none.
+    pub fn get_or_insert_default<T: Default + Send + Sync + 'static>(
+        &self,
+        key: CacheKey,
+    ) -> Arc<T> {
+        let new_entry = || Entry {
+            value: Arc::new(T::default()),
+            bytes: 0,
+        };
+        let value = lock(&self.entries)
+            .get_or_insert(key, new_entry)
+            .value
+            .clone();
+        value.downcast().unwrap_or_default()
+    }
+
     /// Adds `value`, which must itself hold the reservation for its `bytes`.
     pub fn insert(&self, key: CacheKey, value: Arc<dyn Any + Send + Sync>, bytes: usize) {
         self.bytes.fetch_add(bytes, Relaxed);
@@ -67,6 +83,20 @@ impl ChunkCache {
         if let Some(entry) = removed {
             self.release(entry);
         }
+    }
+
+    /// Drops the value under `key` unless it is in use. Returns whether the key is then absent.
+    pub fn remove_if_idle(&self, key: CacheKey) -> bool {
+        let mut entries = lock(&self.entries);
+        if entries.peek(&key).is_some_and(Entry::is_in_use) {
+            return false;
+        }
+        let removed = entries.pop(&key);
+        drop(entries);
+        if let Some(entry) = removed {
+            self.release(entry);
+        }
+        true
     }
 
     /// Drops all values of the owners whose ids `is_gone` accepts.

@@ -22,6 +22,12 @@ pub trait Evictable: Send + Sync {
     /// whether any value was dropped. The cache may free less than the shortfall, since the budget
     /// asks again for as long as the answer is true.
     fn evict(&self, shortfall: usize) -> bool;
+
+    /// Like [`Self::evict`], before any reservation lacks memory. So no value may be dropped that
+    /// is known to be needed again.
+    fn evict_early(&self) -> bool {
+        self.evict(1)
+    }
 }
 
 /// The caches that count against one budget, from the cheapest to lose to the dearest.
@@ -95,7 +101,7 @@ impl Caches {
         }
         let chunks = self.chunks.get()?.upgrade()?;
         let bytes_before = chunks.cached_bytes();
-        if !chunks.evict(1) {
+        if !chunks.evict_early() {
             return None;
         }
         Some(bytes_before.saturating_sub(chunks.cached_bytes()).max(1))

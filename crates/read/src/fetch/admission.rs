@@ -14,10 +14,12 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use slicewire_core::dataset::stored::new_id;
-use slicewire_core::segment::{Budget, ChunkCache, Evictable, Reservation};
+use slicewire_core::segment::{Budget, Evictable, Reservation};
 use slicewire_core::sync::lock;
 use slicewire_protocol::error::{Error, Result, Tag};
 use tokio::sync::Notify;
+
+use super::caches::FetchCaches;
 
 /// A fetch that has waited this long for its bytes is *late*, and nobody else should wait for it.
 const LATE_AFTER: Duration = Duration::from_millis(500);
@@ -30,7 +32,7 @@ pub(super) const DISK_CACHE_QUEUE: &str = "";
 /// Decides when a fetch may reserve its memory and start.
 pub(super) struct AdmissionControl {
     budget: Arc<Budget>,
-    cache: Arc<ChunkCache>,
+    caches: Arc<FetchCaches>,
     /// A queue lives for as long as it is in use.
     queues_by_dataset: Mutex<HashMap<Box<str>, Weak<FetchQueue>>>,
     /// The ids of the fetches that have their memory. An earlier admission has a smaller id.
@@ -60,10 +62,10 @@ struct Outage {
 }
 
 impl AdmissionControl {
-    pub fn new(budget: Arc<Budget>, cache: Arc<ChunkCache>) -> Self {
+    pub fn new(budget: Arc<Budget>, caches: Arc<FetchCaches>) -> Self {
         Self {
             budget,
-            cache,
+            caches,
             queues_by_dataset: Mutex::default(),
             admitted_ids: Mutex::default(),
             admitted_bytes: AtomicUsize::new(0),
@@ -74,7 +76,7 @@ impl AdmissionControl {
     /// Returns the memory that chunks have or could have: all that nothing else has reserved.
     pub fn room_for_chunks(&self) -> usize {
         let used = self.budget.used();
-        let used_by_chunks = self.cache.cached_bytes() + self.admitted_bytes.load(Relaxed);
+        let used_by_chunks = self.caches.cached_bytes() + self.admitted_bytes.load(Relaxed);
         let used_by_others = used.saturating_sub(used_by_chunks);
         self.budget.room_for_data().saturating_sub(used_by_others)
     }

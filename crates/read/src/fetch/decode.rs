@@ -18,7 +18,11 @@ pub(super) fn decode(
     placeholder: Reservation,
 ) -> Result<FetchedChunk> {
     let budget = placeholder.budget().clone();
-    let arena = Arena::for_chunk(&budget, placeholder.bytes());
+    let arena = if chunk.is_in_pieces() {
+        Arena::for_scratch(&budget)
+    } else {
+        Arena::for_chunk(&budget, placeholder.bytes())
+    };
     drop(placeholder);
 
     if chunk.is_dictionary() {

@@ -18,8 +18,8 @@ use slicewire_protocol::error::Result;
 /// array in it.
 const BOOKKEEPING_BYTES: usize = 384;
 
-/// Decoded rows of one column of one chunk: either all of them, or copies of some. A dictionary
-/// that several chunks share is held as one of these too.
+/// Decoded rows of one column of one chunk: all of them, one piece, or a reader's copies of some. A
+/// dictionary that several chunks share is held as one of these too.
 pub(super) struct FetchedChunk {
     pub column_id: u64,
     field: FieldRef,
@@ -35,7 +35,7 @@ pub(super) struct FetchedChunk {
     _resident: Option<ResidentBytes>,
     /// The shared dictionaries that the arrays point into. Holding them keeps them from being
     /// evicted before this chunk, which would free nothing.
-    _dictionaries: Vec<Arc<FetchedChunk>>,
+    dictionaries: Vec<Arc<FetchedChunk>>,
     /// This covers the bookkeeping, and any copies. The rows of a whole chunk lie in segments,
     /// which have reservations of their own.
     _reservation: Reservation,
@@ -120,7 +120,7 @@ impl FetchedChunk {
             bytes: row_bytes + reservation.bytes(),
             is_copy: false,
             _resident: Some(ResidentBytes::count(chunk, row_bytes)),
-            _dictionaries: dictionaries,
+            dictionaries,
             _reservation: reservation,
         })
     }
@@ -142,7 +142,7 @@ impl FetchedChunk {
             bytes: entry_bytes + reservation.bytes(),
             is_copy: false,
             _resident: Some(ResidentBytes::count(dictionary, entry_bytes)),
-            _dictionaries: Vec::new(),
+            dictionaries: Vec::new(),
             _reservation: reservation,
         })
     }
@@ -191,8 +191,20 @@ impl FetchedChunk {
             bytes: reservation.bytes(),
             is_copy: true,
             _resident: None,
-            _dictionaries: Vec::new(),
+            dictionaries: Vec::new(),
             _reservation: reservation,
+        })
+    }
+
+    /// Copies one piece out of this value, which must have all the rows of `chunk`.
+    pub fn piece(&self, chunk: &StoredChunk, piece: usize, budget: &Arc<Budget>) -> Result<Self> {
+        let copy = self.copy_rows(&[chunk.piece_rows(piece)], budget)?;
+        Ok(Self {
+            is_copy: false,
+            _resident: Some(ResidentBytes::count(chunk, copy.bytes)),
+            // The lane that reads this piece will need the dictionaries for its next section.
+            dictionaries: self.dictionaries.clone(),
+            ..copy
         })
     }
 
@@ -212,6 +224,11 @@ impl FetchedChunk {
             .map_err(CutError::Failed)?;
         cut.to_array(self.field.data_type())
             .map_err(CutError::Failed)
+    }
+
+    /// Returns the number in the dataset of the first row that is here.
+    pub fn first_row(&self) -> usize {
+        self.locations[0].dataset_rows.start
     }
 
     /// Returns the number of the dataset's row after the last one that is here.

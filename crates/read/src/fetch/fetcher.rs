@@ -13,12 +13,13 @@ use slicewire_core::clock::nanos_since;
 use slicewire_core::dataset::stored::{StoredChunk, StoredRows};
 use slicewire_core::disk_cache::DiskCache;
 use slicewire_core::executor::{CpuExecutor, Effort};
-use slicewire_core::segment::{Budget, CacheKey, ChunkCache, Evictable, HeapWatch, Reservation};
+use slicewire_core::segment::{Budget, CacheKey, Evictable, HeapWatch, Reservation};
 use slicewire_core::sync::lock;
 use slicewire_protocol::error::{Result, Tag};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::admission::{AdmissionControl, DISK_CACHE_QUEUE, Waiter};
+use super::caches::FetchCaches;
 use super::decode::{blame_file, decode};
 use super::fetched_chunk::FetchedChunk;
 use super::metrics::FetchMetrics;
@@ -26,9 +27,12 @@ use super::readers::Readers;
 use super::stored_bytes::{self, StoredBytes};
 use super::wanted::{ChunkGroup, bytes_to_fetch};
 
-/// The task that fetches one group. It gives the chunks in the group's order, and dropping the
-/// future aborts it.
-type FetchTask = BoxFuture<'static, Result<Arc<[Arc<FetchedChunk>]>>>;
+/// Pieces of one chunk, in the order of their rows. A chunk that is kept whole is one piece.
+pub(super) type Pieces = Vec<Arc<FetchedChunk>>;
+
+/// The task that fetches one group. It gives all pieces of each chunk, in the group's order.
+/// Dropping the future aborts it.
+type FetchTask = BoxFuture<'static, Result<Arc<[Pieces]>>>;
 
 /// A chunk that is on its way.
 struct InFlightChunk {
@@ -40,7 +44,7 @@ struct InFlightChunk {
 
 /// Where a wanted chunk will come from.
 enum Lookup {
-    Cached(Arc<FetchedChunk>),
+    Cached(Pieces),
     InFlight {
         task: Shared<FetchTask>,
         position: usize,
@@ -52,7 +56,7 @@ enum Lookup {
 pub struct Fetcher {
     pub(super) budget: Arc<Budget>,
     pub(super) cpu: CpuExecutor,
-    pub(super) cache: Arc<ChunkCache>,
+    pub(super) caches: Arc<FetchCaches>,
     pub(super) readers: Readers,
     pub(super) admission: Arc<AdmissionControl>,
     /// The disk cache, once the server has opened one.
@@ -73,13 +77,13 @@ impl std::fmt::Debug for Fetcher {
 impl Fetcher {
     /// Makes the fetcher for `budget`, which from then on evicts chunks when it needs their memory.
     pub fn new(budget: &Arc<Budget>, cpu: &CpuExecutor) -> Arc<Self> {
-        let cache = Arc::new(ChunkCache::default());
-        budget.register_chunk_cache(Arc::<ChunkCache>::downgrade(&cache));
+        let caches = Arc::new(FetchCaches::default());
+        budget.register_chunk_cache(Arc::<FetchCaches>::downgrade(&caches));
         Arc::new(Self {
             budget: budget.clone(),
             cpu: cpu.clone(),
-            admission: Arc::new(AdmissionControl::new(budget.clone(), cache.clone())),
-            cache,
+            admission: Arc::new(AdmissionControl::new(budget.clone(), caches.clone())),
+            caches,
             readers: Readers::default(),
             disk_cache: OnceLock::new(),
             in_flight: Mutex::default(),
@@ -97,7 +101,7 @@ impl Fetcher {
 
     /// Returns the memory that cached chunks have.
     pub fn chunk_bytes(&self) -> usize {
-        self.cache.cached_bytes()
+        self.caches.cached_bytes()
     }
 
     /// Returns the memory that chunks have or could have: all that nothing else has reserved.
@@ -107,12 +111,12 @@ impl Fetcher {
 
     /// Frees the cached chunks of datasets that are no longer served.
     pub fn evict_datasets<'a>(&self, datasets: impl Iterator<Item = &'a StoredRows>) {
-        // Each column has a range of ids, for itself and its tiles.
+        // Each column has a range of ids, for itself, its pieces and its tiles.
         let mut id_ranges = BTreeMap::new();
         for column in datasets.flat_map(|dataset| &dataset.columns) {
             id_ranges.insert(column.id, column.ids());
         }
-        self.cache.remove_owners(|id| {
+        self.caches.chunks.remove_owners(|id| {
             let nearest = id_ranges.range(..=id).next_back();
             nearest.is_some_and(|(_, ids)| ids.contains(&id))
         });
@@ -131,17 +135,40 @@ impl Fetcher {
         self.pin_quota.used() > 0 || registry.shared.orphaned_bytes() > 0 || registry.has_backlogs()
     }
 
-    /// Gets each chunk of `group` from the cache, from a fetch in flight, or from a new fetch.
+    /// Counts `bytes` that have come from a file or a store for the request with these `metrics`.
+    pub(super) fn count_fetched(&self, bytes: usize, metrics: &FetchMetrics) {
+        metrics.bytes_fetched.fetch_add(bytes, Relaxed);
+        self.bytes_fetched.fetch_add(bytes, Relaxed);
+    }
+
+    /// Returns the needed pieces of `chunk`, and then the later ones as far as they are cached.
+    /// Returns `None` if a needed piece is not cached.
+    pub(super) fn cached(&self, chunk: &StoredChunk) -> Option<Pieces> {
+        let needed = chunk.needed_pieces();
+        let pieces: Pieces = (needed.start..chunk.piece_count())
+            .map_while(|piece| self.caches.chunks.get(chunk.piece_key(piece)))
+            .collect();
+        if pieces.len() >= needed.len() {
+            Some(pieces)
+        } else {
+            None
+        }
+    }
+
+    /// Gets each chunk of `group` from the cache, from a fetch in flight, or from a new fetch. Its
+    /// needed pieces come first, and later ones may follow.
     pub(super) async fn get(
         self: &Arc<Self>,
         group: &[StoredChunk],
         metrics: &Arc<FetchMetrics>,
-    ) -> Result<Vec<Arc<FetchedChunk>>> {
+    ) -> Result<Vec<Pieces>> {
         let mut chunks = Vec::with_capacity(group.len());
-        for lookup in self.look_up_or_start(group, metrics) {
+        for (chunk, lookup) in group.iter().zip(self.look_up_or_start(group, metrics)) {
             chunks.push(match lookup {
-                Lookup::Cached(chunk) => chunk,
-                Lookup::InFlight { task, position } => task.await?[position].clone(),
+                Lookup::Cached(pieces) => pieces,
+                Lookup::InFlight { task, position } => {
+                    task.await?[position][chunk.needed_pieces().start..].to_vec()
+                }
             });
         }
         Ok(chunks)
@@ -157,7 +184,7 @@ impl Fetcher {
         let mut in_flight = lock(&self.in_flight);
         let mut lookups: Vec<Option<Lookup>> = group
             .iter()
-            .map(|chunk| self.look_up(chunk.key(), &in_flight))
+            .map(|chunk| self.look_up(chunk, &in_flight))
             .collect();
         let missing: Vec<usize> = (0..group.len())
             .filter(|&index| lookups[index].is_none())
@@ -180,17 +207,33 @@ impl Fetcher {
 
     fn look_up(
         &self,
-        key: CacheKey,
+        chunk: &StoredChunk,
         in_flight: &HashMap<CacheKey, InFlightChunk>,
     ) -> Option<Lookup> {
-        if let Some(chunk) = self.cache.get(key) {
-            return Some(Lookup::Cached(chunk));
+        if let Some(pieces) = self.cached(chunk) {
+            return Some(Lookup::Cached(pieces));
         }
-        let chunk = in_flight.get(&key)?;
+        let chunk = in_flight.get(&chunk.key())?;
         Some(Lookup::InFlight {
             task: chunk.task.upgrade()?,
             position: chunk.position,
         })
+    }
+
+    /// Cuts a decoded chunk into its pieces. Those that are still cached are not made again.
+    fn cut_into_pieces(&self, chunk: &StoredChunk, whole: FetchedChunk) -> Result<Pieces> {
+        self.heap.record_allocation(whole.bytes);
+        if !chunk.is_in_pieces() {
+            return Ok(vec![Arc::new(whole)]);
+        }
+        let mut pieces = Vec::with_capacity(chunk.piece_count());
+        for piece in 0..chunk.piece_count() {
+            pieces.push(match self.caches.chunks.get(chunk.piece_key(piece)) {
+                Some(cached) => cached,
+                None => Arc::new(whole.piece(chunk, piece, &self.budget)?),
+            });
+        }
+        Ok(pieces)
     }
 
     fn spawn_fetch(
@@ -235,7 +278,7 @@ impl Drop for Fetch {
 
 impl Fetch {
     /// Waits for memory, reads and decodes the chunks, and puts them into the caches.
-    async fn run(self) -> Result<Arc<[Arc<FetchedChunk>]>> {
+    async fn run(self) -> Result<Arc<[Pieces]>> {
         let dictionaries = self.get_dictionaries().await?;
 
         // The memory for the decoded rows is reserved too, so that no bytes are fetched which then
@@ -255,10 +298,11 @@ impl Fetch {
         if let Some(disk_cache) = self.disk_cache() {
             stored_bytes::write_to_disk_cache(&self.group, stored, disk_cache).await?;
         }
-        for (chunk, fetched) in self.group.iter().zip(&decoded) {
-            self.fetcher
-                .cache
-                .insert(chunk.key(), fetched.clone(), fetched.bytes);
+        let cache = &self.fetcher.caches.chunks;
+        for (chunk, pieces) in self.group.iter().zip(&decoded) {
+            for (number, piece) in pieces.iter().enumerate() {
+                cache.insert(chunk.piece_key(number), piece.clone(), piece.bytes);
+            }
         }
         Ok(decoded.into())
     }
@@ -276,7 +320,7 @@ impl Fetch {
             .get(&needed_by_chunk.concat(), &self.metrics)
             .await?;
 
-        let mut fetched = fetched.into_iter();
+        let mut fetched = fetched.into_iter().flatten();
         let mut fetched_by_chunk = Vec::with_capacity(needed_by_chunk.len());
         for needed in needed_by_chunk {
             fetched_by_chunk.push(fetched.by_ref().take(needed.len()).collect());
@@ -310,19 +354,18 @@ impl Fetch {
             .filter(|column| column.came_from_file)
             .map(|column| column.bytes.len())
             .sum();
-        self.metrics.bytes_fetched.fetch_add(bytes_fetched, Relaxed);
-        self.fetcher.bytes_fetched.fetch_add(bytes_fetched, Relaxed);
+        self.fetcher.count_fetched(bytes_fetched, &self.metrics);
         Ok(stored)
     }
 
-    /// Decodes the chunks in parallel. Each takes its part of `reservation` along, which leaves the
-    /// part for the stored bytes.
+    /// Decodes the chunks in parallel. Each takes its part of `reservation` along, which
+    /// leaves the part for the stored bytes.
     async fn decode_all(
         &self,
         stored: &[StoredBytes],
         dictionaries: Vec<Vec<Arc<FetchedChunk>>>,
         reservation: &mut Reservation,
-    ) -> Result<Vec<Arc<FetchedChunk>>> {
+    ) -> Result<Vec<Pieces>> {
         let mut decodings = Vec::with_capacity(self.group.len());
         for ((chunk, stored), dictionaries) in self.group.iter().zip(stored).zip(dictionaries) {
             let placeholder = reservation.split_off(chunk.size().decoded);
@@ -332,13 +375,12 @@ impl Fetch {
             let fetcher = self.fetcher.clone();
             decodings.push(self.fetcher.cpu.run(Effort::Long, move || {
                 let started_at = Instant::now();
-                let outcome = decode(&chunk, bytes, dictionaries, placeholder);
+                let outcome = decode(&chunk, bytes, dictionaries, placeholder)
+                    .and_then(|whole| fetcher.cut_into_pieces(&chunk, whole));
                 metrics
                     .decode_ns
                     .fetch_add(nanos_since(started_at), Relaxed);
-                let fetched = outcome?;
-                fetcher.heap.record_allocation(fetched.bytes);
-                Ok(Arc::new(fetched))
+                outcome
             }));
         }
         try_join_all(decodings)

@@ -16,9 +16,10 @@ use slicewire_protocol::error::{Error, Result, Size, Tag};
 
 use super::admission::DISK_CACHE_QUEUE;
 use super::backoff::memory_retry_pauses;
+use super::caches::ReadAhead;
 use super::decode::describe_chunk;
 use super::fetched_chunk::FetchedChunk;
-use super::fetcher::Fetcher;
+use super::fetcher::{Fetcher, Pieces};
 use super::metrics::FetchMetrics;
 use super::pinned::PinnedRows;
 use super::wanted::{ChunkGroup, WantedRows, bytes_to_fetch};
@@ -34,6 +35,7 @@ const DECODER_BYTES: usize = 8 << 20;
 /// What a reader keeps of each chunk that arrives.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Keep {
+    /// The chunks are kept as the cache has them: whole, or their needed pieces.
     WholeChunks,
     /// Only copies of the wanted rows are kept, so each chunk can be evicted as soon as it has
     /// come.
@@ -50,6 +52,8 @@ fn is_out_of_memory<T>(outcome: &Result<T>) -> bool {
 pub(super) struct Gatherer {
     pub fetcher: Arc<Fetcher>,
     pub metrics: Arc<FetchMetrics>,
+    /// Holds the pieces that come after the needed ones, if the reader is going to need them.
+    pub read_ahead: Option<Arc<ReadAhead>>,
 }
 
 impl Gatherer {
@@ -68,8 +72,7 @@ impl Gatherer {
             return Err(self.advise_on_memory(error, wanted));
         }
 
-        let chunks_fit = wanted.chunk_bytes() <= self.fetcher.room_for_chunks() / 8 * 7;
-        let keep = if chunks_fit {
+        let keep = if self.has_room_for(wanted) {
             Keep::WholeChunks
         } else {
             Keep::CopiedRows
@@ -88,11 +91,26 @@ impl Gatherer {
         self.gather_beside_others(wanted, Keep::CopiedRows).await
     }
 
-    fn pin_if_cached(&self, wanted: &WantedRows) -> Option<PinnedRows> {
-        wanted
-            .chunks()
-            .map(|chunk| self.fetcher.cache.get(chunk.key()))
-            .collect()
+    /// Pins the wanted chunks. If memory is short, this fails and does not wait.
+    pub async fn try_pin(&self, wanted: &WantedRows) -> Result<PinnedRows> {
+        if !self.has_room_for(wanted) {
+            return Err(Tag::MemoryLimit.error("the wanted chunks do not fit together"));
+        }
+        self.gather_beside_others(wanted, Keep::WholeChunks).await
+    }
+
+    fn has_room_for(&self, wanted: &WantedRows) -> bool {
+        wanted.chunk_bytes() <= self.fetcher.room_for_chunks() / 8 * 7
+    }
+
+    pub fn pin_if_cached(&self, wanted: &WantedRows) -> Option<PinnedRows> {
+        self.look_up(wanted).collect()
+    }
+
+    /// Returns each needed chunk or piece if it is cached, and otherwise `None` in its place.
+    pub fn look_up(&self, wanted: &WantedRows) -> impl Iterator<Item = Option<Arc<FetchedChunk>>> {
+        let cache = &self.fetcher.caches.chunks;
+        wanted.piece_keys().map(|key| cache.get(key))
     }
 
     /// Tries once, while other readers do the same.
@@ -144,10 +162,12 @@ impl Gatherer {
     }
 
     /// Returns how many groups may be in flight at once, so that they take no more than a quarter
-    /// of the room.
-    fn concurrency_for(&self, wanted: &WantedRows) -> usize {
+    /// of the room that lanes leave. However little that is, a sixteenth of the room counts as left.
+    pub fn concurrency_for(&self, wanted: &WantedRows) -> usize {
         let largest_bytes = wanted.largest_group().map_or(1, |(_, bytes)| bytes.max(1));
-        let fitting = self.fetcher.room_for_chunks() / 4 / largest_bytes;
+        let room = self.fetcher.room_for_chunks();
+        let free_room = self.fetcher.readers.room_beside_lanes(room).max(room / 16);
+        let fitting = free_room / 4 / largest_bytes;
         fitting.clamp(1, MAX_CONCURRENT_FETCHES)
     }
 
@@ -221,10 +241,9 @@ impl Gatherer {
 
     /// Returns whether `chunk` is in the cache, and if so marks it as recently used.
     pub fn is_cached(&self, chunk: &StoredChunk) -> bool {
-        self.fetcher
-            .cache
-            .get::<FetchedChunk>(chunk.key())
-            .is_some()
+        let cache = &self.fetcher.caches.chunks;
+        let mut keys = chunk.needed_pieces().map(|piece| chunk.piece_key(piece));
+        keys.all(|key| cache.get::<FetchedChunk>(key).is_some())
     }
 
     /// Returns whether a fetch is late in any queue that the wanted chunks may be in.
@@ -242,17 +261,31 @@ impl Gatherer {
         group: &ChunkGroup,
         wanted: &WantedRows,
         keep: Keep,
-    ) -> Result<Vec<Arc<FetchedChunk>>> {
-        let whole_chunks = self.fetcher.get(group, &self.metrics).await?;
-        if keep == Keep::WholeChunks {
-            return Ok(whole_chunks);
+    ) -> Result<Pieces> {
+        let fetched = self.fetcher.get(group, &self.metrics).await?;
+        let mut needed = Pieces::with_capacity(group.len());
+        for (chunk, mut pieces) in group.iter().zip(fetched) {
+            let later_pieces = pieces.split_off(chunk.needed_pieces().len());
+            if let Some(read_ahead) = &self.read_ahead {
+                read_ahead.hold(later_pieces, chunk.size().stored);
+            }
+            needed.append(&mut pieces);
         }
+        if keep == Keep::WholeChunks {
+            return Ok(needed);
+        }
+
         let budget = self.fetcher.budget.clone();
-        let rows_by_chunk: Vec<_> = group.iter().map(|chunk| wanted.rows_in(chunk)).collect();
+        let wanted_in = |piece: &Arc<FetchedChunk>| {
+            wanted.rows_within(piece.column_id, &(piece.first_row()..piece.end_row()))
+        };
+        let rows_by_piece: Vec<_> = needed.iter().map(wanted_in).collect();
         let copy_rows = move || {
-            let mut copies = Vec::with_capacity(whole_chunks.len());
-            for (chunk, rows) in whole_chunks.iter().zip(rows_by_chunk) {
-                copies.push(Arc::new(chunk.copy_rows(&rows, &budget)?));
+            let mut copies = Vec::with_capacity(needed.len());
+            for (piece, rows) in needed.iter().zip(rows_by_piece) {
+                if !rows.is_empty() {
+                    copies.push(Arc::new(piece.copy_rows(&rows, &budget)?));
+                }
             }
             Ok(copies)
         };

@@ -8,9 +8,13 @@
 //! Below the reader, `gather` collects the chunks for one request without a deadlock over memory.
 //! The [`Fetcher`] gets each chunk once for all who want it, and `admission` shares the memory for
 //! those fetches among the datasets.
+//!
+//! A shuffle in lanes first has `sections` divide its wanted rows. Sections are then fetched as
+//! chunks are, and are cached in pieces. `caches` says what gives way first.
 
 mod admission;
 mod backoff;
+mod caches;
 mod decode;
 mod fetched_chunk;
 mod fetcher;
@@ -20,6 +24,7 @@ mod pinned;
 mod prefetch;
 mod reader;
 mod readers;
+mod sections;
 mod stored_bytes;
 #[cfg(test)]
 mod tests;
@@ -29,6 +34,6 @@ pub use backoff::memory_retry_pauses;
 pub use fetcher::Fetcher;
 pub use metrics::FetchMetrics;
 pub use pinned::{PinnedColumn, PinnedRows};
-pub use reader::ChunkReader;
-pub(crate) use readers::LaneSet;
+pub use reader::{ChunkReader, Retention};
+pub(crate) use readers::{LaneMemory, LaneSet};
 pub use wanted::WantedRows;

@@ -14,8 +14,14 @@ use super::fetched_chunk::FetchedChunk;
 #[derive(Default)]
 pub struct PinnedRows {
     /// The chunks of each column are in the order of their rows.
-    chunks_by_column_id: HashMap<u64, Vec<Arc<FetchedChunk>>>,
+    chunks_by_column_id: HashMap<u64, Vec<PinnedChunk>>,
     pinned_bytes: usize,
+}
+
+struct PinnedChunk {
+    /// A search compares many of these, so each lies in the list and not behind the pointer.
+    end_row: usize,
+    chunk: Arc<FetchedChunk>,
 }
 
 impl FromIterator<Arc<FetchedChunk>> for PinnedRows {
@@ -23,14 +29,15 @@ impl FromIterator<Arc<FetchedChunk>> for PinnedRows {
         let mut pinned = Self::default();
         for chunk in chunks {
             pinned.pinned_bytes += chunk.bytes;
-            pinned
+            let chunks = pinned
                 .chunks_by_column_id
                 .entry(chunk.column_id)
-                .or_default()
-                .push(chunk);
+                .or_default();
+            let end_row = chunk.end_row();
+            chunks.push(PinnedChunk { end_row, chunk });
         }
         for chunks in pinned.chunks_by_column_id.values_mut() {
-            chunks.sort_unstable_by_key(|chunk| chunk.end_row());
+            chunks.sort_unstable_by_key(|chunk| chunk.end_row);
         }
         pinned
     }
@@ -46,8 +53,8 @@ impl PinnedRows {
     pub(super) fn copied_bytes(&self) -> usize {
         let chunks = self.chunks_by_column_id.values().flatten();
         chunks
-            .filter(|chunk| chunk.is_copy)
-            .map(|chunk| chunk.bytes)
+            .filter(|pinned| pinned.chunk.is_copy)
+            .map(|pinned| pinned.chunk.bytes)
             .sum()
     }
 
@@ -68,14 +75,14 @@ impl PinnedRows {
 /// The pinned rows of one column.
 #[derive(Clone, Copy)]
 pub struct PinnedColumn<'a> {
-    chunks: &'a [Arc<FetchedChunk>],
+    chunks: &'a [PinnedChunk],
 }
 
 impl<'a> PinnedColumn<'a> {
     /// Returns whether any chunk that the rows come from has a null, even in a row that was not
     /// wanted.
     pub fn has_nulls(self) -> bool {
-        self.chunks.iter().any(|chunk| chunk.has_nulls)
+        self.chunks.iter().any(|pinned| pinned.chunk.has_nulls)
     }
 
     /// Returns the longest run that begins at the dataset's `row`, and has at most `max_len` rows.
@@ -88,8 +95,9 @@ impl<'a> PinnedColumn<'a> {
     }
 
     fn find_run(self, row: usize, max_len: usize) -> Option<Run<'a>> {
-        let position = self.chunks.partition_point(|chunk| chunk.end_row() <= row);
-        let found = self.chunks.get(position)?.runs(row..row + max_len).next()?;
+        let position = self.chunks.partition_point(|chunk| chunk.end_row <= row);
+        let chunk = &self.chunks.get(position)?.chunk;
+        let found = chunk.runs(row..row + max_len).next()?;
         if found.first_row == row {
             Some(found.run)
         } else {

@@ -21,9 +21,26 @@ pub(crate) struct LaneSet {
     pub first_lane: usize,
 }
 
+/// What some lanes keep in memory at any one time.
+#[derive(Default, Clone, Copy)]
+pub(crate) struct LaneMemory {
+    /// The pieces that hold the lanes' current stretches.
+    pub needed_bytes: usize,
+    /// Those, and the later pieces that have been fetched with them.
+    pub open_bytes: usize,
+}
+
+impl LaneMemory {
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            needed_bytes: self.needed_bytes.saturating_add(other.needed_bytes),
+            open_bytes: self.open_bytes.saturating_add(other.open_bytes),
+        }
+    }
+}
+
 struct OpenLanes {
-    /// The size of the chunks that these lanes are in at any one time.
-    bytes: usize,
+    memory: LaneMemory,
     readers: usize,
 }
 
@@ -44,14 +61,12 @@ impl Readers {
         self.count.fetch_add(1, Relaxed);
     }
 
-    /// Forgets a reader that has called [`Self::open_lanes`] for each of `lane_sets`.
-    pub fn remove_reader(&self, lane_sets: &[LaneSet]) {
+    /// Forgets a reader that has called [`Self::open_lanes`] if it has a `lane_set`.
+    pub fn remove_reader(&self, lane_set: Option<LaneSet>) {
         self.count.fetch_sub(1, Relaxed);
         let mut open_lanes = lock(&self.open_lanes);
-        for set in lane_sets {
-            if let Some(lanes) = open_lanes.get_mut(set) {
-                lanes.readers -= 1;
-            }
+        if let Some(lanes) = lane_set.and_then(|set| open_lanes.get_mut(&set)) {
+            lanes.readers -= 1;
         }
         open_lanes.retain(|_, lanes| lanes.readers > 0);
     }
@@ -60,31 +75,45 @@ impl Readers {
         self.count.load(Relaxed)
     }
 
-    /// Records that a reader keeps `bytes` of chunks open for `set`. Returns what all the readers
-    /// of the same shuffle keep open.
-    pub fn open_lanes(&self, set: LaneSet, bytes: usize) -> usize {
+    /// Records that a reader keeps `memory` for the lanes of `set`.
+    pub fn open_lanes(&self, set: LaneSet, memory: LaneMemory) {
         let mut open_lanes = lock(&self.open_lanes);
         let lanes = open_lanes
             .entry(set)
-            .or_insert(OpenLanes { bytes, readers: 0 });
+            .or_insert(OpenLanes { memory, readers: 0 });
         lanes.readers += 1;
+    }
 
-        open_lanes
-            .iter()
-            .filter(|(other, _)| other.shuffle_hash == set.shuffle_hash)
-            .map(|(_, lanes)| lanes.bytes)
-            .sum()
+    /// Returns how many readers keep to the lanes of `set`.
+    pub fn count_in(&self, set: LaneSet) -> usize {
+        let open_lanes = lock(&self.open_lanes);
+        open_lanes.get(&set).map_or(0, |lanes| lanes.readers)
+    }
+
+    fn memory_of_lanes(&self) -> LaneMemory {
+        lock(&self.open_lanes)
+            .values()
+            .fold(LaneMemory::default(), |sum, lanes| sum.plus(lanes.memory))
+    }
+
+    /// Returns whether `room` is enough for the current stretches of all open lanes.
+    pub fn do_lanes_fit(&self, room: usize) -> bool {
+        self.memory_of_lanes().needed_bytes <= room / 8 * 7
+    }
+
+    /// Returns what the open lanes leave of `room`. Lanes that do not fit are read from copies, and
+    /// those take half of the room.
+    pub fn room_beside_lanes(&self, room: usize) -> usize {
+        if !self.do_lanes_fit(room) {
+            return room / 2;
+        }
+        room.saturating_sub(self.memory_of_lanes().open_bytes)
     }
 
     /// Returns how much of `room` each reader may fill with rows that it needs later. Together they
     /// get at most a third of the room, and at most half of what the open lanes leave.
     pub fn share_of(&self, room: usize) -> usize {
-        let open_bytes = lock(&self.open_lanes)
-            .values()
-            .map(|lanes| lanes.bytes)
-            .sum();
-        let for_all_readers = (room / 3).min(room.saturating_sub(open_bytes) / 2);
-        for_all_readers / self.count()
+        (room / 3).min(self.room_beside_lanes(room) / 2) / self.count()
     }
 
     /// Returns whether a reader that is short of memory has its turn, or waits for it.

@@ -19,7 +19,7 @@ use slicewire_protocol::error::{Result, Tag};
 use slicewire_testing::seeded;
 use tokio::sync::Semaphore;
 
-use super::{ChunkReader, FetchMetrics, Fetcher, PinnedRows, WantedRows};
+use super::{ChunkReader, FetchMetrics, Fetcher, PinnedRows, Retention, WantedRows};
 
 const CHUNKS: usize = 40;
 const CHUNK_ROWS: usize = 2_000;
@@ -170,7 +170,7 @@ proptest! {
         let fixture = Fixture::new(10 * CHUNK_BYTES);
         let read = async |ranges: &Vec<Range<usize>>| {
             let reader = fixture.reader();
-            let pinned = reader.pin_and_cache(fixture.wanted(ranges)).await.unwrap();
+            let pinned = reader.retain(&fixture.wanted(ranges), Retention::Chunks).await.unwrap();
             for rows in ranges {
                 fixture.assert_has_rows(&pinned, rows.clone());
             }

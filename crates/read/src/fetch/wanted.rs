@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use foldhash::HashSet;
-use slicewire_core::dataset::stored::{StoredChunk, StoredColumn};
+use foldhash::{HashMap, HashSet};
+use slicewire_core::dataset::stored::{StoredChunk, StoredColumn, StoredFile};
 use slicewire_core::segment::CacheKey;
 
 /// Columns of the same chunk of the same file. They are fetched together, so that neighbouring
@@ -62,20 +62,64 @@ impl WantedRows {
         for range in rows {
             for chunk in column.chunks(range.start.max(end_of_last_chunk)..range.end) {
                 end_of_last_chunk = chunk.rows.end;
-                if has_earlier_rows && !self.rows_in(&chunk).is_empty() {
+                if has_earlier_rows && self.span_in(&chunk).is_some() {
                     continue;
                 }
-                self.groups
-                    .entry(GroupKey::of(&chunk))
-                    .or_default()
-                    .push(chunk);
+                self.push(chunk);
             }
+        }
+    }
+
+    fn push(&mut self, chunk: StoredChunk) {
+        let group = self.groups.entry(GroupKey::of(&chunk)).or_default();
+        group.push(chunk);
+    }
+
+    /// Returns the same rows, to be kept in pieces. Each chunk that has `sections`, by its key, is
+    /// replaced by those that hold wanted rows. What exceeds `max_cut_bytes` is kept whole.
+    pub(super) fn in_pieces(
+        &self,
+        sections: &HashMap<CacheKey, Arc<dyn StoredFile>>,
+        max_cut_bytes: usize,
+    ) -> Self {
+        let mut divided = Self {
+            groups: BTreeMap::new(),
+            rows_by_column_id: self.rows_by_column_id.clone(),
+        };
+        for chunk in self.chunks() {
+            let Some(sections) = sections.get(&chunk.key()) else {
+                if chunk.size().decoded > max_cut_bytes {
+                    divided.push(chunk.clone());
+                } else {
+                    divided.push_in_pieces(chunk.clone());
+                }
+                continue;
+            };
+            let mut later_rows = chunk.rows.clone();
+            while let Some(span) = self.span_within(chunk.column.id, &later_rows) {
+                let section = chunk.section_at(sections, span.start);
+                later_rows.start = section.rows.end;
+                divided.push_in_pieces(section);
+            }
+        }
+        divided
+    }
+
+    fn push_in_pieces(&mut self, chunk: StoredChunk) {
+        if let Some(needed_rows) = self.span_in(&chunk) {
+            self.push(chunk.in_pieces(needed_rows));
         }
     }
 
     /// Returns the cache keys of all the wanted chunks.
     pub fn keys(&self) -> HashSet<CacheKey> {
         self.chunks().map(StoredChunk::key).collect()
+    }
+
+    /// Returns the cache keys of the needed pieces, and of the chunks that are kept whole.
+    pub(super) fn piece_keys(&self) -> impl Iterator<Item = CacheKey> {
+        self.chunks()
+            .flat_map(|chunk| chunk.needed_pieces().map(|piece| chunk.piece_key(piece)))
     }
 
     pub(super) fn groups(&self) -> impl Iterator<Item = &ChunkGroup> {
@@ -91,22 +135,42 @@ impl WantedRows {
         self.groups().map(|group| group[0].column.dataset())
     }
 
-    /// Returns the wanted rows that lie in `chunk`, in order.
-    pub(super) fn rows_in(&self, chunk: &StoredChunk) -> Vec<Range<usize>> {
-        let wanted = &self.rows_by_column_id[&chunk.column.id];
-        let Range { start, end } = chunk.rows;
-        let first = wanted.partition_point(|range| range.end <= start);
-        wanted[first..]
-            .iter()
-            .take_while(|range| range.start < end)
-            .map(|range| range.start.max(start)..range.end.min(end))
+    /// Returns a column's ranges of wanted rows that reach into `rows`.
+    fn ranges_meeting(&self, column_id: u64, rows: &Range<usize>) -> &[Range<usize>] {
+        if rows.is_empty() {
+            return &[];
+        }
+        let wanted = &self.rows_by_column_id[&column_id];
+        let first = wanted.partition_point(|range| range.end <= rows.start);
+        let end = wanted.partition_point(|range| range.start < rows.end);
+        &wanted[first..end]
+    }
+
+    /// Returns a column's wanted rows that lie within `rows`, in order.
+    pub(super) fn rows_within(&self, column_id: u64, rows: &Range<usize>) -> Vec<Range<usize>> {
+        let ranges = self.ranges_meeting(column_id, rows).iter();
+        ranges
+            .map(|range| range.start.max(rows.start)..range.end.min(rows.end))
             .collect()
     }
 
-    /// Estimates the decoded size of all the wanted chunks, whole.
+    /// Returns the range from the first to the last of a column's wanted rows within `rows`.
+    fn span_within(&self, column_id: u64, rows: &Range<usize>) -> Option<Range<usize>> {
+        let ranges = self.ranges_meeting(column_id, rows);
+        Some(ranges.first()?.start.max(rows.start)..ranges.last()?.end.min(rows.end))
+    }
+
+    fn span_in(&self, chunk: &StoredChunk) -> Option<Range<usize>> {
+        self.span_within(chunk.column.id, &chunk.rows)
+    }
+
+    /// Estimates the decoded size of all the needed chunks and pieces.
     pub(super) fn chunk_bytes(&self) -> usize {
-        self.groups()
-            .map(|group| decoded_bytes(group))
+        let needed_bytes = |chunk: &StoredChunk| {
+            chunk.size().decoded / chunk.piece_count() * chunk.needed_pieces().len()
+        };
+        self.chunks()
+            .map(needed_bytes)
             .fold(0, usize::saturating_add)
     }
 
@@ -115,7 +179,8 @@ impl WantedRows {
         let mut total = 0_usize;
         for chunk in self.chunks() {
             let bytes_per_row = chunk.size().decoded / chunk.rows.len().max(1);
-            let wanted_rows: usize = self.rows_in(chunk).iter().map(Range::len).sum();
+            let ranges = self.rows_within(chunk.column.id, &chunk.rows);
+            let wanted_rows: usize = ranges.iter().map(Range::len).sum();
             total = total.saturating_add(bytes_per_row * wanted_rows);
         }
         total
@@ -131,6 +196,7 @@ impl WantedRows {
 
 /// Sorts ranges, and merges those that overlap or touch.
 fn sort_and_merge(mut ranges: Vec<Range<usize>>) -> Arc<[Range<usize>]> {
+    ranges.retain(|range| !range.is_empty());
     ranges.sort_unstable_by_key(|range| range.start);
     ranges.dedup_by(|next, kept| {
         let touches = next.start <= kept.end;

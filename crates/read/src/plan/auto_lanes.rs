@@ -1,24 +1,33 @@
 //! Chooses the number that `"lanes": "auto"` stands for.
 //!
 //! Lanes help only when on-demand data does not fit in memory. The choice depends on the ticket,
-//! its datasets and the memory limit, but on nothing that differs between the ranks of a job.
+//! its datasets and the room that the loaded sources leave. It depends on nothing that differs
+//! between the ranks of a job, such as the time at which they ask, or what else is being read.
 
 use slicewire_protocol::ticket::{Lanes, Ticket};
 
 use super::Plan;
 use super::component::Component;
-use crate::order::STRETCH_ROWS;
+use super::footprint::OnDemandComponent;
 
-/// Data that takes no more than this share of the memory limit gets a full shuffle.
-const FITTING_SHARE: f64 = 0.7;
-/// The share of the memory limit for the lanes' open chunks. The server also needs room for the
-/// chunks that it fetches ahead.
-const OPEN_SHARE: f64 = 0.4;
-/// An epoch fetches about `1 + 2 * lanes / chunks` times the data, so this many chunks for each
+/// Data that takes no more than this share of the room gets a full shuffle.
+const FITTING_SHARE: f64 = 0.9;
+/// A lane that would take more than this share of the room is of no use.
+const MAX_SHARE_OF_ONE_LANE: f64 = 0.75;
+/// The lanes of this many jobs fit in the room together.
+const JOBS: f64 = 4.0;
+/// The jobs' batches and fetches take about this much beside their lanes, or a third of a small room.
+const BYTES_IN_TRANSIT: f64 = (28 << 20) as f64;
+/// The current stretches take no more than this share of a job's memory. Lanes can do without the
+/// rest, so a little pressure costs only a few fetches.
+const NEEDED_SHARE: f64 = 0.8;
+/// An epoch fetches about `1 + 2 * lanes / sections` times the data, so this many sections for each
 /// lane keep it within 1.1 times.
-const CHUNKS_PER_LANE: usize = 20;
+const SECTIONS_PER_LANE: usize = 20;
 /// With fewer lanes, a batch would be too poorly mixed to be worth the bytes that it saves.
 const ENOUGH_LANES: usize = 16;
+/// One server fetches a stretch of this many lanes at once, at most.
+const MAX_LANES: usize = 4_096;
 
 /// Returns a copy of `ticket` that has a full shuffle in place of each `"lanes": "auto"`.
 ///
@@ -42,14 +51,22 @@ fn has_auto_lanes(component: &Ticket) -> bool {
 }
 
 /// Replaces each `"lanes": "auto"` in `ticket` with a number, or removes it where a full shuffle is
-/// better. `plan` is that of [`without_auto_lanes`]. Returns the warnings for the client.
-pub fn resolve_auto_lanes(ticket: &mut Ticket, plan: &Plan, memory_limit: usize) -> Vec<String> {
+/// better. `plan` is that of [`without_auto_lanes`]. `room_bytes` gives the memory for data that the
+/// loaded sources leave. Returns the warnings for the client.
+pub fn resolve_auto_lanes(
+    ticket: &mut Ticket,
+    plan: &Plan,
+    room_bytes: impl FnOnce() -> usize,
+) -> Vec<String> {
     let mut warnings = Vec::new();
     if !ticket.components().iter().any(has_auto_lanes) {
         return warnings;
     }
     let demands = memory_demands(ticket, plan);
-    let room = LaneRoom::find(&demands, memory_limit);
+    let mut room = None;
+    if demands.iter().any(Option::is_some) {
+        room = LaneRoom::find(&demands, room_bytes());
+    }
     let is_mix = ticket.mix.is_some();
     let world = ticket.shard.as_ref().map_or(1, |shard| shard.world);
     let step_rows = world * ticket.batch_rows.unwrap_or(1);
@@ -65,7 +82,7 @@ pub fn resolve_auto_lanes(ticket: &mut Ticket, plan: &Plan, memory_limit: usize)
             shuffle.lanes = None;
             continue;
         };
-        let count = if is_mix {
+        let count = if is_mix || world == 1 {
             room.lanes.min(demand.most_useful_lanes())
         } else {
             room.lanes_in_whole_steps(demand, step_rows, replicas.min(world))
@@ -90,110 +107,79 @@ fn memory_demands(ticket: &Ticket, plan: &Plan) -> Vec<Option<MemoryDemand>> {
             && component.split.is_none()
             && component.rows.is_none()
         {
-            demand = MemoryDemand::of(planned, named_columns(component, ticket));
+            demand = MemoryDemand::of(planned, ticket.mix.is_some());
         }
         demands.push(demand);
     }
     demands
 }
 
-/// The names of the dataset's columns that `component` reads. No names stand for all columns.
-fn named_columns<'a>(component: &'a Ticket, outer: &'a Ticket) -> &'a [String] {
-    if let Some(pack) = &component.pack {
-        return &pack.columns;
-    }
-    match &component.columns {
-        Some(names) if !names.is_empty() => names,
-        _ => outer.columns.as_deref().unwrap_or_default(),
-    }
-}
-
-/// The memory that a shuffle of one on-demand component needs. Columns in which each row is a
-/// chunk of its own do not count, because no order fetches such a chunk twice.
+/// The memory that a shuffle of one on-demand component needs.
 #[derive(Debug, Clone, Copy)]
 struct MemoryDemand {
-    /// The size of the columns, all of which a full shuffle keeps open.
+    /// What a full shuffle keeps in memory. Columns in which each row is a chunk of its own do not
+    /// count, because no order fetches such a chunk twice.
     total_bytes: f64,
-    /// What one lane keeps open: a chunk, and the rows by which a stretch reaches past it.
+    /// What one lane keeps in memory.
     bytes_per_lane: f64,
-    /// How many chunks the largest column has.
-    chunks: usize,
+    /// How many sections an epoch fetches of the largest column.
+    sections: usize,
 }
 
 impl MemoryDemand {
-    fn of(component: &Component, column_names: &[String]) -> Option<Self> {
-        let dataset = &component.dataset;
-        let stored = dataset.stored_rows()?;
-        let names: foldhash::HashSet<&String> = column_names.iter().collect();
-
-        let mut dataset_bytes = 0.0;
-        let mut total_bytes = 0.0;
-        let mut largest_column_bytes = 0;
-        let mut largest_column_chunks = 0;
-        for (field, totals) in dataset.schema().fields().iter().zip(&stored.column_totals) {
-            let chunks = totals.chunks;
-            let bytes = totals.decoded_bytes;
-            dataset_bytes += bytes as f64;
-            let is_read = names.is_empty() || names.contains(field.name());
-            if !is_read || chunks >= dataset.rows {
-                continue;
-            }
-            total_bytes += bytes as f64;
-            if bytes > largest_column_bytes {
-                largest_column_bytes = bytes;
-                largest_column_chunks = chunks;
-            }
-        }
-        if largest_column_bytes == 0 {
+    fn of(component: &Component, is_in_mix: bool) -> Option<Self> {
+        let component = OnDemandComponent::of(component)?;
+        let total_bytes = component.shared_bytes();
+        if total_bytes == 0.0 {
             return None;
         }
-
-        let chunk_bytes = stored.largest_chunk_bytes as f64 * total_bytes / dataset_bytes;
-        let rows = component.candidate_rows.max(1) as f64;
-        let stretch_bytes = (STRETCH_ROWS - 1) as f64 * total_bytes / rows;
+        let size = component.lane_size();
+        let with_margin = size.needed_bytes(is_in_mix) / NEEDED_SHARE;
         Some(Self {
             total_bytes,
-            bytes_per_lane: total_bytes.min(chunk_bytes + stretch_bytes),
-            chunks: largest_column_chunks,
+            bytes_per_lane: total_bytes.min(size.open_bytes(is_in_mix).max(with_margin)),
+            sections: component.touched_sections(),
         })
     }
 
-    /// More lanes than this would fetch too many chunks twice.
+    /// More lanes than this would fetch too many sections twice.
     fn most_useful_lanes(&self) -> usize {
-        (self.chunks / CHUNKS_PER_LANE).max(ENOUGH_LANES)
+        (self.sections / SECTIONS_PER_LANE).max(ENOUGH_LANES)
     }
 }
 
-/// How many lanes one server has room for, if every component has that many.
+/// How many lanes one server has room for in one job, if every component has that many.
 #[derive(Debug, Clone, Copy)]
 struct LaneRoom {
     lanes: usize,
-    /// What one lane of every component keeps open.
-    bytes_per_lane: f64,
+    /// How much more room it would take to have [`ENOUGH_LANES`].
+    missing_bytes: f64,
 }
 
 impl LaneRoom {
     /// Returns `None` if a full shuffle is the better choice.
-    fn find(demands: &[Option<MemoryDemand>], memory_limit: usize) -> Option<Self> {
+    fn find(demands: &[Option<MemoryDemand>], room_bytes: usize) -> Option<Self> {
         let mut total_bytes = 0.0;
         let mut bytes_per_lane = 0.0;
         for demand in demands.iter().flatten() {
             total_bytes += demand.total_bytes;
             bytes_per_lane += demand.bytes_per_lane;
         }
-        let memory_limit = memory_limit as f64;
-        if total_bytes <= FITTING_SHARE * memory_limit {
+        let room_bytes = room_bytes as f64;
+        if total_bytes <= FITTING_SHARE * room_bytes {
             return None;
         }
         // When rows are so large that not even one lane's stretch fits, as with weather maps, a
         // chunk has few of them. A full shuffle then wastes little.
-        if bytes_per_lane > FITTING_SHARE * memory_limit {
+        if bytes_per_lane > MAX_SHARE_OF_ONE_LANE * room_bytes {
             return None;
         }
-        let lanes = (OPEN_SHARE * memory_limit / bytes_per_lane) as usize;
+        let room_for_lanes = room_bytes - BYTES_IN_TRANSIT.min(room_bytes / 3.0);
+        let lanes = (room_for_lanes / JOBS / bytes_per_lane) as usize;
+        let enough_bytes = ENOUGH_LANES as f64 * bytes_per_lane * JOBS;
         Some(Self {
-            lanes: lanes.max(1),
-            bytes_per_lane,
+            lanes: lanes.clamp(1, MAX_LANES),
+            missing_bytes: enough_bytes + BYTES_IN_TRANSIT.min(enough_bytes / 2.0) - room_bytes,
         })
     }
 
@@ -218,12 +204,12 @@ impl LaneRoom {
         if self.lanes >= ENOUGH_LANES {
             return None;
         }
-        let needed_bytes = ENOUGH_LANES as f64 * self.bytes_per_lane / OPEN_SHARE;
-        let needed_mebibytes = (needed_bytes / f64::from(1 << 20)).ceil();
+        // Of every 16 MiB of the limit, data may use 15.
+        let missing_mebibytes = (self.missing_bytes / f64::from(15 << 20)).ceil() * 16.0;
         Some(format!(
             "the server has room for only {} lanes, so rows that are sorted will be poorly mixed; \
-             start it with a --memory-limit of {needed_mebibytes}MiB or more, read fewer columns, \
-             or give `lanes`",
+             raise its --memory-limit by {missing_mebibytes}MiB or more, read fewer columns, or \
+             give `lanes`",
             self.lanes
         ))
     }
@@ -236,24 +222,24 @@ mod tests {
     const DEMAND: MemoryDemand = MemoryDemand {
         total_bytes: 100_000.0,
         bytes_per_lane: 10.0,
-        chunks: 10_000,
+        sections: 10_000,
     };
 
-    fn room(memory_limit: usize) -> Option<LaneRoom> {
-        LaneRoom::find(&[Some(DEMAND), None], memory_limit)
+    fn room(room_bytes: usize) -> Option<LaneRoom> {
+        LaneRoom::find(&[Some(DEMAND), None], room_bytes)
     }
 
     #[test]
     fn data_that_fits_and_lanes_that_do_not_both_get_a_full_shuffle() {
-        assert!(room(143_000).is_none());
-        assert!(room(142_000).is_some());
-        assert_eq!(room(15).unwrap().lanes, 1);
-        assert!(room(14).is_none());
+        assert!(room(112_000).is_none());
+        assert!(room(111_000).is_some());
+        assert_eq!(room(14).unwrap().lanes, 1);
+        assert!(room(13).is_none());
     }
 
     #[test]
     fn replicas_add_lanes_only_in_whole_steps() {
-        let room = room(2_500).unwrap();
+        let room = room(6_000).unwrap();
         assert_eq!(room.lanes_in_whole_steps(&DEMAND, 32, 1), 96);
         assert_eq!(room.lanes_in_whole_steps(&DEMAND, 32, 4), 192);
         assert_eq!(room.lanes_in_whole_steps(&DEMAND, 32, 64), 480);
@@ -262,8 +248,8 @@ mod tests {
 
     #[test]
     fn only_fewer_than_sixteen_lanes_are_warned_of() {
-        assert!(room(400).unwrap().warning().is_none());
-        let warning = room(399).unwrap().warning().unwrap();
+        assert!(room(960).unwrap().warning().is_none());
+        let warning = room(959).unwrap().warning().unwrap();
         assert!(warning.contains("only 15 lanes"), "{warning}");
     }
 }

@@ -31,7 +31,7 @@ impl ComputeStep {
             budget: context.budget,
             cpu: context.cpu,
         };
-        let fetch = FetchStep::new(&cursor.plan, context)?;
+        let fetch = FetchStep::new(&cursor.plan, context);
         Ok(Self {
             input: CutStep::new(fetch, cursor, context),
             maps: map::for_plan(&cursor.plan, map_context)?,

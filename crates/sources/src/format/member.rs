@@ -5,12 +5,13 @@
 //! without the others, such as a Parquet row group.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
 use bytes::Bytes;
 use slicewire_core::dataset::Table;
-use slicewire_core::dataset::stored::{Bounds, SharedDictionaries};
-use slicewire_core::segment::Arena;
+use slicewire_core::dataset::stored::{Bounds, SectionEstimate, SharedDictionaries};
+use slicewire_core::segment::{Arena, Budget};
 use slicewire_protocol::error::Result;
 
 /// Reads one table or array of a file, for as long as the file is open.
@@ -83,8 +84,32 @@ pub trait OnDemandReader: Send + Sync {
         None
     }
 
+    /// Estimates the sections in which one column of a chunk can be fetched.
+    fn estimate_sections(&self, _chunk: usize, _column: usize) -> SectionEstimate {
+        SectionEstimate::WHOLE
+    }
+
+    /// Begins to find those sections. Returns `None` if the column can only be fetched whole.
+    fn section_search(&self, _chunk: usize, _column: usize) -> Option<Box<dyn SectionSearch>> {
+        None
+    }
+
     /// An estimate of the memory that the reader itself holds, such as a parsed footer.
     fn metadata_bytes(&self) -> usize;
+}
+
+/// Finds where one column of a chunk can be divided into sections. Like an [`OnDemandReader`] it
+/// does no I/O, but names the bytes that it needs to see.
+pub trait SectionSearch: Send + Sync {
+    /// The range of the file that the search needs next, or `None` once it has ended.
+    fn next_range(&self) -> Option<Range<u64>>;
+
+    /// Takes in the bytes of [`Self::next_range`]. Bytes that are corrupt or unusual are no error.
+    /// They end the search without a result, and decoding the whole chunk then judges them.
+    fn advance(&mut self, bytes: Bytes, budget: &Arc<Budget>) -> Result<()>;
+
+    /// A reader of the one column, whose chunks are the sections, if the search has found any.
+    fn finish(self: Box<Self>) -> Option<Box<dyn OnDemandReader>>;
 }
 
 /// Turns the row count of each chunk into the running totals of [`OnDemandReader::chunk_ends`].

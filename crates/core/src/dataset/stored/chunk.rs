@@ -8,25 +8,47 @@ use bytes::Bytes;
 use slicewire_protocol::error::{Result, Tag};
 
 use super::column::{ColumnKind, StoredColumn};
-use super::file::{Bounds, ChunkSize, SharedDictionary, StoredFile};
+use super::file::{
+    Bounds, ChunkSize, SectionEstimate, SectionFinder, SharedDictionary, StoredFile,
+};
+use super::pieces::rows_per_piece;
 use crate::dataset::Table;
 use crate::segment::{Arena, CacheKey};
 
-/// Says where one column of one chunk is stored. It can also stand for a dictionary that the chunk
-/// shares with others, so that dictionaries are fetched and cached as chunks are.
+/// Says where one column of one chunk is stored. It can also stand for a section of a chunk, or for
+/// a dictionary that the chunk shares with others, so that those are fetched as chunks are.
 #[derive(Clone)]
 pub struct StoredChunk {
     /// The column that the chunk is a part of.
     pub column: Arc<StoredColumn>,
     /// The position of the chunk's file among the column's files.
     file_number: usize,
-    /// For a tile, this stands in for the whole file.
-    tile_file: Option<Arc<dyn StoredFile>>,
+    view: FileView,
     dictionary: Option<SharedDictionary>,
+    /// This is `None` if the decoded rows are kept whole.
+    pieces: Option<Pieces>,
     /// The position of the chunk among those of its file.
     pub number: usize,
     /// The chunk's rows, numbered as in the dataset.
     pub rows: Range<usize>,
+}
+
+/// What stands in for the file that a chunk lies in.
+#[derive(Clone)]
+enum FileView {
+    Whole,
+    /// A file that has one region of each row.
+    Tile(Arc<dyn StoredFile>),
+    /// A file of one column, whose chunks are the sections of one chunk.
+    Sections(Arc<dyn StoredFile>),
+}
+
+/// How decoded rows are cut into pieces, and which of those a reader needs.
+#[derive(Clone)]
+struct Pieces {
+    rows_per_piece: usize,
+    /// The numbers of the needed pieces.
+    needed: Range<usize>,
 }
 
 impl StoredColumn {
@@ -38,9 +60,9 @@ impl StoredColumn {
         let (file_number, file_rows) = find_part(&self.file_ends, row);
         let (file, _) = &self.files[file_number];
         let (number, rows_in_file) = find_part(file.ends(), row - file_rows.start);
-        let tile_file = match &self.kind {
-            ColumnKind::Whole(_) => None,
-            ColumnKind::Tile(region) => Some(
+        let view = match &self.kind {
+            ColumnKind::Whole(_) => FileView::Whole,
+            ColumnKind::Tile(region) => FileView::Tile(
                 file.part(region)
                     .expect("a column has tiles only if all its files do"),
             ),
@@ -48,8 +70,9 @@ impl StoredColumn {
         StoredChunk {
             column: self.clone(),
             file_number,
-            tile_file,
+            view,
             dictionary: None,
+            pieces: None,
             number,
             rows: file_rows.start + rows_in_file.start..file_rows.start + rows_in_file.end,
         }
@@ -93,8 +116,11 @@ pub fn split_at_chunk_ends(
 }
 
 impl StoredChunk {
-    /// Returns the key of the decoded chunk in the chunk cache.
+    /// Returns the key of the decoded chunk in the chunk cache, or of its first piece.
     pub fn key(&self) -> CacheKey {
+        if self.pieces.is_some() {
+            return (self.column.pieces_id(), self.rows.start);
+        }
         // Dictionaries count down from the top. No dataset has so many rows that the two could
         // meet.
         let key_in_column = match self.dictionary {
@@ -107,7 +133,10 @@ impl StoredChunk {
     /// Returns the file to fetch the chunk from.
     pub fn file(&self) -> &Arc<dyn StoredFile> {
         let (whole_file, _) = &self.column.files[self.file_number];
-        self.tile_file.as_ref().unwrap_or(whole_file)
+        match &self.view {
+            FileView::Whole => whole_file,
+            FileView::Tile(file) | FileView::Sections(file) => file,
+        }
     }
 
     /// Returns the column to ask [`Self::file`] for.
@@ -120,6 +149,9 @@ impl StoredChunk {
 
     /// Returns the file's column that has the rows, even if this value stands for a dictionary.
     fn data_column_in_file(&self) -> usize {
+        if matches!(self.view, FileView::Sections(_)) {
+            return 0;
+        }
         let (_, column) = self.column.files[self.file_number];
         column
     }
@@ -142,6 +174,7 @@ impl StoredChunk {
             .into_iter()
             .map(|dictionary| Self {
                 dictionary: Some(dictionary),
+                pieces: None,
                 ..self.clone()
             })
             .collect()
@@ -184,6 +217,95 @@ impl StoredChunk {
         match &self.column.kind {
             ColumnKind::Whole(convert) => convert(table, arena),
             ColumnKind::Tile(_) => Ok(table),
+        }
+    }
+}
+
+/// Sections and pieces.
+impl StoredChunk {
+    /// Returns the chunk's [`StoredFile::estimate_sections`].
+    pub fn estimate_sections(&self) -> SectionEstimate {
+        self.file()
+            .estimate_sections(self.number, self.column_in_file())
+    }
+
+    /// Returns the chunk's [`StoredFile::section_finder`].
+    pub fn section_finder(&self) -> Option<Box<dyn SectionFinder>> {
+        self.file()
+            .section_finder(self.number, self.column_in_file())
+    }
+
+    /// Returns the section that holds the dataset's `row`. `sections` is what the chunk's
+    /// [`Self::section_finder`] has found.
+    pub fn section_at(&self, sections: &Arc<dyn StoredFile>, row: usize) -> Self {
+        let first_row = self.rows.start;
+        let (number, rows) = find_part(sections.ends(), row - first_row);
+        Self {
+            column: self.column.clone(),
+            file_number: self.file_number,
+            view: FileView::Sections(sections.clone()),
+            dictionary: None,
+            pieces: None,
+            number,
+            rows: first_row + rows.start..first_row + rows.end,
+        }
+    }
+
+    /// Has the decoded rows kept in pieces, of which the reader needs those that hold `needed_rows`.
+    /// A tile stays whole, and so does a chunk that is no larger than a piece.
+    pub fn in_pieces(mut self, needed_rows: Range<usize>) -> Self {
+        let rows_per_piece = rows_per_piece(self.rows.len(), self.size().decoded);
+        let stays_whole = match self.view {
+            FileView::Whole => rows_per_piece >= self.rows.len(),
+            FileView::Tile(_) => true,
+            FileView::Sections(_) => false,
+        };
+        if !stays_whole {
+            let first = (needed_rows.start - self.rows.start) / rows_per_piece;
+            let end = (needed_rows.end - self.rows.start).div_ceil(rows_per_piece);
+            self.pieces = Some(Pieces {
+                rows_per_piece,
+                needed: first..end,
+            });
+        }
+        self
+    }
+
+    /// Returns whether the decoded rows are kept in pieces.
+    pub fn is_in_pieces(&self) -> bool {
+        self.pieces.is_some()
+    }
+
+    /// Returns the number of pieces. A chunk that is kept whole counts as its own only piece.
+    pub fn piece_count(&self) -> usize {
+        match &self.pieces {
+            Some(pieces) => self.rows.len().div_ceil(pieces.rows_per_piece),
+            None => 1,
+        }
+    }
+
+    /// Returns the numbers of the pieces that the reader needs.
+    pub fn needed_pieces(&self) -> Range<usize> {
+        match &self.pieces {
+            Some(pieces) => pieces.needed.clone(),
+            None => 0..1,
+        }
+    }
+
+    /// Returns the rows of the piece with this number.
+    pub fn piece_rows(&self, piece: usize) -> Range<usize> {
+        let Some(pieces) = &self.pieces else {
+            return self.rows.clone();
+        };
+        let start = self.rows.start + piece * pieces.rows_per_piece;
+        start..self.rows.end.min(start + pieces.rows_per_piece)
+    }
+
+    /// Returns the key in the chunk cache of the piece with this number.
+    pub fn piece_key(&self, piece: usize) -> CacheKey {
+        match self.pieces {
+            Some(_) => (self.column.pieces_id(), self.piece_rows(piece).start),
+            None => self.key(),
         }
     }
 }

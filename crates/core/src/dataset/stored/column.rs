@@ -14,6 +14,8 @@ use crate::tensor::Region;
 
 /// A tensor has no more elements than this, and so no more tiles.
 const MAX_TILES: u64 = 1 << 31;
+/// A column has one id for its whole chunks, and one for their pieces.
+const OWN_IDS: u64 = 2;
 
 /// The files of a column in the order of their rows, each with the column's position in that file.
 pub type ColumnFiles = Vec<(Arc<dyn StoredFile>, usize)>;
@@ -81,14 +83,19 @@ impl StoredColumn {
         &self.share_scope
     }
 
-    /// Returns the column's own id, followed by those that are set aside for its tiles.
+    /// Returns the column's own id, followed by those that are set aside for its pieces and tiles.
     pub fn ids(&self) -> Range<u64> {
         self.id..self.id + id_count(self.tiling.as_ref())
     }
 
+    /// Returns the id under which the pieces of the column's chunks are cached.
+    pub(super) fn pieces_id(&self) -> u64 {
+        self.id + 1
+    }
+
     /// Returns the id of the column that [`Self::tile`] makes for this `number`.
     pub fn tile_id(&self, number: usize) -> u64 {
-        self.id + 1 + number as u64
+        self.id + OWN_IDS + number as u64
     }
 
     /// Makes a column of one `region` of each row, which is fetched and evicted apart from the
@@ -117,8 +124,8 @@ impl StoredColumn {
 
 fn id_count(tiling: Option<&Tiling>) -> u64 {
     match tiling {
-        Some(_) => 1 + MAX_TILES,
-        None => 1,
+        Some(_) => OWN_IDS + MAX_TILES,
+        None => OWN_IDS,
     }
 }
 

@@ -10,7 +10,7 @@ use futures::future::BoxFuture;
 use slicewire_protocol::error::Result;
 
 use crate::dataset::Table;
-use crate::segment::Arena;
+use crate::segment::{Arena, Budget};
 use crate::tensor::Region;
 
 /// A table in a file, or anything else whose columns can be had one chunk at a time.
@@ -61,6 +61,22 @@ pub trait StoredFile: Send + Sync {
         None
     }
 
+    /// Returns the memory that the file takes for as long as it is served, such as a parsed footer.
+    fn kept_bytes(&self) -> usize {
+        0
+    }
+
+    /// Estimates the sections of one column of a chunk, without reading anything.
+    fn estimate_sections(&self, _chunk: usize, _column: usize) -> SectionEstimate {
+        SectionEstimate::WHOLE
+    }
+
+    /// Begins to find the sections of one column of a chunk. Returns `None` if that can only be
+    /// fetched whole.
+    fn section_finder(&self, _chunk: usize, _column: usize) -> Option<Box<dyn SectionFinder>> {
+        None
+    }
+
     /// Returns how each row is divided, if the file is one column of tensors of numbers and can
     /// give a part of each tensor.
     fn tiling(&self) -> Option<Tiling> {
@@ -72,6 +88,48 @@ pub trait StoredFile: Send + Sync {
     fn part(&self, _region: &Region) -> Option<Arc<dyn StoredFile>> {
         None
     }
+}
+
+/// What a file's header says of the sections of one column of a chunk.
+#[derive(Debug, Clone, Copy)]
+pub struct SectionEstimate {
+    /// About how many sections there are. This is at least 1.
+    pub count: usize,
+    /// The size of the dictionaries that stay in memory while any section does.
+    pub shared_bytes: usize,
+}
+
+impl SectionEstimate {
+    /// The estimate for a chunk that can only be fetched whole.
+    pub const WHOLE: Self = Self {
+        count: 1,
+        shared_bytes: 0,
+    };
+}
+
+/// Finds the sections of one column of a chunk, by a few reads of which each may depend on the one
+/// before. The caller makes the reads, so that they are counted and cached as all others are.
+pub trait SectionFinder: Send + Sync {
+    /// Describes the next read. Returns `None` once no more are needed.
+    fn next_read(&self) -> Option<FinderRead>;
+
+    /// Gets the bytes of [`Self::next_read`] from the file.
+    fn fetch(&self) -> BoxFuture<'_, Result<Bytes>>;
+
+    /// Takes in the bytes of [`Self::next_read`].
+    fn advance(&mut self, bytes: Bytes, budget: &Arc<Budget>) -> Result<()>;
+
+    /// Returns a file of one column, whose chunks are the sections. Returns `None` if the chunk has
+    /// turned out not to be divisible. The same bytes must always give the same answer.
+    fn finish(self: Box<Self>, budget: &Arc<Budget>) -> Result<Option<Arc<dyn StoredFile>>>;
+}
+
+/// One read that a [`SectionFinder`] needs.
+pub struct FinderRead {
+    /// The number of bytes.
+    pub len: usize,
+    /// The key of the bytes in the disk cache.
+    pub identity: u128,
 }
 
 /// The dictionaries of a file that stores them apart from the chunks that use them.

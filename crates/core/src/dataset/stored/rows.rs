@@ -5,11 +5,13 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use arrow_schema::SchemaRef;
+use foldhash::HashSet;
 use slicewire_protocol::error::Result;
 use tokio::sync::Semaphore;
 
 use super::chunk::split_at_chunk_ends;
 use super::column::StoredColumn;
+use super::pieces::rows_per_piece;
 use crate::dataset::Boundaries;
 use crate::dataset::columns::ColumnsByName;
 use crate::dataset::table::check_row_count;
@@ -32,20 +34,30 @@ pub struct StoredRows {
     pub column_totals: Vec<ColumnTotals>,
     /// The most decoded bytes that the chunks which hold one row have together.
     pub largest_chunk_bytes: usize,
+    /// The memory that the files take while no chunk is fetched, for their footers for example.
+    pub kept_bytes: usize,
     /// Whether the log has warned that a read of this dataset jumps between chunks.
     pub has_warned_of_jumps: AtomicBool,
+    /// Whether the log has warned that the lanes of a shuffle of this dataset do not fit.
+    pub has_warned_of_lanes: AtomicBool,
     /// Each index build takes a permit, so that a dataset whose store fails leaves threads for the
     /// other datasets.
     pub index_build_permits: Arc<Semaphore>,
 }
 
 /// Sums over the chunks of one stored column.
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Default, Clone, Copy)]
 pub struct ColumnTotals {
     /// The number of chunks.
     pub chunks: usize,
     /// The estimated size of all the chunks as Arrow arrays.
     pub decoded_bytes: usize,
+    /// The estimated number of sections in all the chunks.
+    pub sections: usize,
+    /// The mean size of the piece that a row lies in, with the dictionaries that it keeps in memory.
+    pub piece_bytes: f64,
+    /// The mean size of the pieces that follow a row's own in its section.
+    pub later_piece_bytes: f64,
 }
 
 impl ColumnTotals {
@@ -53,10 +65,33 @@ impl ColumnTotals {
         let mut totals = Self::default();
         for chunk in column.chunks(0..rows) {
             totals.chunks += 1;
-            totals.decoded_bytes = totals.decoded_bytes.saturating_add(chunk.size().decoded);
+            let decoded_bytes = chunk.size().decoded;
+            totals.decoded_bytes = totals.decoded_bytes.saturating_add(decoded_bytes);
+
+            let sections = chunk.estimate_sections();
+            totals.sections = totals.sections.saturating_add(sections.count);
+            let section_bytes = decoded_bytes / sections.count;
+            let section_rows = chunk.rows.len().div_ceil(sections.count);
+            let piece_rows = rows_per_piece(section_rows, section_bytes);
+            let piece_bytes = section_bytes as f64 * piece_rows as f64 / section_rows as f64;
+            let share_of_rows = chunk.rows.len() as f64 / rows as f64;
+            totals.piece_bytes += share_of_rows * (piece_bytes + sections.shared_bytes as f64);
+            totals.later_piece_bytes += share_of_rows * (section_bytes as f64 - piece_bytes) / 2.0;
         }
         totals
     }
+}
+
+/// Sums [`StoredFile::kept_bytes`](super::StoredFile::kept_bytes) over the distinct files.
+fn kept_bytes_of(columns: &[Arc<StoredColumn>]) -> usize {
+    let mut seen_addresses = HashSet::default();
+    let mut bytes = 0;
+    for (file, _) in columns.iter().flat_map(|column| column.files.iter()) {
+        if seen_addresses.insert(Arc::as_ptr(file).addr()) {
+            bytes += file.kept_bytes();
+        }
+    }
+    bytes
 }
 
 impl std::fmt::Debug for StoredRows {
@@ -87,10 +122,12 @@ impl StoredRows {
             schema,
             by_name: ColumnsByName::default(),
             boundaries,
+            kept_bytes: kept_bytes_of(&columns),
             columns,
             column_totals,
             largest_chunk_bytes,
             has_warned_of_jumps: AtomicBool::new(false),
+            has_warned_of_lanes: AtomicBool::new(false),
             index_build_permits: Arc::new(Semaphore::new(MAX_INDEX_BUILDS)),
         })
     }
@@ -195,13 +232,8 @@ mod tests {
         );
         assert_eq!(stored.boundaries.ends(), [2, 4, 7, 9]);
         assert_eq!(stored.largest_chunk_bytes, 200);
-        assert_eq!(
-            stored.column_totals[1],
-            ColumnTotals {
-                chunks: 4,
-                decoded_bytes: 400
-            }
-        );
+        let totals = stored.column_totals[1];
+        assert_eq!((totals.chunks, totals.decoded_bytes), (4, 400));
     }
 
     #[test]

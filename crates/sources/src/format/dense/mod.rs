@@ -22,7 +22,7 @@ pub(crate) use byte_source::ByteSource;
 pub(crate) use columns::shaped_column;
 pub(crate) use flat::{flat_values, scalar_of_dtype};
 pub(crate) use member::ArrayInFile;
-pub(crate) use parts::{chunk_ends, rows_of_chunk, target_chunk_bytes};
+pub(crate) use parts::{chunk_ends, min_section_bytes, rows_of_chunk, target_chunk_bytes};
 pub(crate) use read::{outline, read_table, table_of_numbers};
 pub(crate) use scalar::Scalar;
 pub(crate) use time::TimeKind;

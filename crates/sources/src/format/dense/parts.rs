@@ -21,10 +21,15 @@ use crate::format::OnDemandReader;
 
 /// Returns the chunk size for a format that leaves the choice to the server.
 ///
-/// A chunk should be large enough to be worth a request, and small enough that many readers can
-/// each hold one within the memory limit.
+/// A chunk should be large enough to be worth a request, and small enough that each of a
+/// shuffle's many lanes can hold one within the memory limit.
 pub(crate) fn target_chunk_bytes(budget: &Budget) -> usize {
-    (budget.limit() / 256).clamp(128 << 10, 4 << 20)
+    (budget.limit() / 1024).clamp(128 << 10, 4 << 20)
+}
+
+/// Returns the size that a section should at least have, for a format whose chunks can be divided.
+pub(crate) fn min_section_bytes(budget: &Budget) -> usize {
+    target_chunk_bytes(budget) / 2
 }
 
 /// Splits `row_count` rows into equal chunks, and returns the row after the end of each.

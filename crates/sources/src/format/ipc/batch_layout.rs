@@ -19,6 +19,7 @@ const HEADER_ALLOCATION_BYTES: usize = 64;
 /// Arrays that lie together in a file: one column of a batch, or the values of a dictionary.
 ///
 /// With the bytes of `body`, they can be decoded as if they were a message of their own.
+#[derive(Clone)]
 pub struct StoredArrays {
     /// Describes the arrays. Its buffer offsets count from the start of `body`.
     pub header: BatchHeader,

@@ -7,6 +7,7 @@ mod batch_layout;
 mod dictionaries;
 mod messages;
 mod on_demand;
+mod sections;
 
 use std::sync::Arc;
 
@@ -224,8 +225,9 @@ impl MemberReader for IpcTable<'_> {
 
     fn on_demand_reader(&self) -> Result<Option<Box<dyn OnDemandReader>>> {
         let context = self.file.context;
-        let mut on_demand =
-            OnDemandIpc::new(self.schema.clone(), |name| context.keeps_column(name))?;
+        let keeps_column = |name: &str| context.keeps_column(name);
+        let budget = context.arena.budget();
+        let mut on_demand = OnDemandIpc::new(self.schema.clone(), keeps_column, budget)?;
         self.for_each_message(|message, reader| {
             on_demand.add_message(message, reader.position()?)
         })?;

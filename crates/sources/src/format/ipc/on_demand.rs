@@ -11,14 +11,16 @@ use bytes::Bytes;
 use slicewire_core::blocks::IpcDecoder;
 use slicewire_core::dataset::Table;
 use slicewire_core::dataset::size::schema_bytes;
-use slicewire_core::dataset::stored::{SharedDictionaries, SharedDictionary};
+use slicewire_core::dataset::stored::{SectionEstimate, SharedDictionaries, SharedDictionary};
 use slicewire_core::ipc::BatchHeader;
-use slicewire_core::segment::Arena;
+use slicewire_core::segment::{Arena, Budget};
 use slicewire_protocol::error::{Result, invalid, refuse};
 
 use super::batch_layout::{HeaderSplitter, StoredArrays};
 use super::dictionaries::{DictionaryTracker, StoredDictionaryMessage};
-use crate::format::OnDemandReader;
+use super::sections::{BufferWalk, section_count};
+use crate::format::dense::min_section_bytes;
+use crate::format::{OnDemandReader, SectionSearch};
 
 /// One column of one batch.
 struct ColumnChunk {
@@ -54,11 +56,16 @@ pub struct OnDemandIpc {
     batches: Vec<Vec<ColumnChunk>>,
     /// For each batch, the number of rows up to its end.
     batch_ends: Vec<usize>,
+    section_bytes: usize,
 }
 
 impl OnDemandIpc {
     /// Creates a reader without batches, for the columns whose names `keeps_column` accepts.
-    pub fn new(file_schema: SchemaRef, keeps_column: impl Fn(&str) -> bool) -> Result<Self> {
+    pub fn new(
+        file_schema: SchemaRef,
+        keeps_column: impl Fn(&str) -> bool,
+        budget: &Budget,
+    ) -> Result<Self> {
         let kept_columns: Vec<_> = (0..file_schema.fields().len())
             .filter(|&column| keeps_column(file_schema.field(column).name()))
             .collect();
@@ -76,6 +83,7 @@ impl OnDemandIpc {
             dictionaries,
             batches: Vec::new(),
             batch_ends: Vec::new(),
+            section_bytes: min_section_bytes(budget),
         })
     }
 
@@ -190,6 +198,25 @@ impl OnDemandReader for OnDemandIpc {
 
     fn shared_dictionaries(&self) -> Option<&dyn SharedDictionaries> {
         Some(self)
+    }
+
+    fn estimate_sections(&self, batch: usize, column: usize) -> SectionEstimate {
+        let data_type = self.schema.field(column).data_type();
+        let arrays = &self.batches[batch][column].arrays;
+        SectionEstimate {
+            count: section_count(data_type, arrays, self.section_bytes),
+            shared_bytes: 0,
+        }
+    }
+
+    fn section_search(&self, batch: usize, column: usize) -> Option<Box<dyn SectionSearch>> {
+        let count = self.estimate_sections(batch, column).count;
+        if count == 1 {
+            return None;
+        }
+        let arrays = self.batches[batch][column].arrays.clone();
+        let schema = self.schema_of_column(column);
+        Some(Box::new(BufferWalk::new(schema, arrays, count)))
     }
 
     fn metadata_bytes(&self) -> usize {

@@ -76,7 +76,7 @@ impl<'a> Band<'a> {
 
 /// Builds the footer of a file that has only these columns and this row group. The offsets of the
 /// pages stay as they are.
-fn narrow_footer(
+pub fn narrow_footer(
     file_metadata: &ArrowReaderMetadata,
     group: usize,
     column_leaves: &[Range<usize>],

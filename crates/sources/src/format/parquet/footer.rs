@@ -55,6 +55,7 @@ pub fn bytes_in_memory(metadata: &ArrowReaderMetadata) -> usize {
 pub fn read(pages: &PageSource, budget: &Arc<Budget>) -> Result<ArrowReaderMetadata> {
     let explain = |cause| pages.explain(cause);
     let mut footer = ParquetMetaDataReader::new()
+        .with_metadata_options(Some(parsing_options()))
         .parse_and_finish(pages)
         .map_err(explain)?;
 
@@ -82,6 +83,11 @@ pub fn read(pages: &PageSource, budget: &Arc<Budget>) -> Result<ArrowReaderMetad
     let schema = Schema::new_with_metadata(fields, inferred_schema.metadata.clone());
     let options = ArrowReaderOptions::new().with_schema(Arc::new(schema));
     ArrowReaderMetadata::try_new(footer, options).map_err(explain)
+}
+
+/// Keeps each leaf's count of pages, from which its sections are estimated.
+fn parsing_options() -> ParquetMetaDataOptions {
+    ParquetMetaDataOptions::new().with_encoding_stats_as_mask(false)
 }
 
 /// Decodes the Arrow schema that a writer may have stored among the footer's `key_values`.
@@ -125,7 +131,7 @@ fn parse_with_intervals_as_bytes(
     pages: &PageSource,
 ) -> ParquetResult<ParquetMetaData> {
     let schema = arrow_types::with_intervals_as_bytes(footer.file_metadata().schema_descr())?;
-    let options = ParquetMetaDataOptions::new().with_schema(Arc::new(schema));
+    let options = parsing_options().with_schema(Arc::new(schema));
     ParquetMetaDataReader::new()
         .with_metadata_options(Some(options))
         .parse_and_finish(pages)

@@ -16,6 +16,7 @@ mod on_demand;
 mod page_source;
 mod repair;
 mod row_groups;
+mod sections;
 mod sizing;
 mod statistics;
 

@@ -8,17 +8,19 @@ use bytes::Bytes;
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use parquet::file::metadata::RowGroupMetaData;
 use slicewire_core::dataset::Table;
-use slicewire_core::dataset::stored::Bounds;
+use slicewire_core::dataset::stored::{Bounds, SectionEstimate};
 use slicewire_core::segment::Arena;
 use slicewire_protocol::error::{Result, catch_parser_panic, invalid, refuse};
 
-use super::bands::Band;
+use super::bands::{Band, narrow_footer};
 use super::memory_estimate::{ArrowLeaf, arrow_leaves};
 use super::repair::MAX_DICTIONARY_HEADER_BYTES;
 use super::row_groups::RowGroupReader;
+use super::sections::{self, PageWalk};
 use super::sizing::to_count;
 use super::{footer, statistics};
-use crate::format::{OnDemandReader, running_totals};
+use crate::format::dense::min_section_bytes;
+use crate::format::{OnDemandReader, SectionSearch, running_totals};
 use crate::storage::SourceFile;
 
 /// One column of one row group.
@@ -73,6 +75,8 @@ pub struct OnDemandParquet {
     group_ends: Vec<usize>,
     /// The served columns of the first row group, then those of the second, and so on.
     chunks: Vec<ColumnChunk>,
+    file_len: u64,
+    min_section_bytes: usize,
 }
 
 impl OnDemandParquet {
@@ -102,7 +106,13 @@ impl OnDemandParquet {
             column_leaves,
             group_ends: running_totals(row_counts),
             chunks,
+            file_len,
+            min_section_bytes: min_section_bytes(reader.arena.budget()),
         })
+    }
+
+    fn schema_of_column(&self, column: usize) -> SchemaRef {
+        Arc::new(Schema::new([self.schema.fields()[column].clone()]))
     }
 
     fn chunk(&self, group: usize, column: usize) -> &ColumnChunk {
@@ -138,9 +148,34 @@ impl OnDemandReader for OnDemandParquet {
 
     fn decode(&self, group: usize, column: usize, bytes: Bytes, arena: &Arena) -> Result<Table> {
         let file = SourceFile::in_memory_at(self.chunk(group, column).byte_range.start, bytes);
-        let schema = Arc::new(Schema::new([self.schema.fields()[column].clone()]));
+        let schema = self.schema_of_column(column);
         let column_leaves = &self.column_leaves[column..=column];
         Band::new(&file, &self.metadata, group, column_leaves, schema, arena).read(None)
+    }
+
+    fn estimate_sections(&self, group: usize, column: usize) -> SectionEstimate {
+        let footer = self.metadata.metadata();
+        sections::estimate(
+            self.schema.field(column),
+            &footer.row_group(group).columns()[self.column_leaves[column].clone()],
+            footer.file_metadata().created_by(),
+            self.chunk(group, column).decoded_bytes,
+            self.min_section_bytes,
+        )
+    }
+
+    fn section_search(&self, group: usize, column: usize) -> Option<Box<dyn SectionSearch>> {
+        if self.estimate_sections(group, column).count == 1 {
+            return None;
+        }
+        let column_leaves = &self.column_leaves[column..=column];
+        let schema = self.schema_of_column(column);
+        Some(Box::new(PageWalk::new(
+            narrow_footer(&self.metadata, group, column_leaves, &schema).ok()?,
+            self.file_len,
+            self.chunk(group, column).decoded_bytes,
+            self.min_section_bytes,
+        )))
     }
 
     fn metadata_bytes(&self) -> usize {

@@ -53,15 +53,15 @@ impl Comparison {
 
 /// The program that wrote a file.
 #[derive(Debug)]
-struct Writer<'a> {
-    name: &'a str,
+pub struct Writer<'a> {
+    pub name: &'a str,
     /// The major and the minor version. Both are 0 if the file gives none.
-    version: (u32, u32),
+    pub version: (u32, u32),
 }
 
 impl<'a> Writer<'a> {
     /// Parses a text such as `parquet-mr version 1.13.1 (build db41831)`.
-    fn parse(created_by: &'a str) -> Self {
+    pub fn parse(created_by: &'a str) -> Self {
         let (name, version) = created_by
             .split_once(" version ")
             .unwrap_or((created_by, ""));

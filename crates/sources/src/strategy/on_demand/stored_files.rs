@@ -8,12 +8,14 @@ use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use slicewire_core::dataset::Table;
-use slicewire_core::dataset::stored::{Bounds, ChunkSize, SharedDictionaries, StoredFile};
+use slicewire_core::dataset::stored::{
+    Bounds, ChunkSize, FinderRead, SectionEstimate, SectionFinder, SharedDictionaries, StoredFile,
+};
 use slicewire_core::segment::{Arena, Budget, Reservation};
 use slicewire_protocol::error::Result;
 use twox_hash::XxHash3_128;
 
-use crate::format::OnDemandReader;
+use crate::format::{OnDemandReader, SectionSearch};
 use crate::storage::Snapshot;
 use crate::strategy::tables::hash_buffers;
 
@@ -33,7 +35,7 @@ pub(super) struct ChunkedFile {
     parts: Box<dyn OnDemandReader>,
     /// The file as it was when its header was read.
     snapshot: Arc<Snapshot>,
-    _header_reservation: Reservation,
+    header_reservation: Reservation,
 }
 
 impl ChunkedFile {
@@ -51,7 +53,7 @@ impl ChunkedFile {
         Ok(Self {
             parts,
             snapshot,
-            _header_reservation: reservation,
+            header_reservation: reservation,
         })
     }
 }
@@ -109,6 +111,58 @@ impl StoredFile for ChunkedFile {
     fn shared_dictionaries(&self) -> Option<&dyn SharedDictionaries> {
         self.parts.shared_dictionaries()
     }
+
+    fn kept_bytes(&self) -> usize {
+        self.header_reservation.bytes()
+    }
+
+    fn estimate_sections(&self, chunk: usize, column: usize) -> SectionEstimate {
+        self.parts.estimate_sections(chunk, column)
+    }
+
+    fn section_finder(&self, chunk: usize, column: usize) -> Option<Box<dyn SectionFinder>> {
+        Some(Box::new(SearchInFile {
+            search: self.parts.section_search(chunk, column)?,
+            snapshot: self.snapshot.clone(),
+        }))
+    }
+}
+
+/// A format's search for sections, with the file whose bytes it needs.
+struct SearchInFile {
+    search: Box<dyn SectionSearch>,
+    snapshot: Arc<Snapshot>,
+}
+
+impl SectionFinder for SearchInFile {
+    fn next_read(&self) -> Option<FinderRead> {
+        let range = self.search.next_range()?;
+        Some(FinderRead {
+            len: (range.end - range.start) as usize,
+            identity: self.snapshot.cache_key(&[range]),
+        })
+    }
+
+    fn fetch(&self) -> BoxFuture<'_, Result<Bytes>> {
+        let range_lists = [Vec::from_iter(self.search.next_range())];
+        async move {
+            let mut contents = self.snapshot.read(&range_lists, 0).await?;
+            Ok(contents.remove(0))
+        }
+        .boxed()
+    }
+
+    fn advance(&mut self, bytes: Bytes, budget: &Arc<Budget>) -> Result<()> {
+        self.search.advance(bytes, budget)
+    }
+
+    fn finish(self: Box<Self>, budget: &Arc<Budget>) -> Result<Option<Arc<dyn StoredFile>>> {
+        let Some(sections) = self.search.finish() else {
+            return Ok(None);
+        };
+        let file = ChunkedFile::new(sections, self.snapshot, budget)?;
+        Ok(Some(Arc::new(file)))
+    }
 }
 
 /// A table in memory that stands among the files of an on-demand dataset. Each block is a chunk,
@@ -137,6 +191,10 @@ impl StoredFile for ResidentTable {
 
     fn size(&self, _chunk: usize, _column: usize) -> ChunkSize {
         ChunkSize::default()
+    }
+
+    fn kept_bytes(&self) -> usize {
+        self.table.bytes()
     }
 
     fn fingerprint(&self, chunk: usize, column: usize) -> Option<u128> {

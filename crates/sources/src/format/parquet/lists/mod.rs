@@ -15,6 +15,7 @@ use parquet::basic::{Encoding, Type};
 use parquet::column::page::PageReader;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::schema::types::ColumnDescriptor;
+pub use rle::{RowStarts, count_row_starts};
 use slicewire_core::blocks::BlockCollector;
 use slicewire_core::dataset::{Block, Table};
 use slicewire_core::segment::{Arena, TINY_BYTES};
@@ -38,6 +39,16 @@ pub struct ListColumn<'a> {
     item_type: &'a DataType,
     column: &'a ColumnChunkMetaData,
     layout: NumberLayout,
+    edges: RowEdges,
+}
+
+/// What the pages hold besides the wanted rows, if they are only some of a row group's.
+#[derive(Default, Clone, Copy)]
+pub struct RowEdges {
+    /// Whether the first page begins with the end of an earlier row.
+    pub begins_within_row: bool,
+    /// Whether rows begin in the last page that come after the wanted ones.
+    pub has_later_rows: bool,
 }
 
 impl<'a> ListColumn<'a> {
@@ -70,7 +81,13 @@ impl<'a> ListColumn<'a> {
             item_type,
             column,
             layout,
+            edges: RowEdges::default(),
         })
+    }
+
+    /// Has [`Self::read`] pass over what the pages hold of other rows.
+    pub fn with_edges(self, edges: RowEdges) -> Self {
+        Self { edges, ..self }
     }
 
     /// Decodes the column's `row_count` rows into blocks of `block_rows`. Returns `None` if the
@@ -85,20 +102,25 @@ impl<'a> ListColumn<'a> {
         let Ok(mut page_reader) = pages.pages_of(self.column, row_count) else {
             return Ok(None);
         };
-        let mut buffer = PageBuffer::new(self.layout);
+        let mut buffer = PageBuffer::new(self.layout, self.edges.begins_within_row);
         let mut buffer_reservation = arena.budget().reserve(0)?;
         let mut collector = BlockCollector::new(Schema::new([self.field.clone()]).into(), arena);
         for first_row in (0..row_count).step_by(block_rows) {
             let remaining_rows = row_count - first_row;
             let rows_in_block = block_rows.min(remaining_rows);
+            let max_rows = if self.edges.has_later_rows {
+                usize::MAX
+            } else {
+                remaining_rows
+            };
             // A row may go on in the next page, so it has ended only once another has begun.
             while buffer.begun_rows() <= rows_in_block {
                 let next_page = page_reader.get_next_page();
                 let Some(page) = next_page.map_err(|cause| pages.explain(cause))? else {
                     break;
                 };
-                buffer_reservation.resize(buffer.bytes_with(&page, remaining_rows))?;
-                if buffer.push(page, remaining_rows).is_err() {
+                buffer_reservation.resize(buffer.bytes_with(&page, max_rows))?;
+                if buffer.push(page, max_rows).is_err() {
                     return Ok(None);
                 }
             }

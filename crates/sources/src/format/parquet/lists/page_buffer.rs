@@ -90,17 +90,20 @@ pub struct PageBuffer {
     row_starts: VecDeque<usize>,
     /// How many numbers all the pages so far have held.
     number_count: usize,
+    /// Whether the first page begins with the end of a row, which is left out.
+    begins_within_row: bool,
 }
 
 impl PageBuffer {
-    /// Creates an empty buffer for the start of a column.
-    pub fn new(layout: NumberLayout) -> Self {
+    /// Creates an empty buffer.
+    pub fn new(layout: NumberLayout, begins_within_row: bool) -> Self {
         Self {
             layout,
             dictionary: None,
             pages: VecDeque::new(),
             row_starts: VecDeque::new(),
             number_count: 0,
+            begins_within_row,
         }
     }
 
@@ -148,16 +151,19 @@ impl PageBuffer {
         if count == 0 {
             return Ok(());
         }
-        // The first number of the column must begin a row.
-        if self.number_count == 0 && self.row_starts.front() != Some(&0) {
-            return Err(UnexpectedData);
+        let mut numbers_of_earlier_row = 0;
+        if self.number_count == 0 {
+            numbers_of_earlier_row = *self.row_starts.front().ok_or(UnexpectedData)?;
+            if self.begins_within_row != (numbers_of_earlier_row > 0) {
+                return Err(UnexpectedData);
+            }
         }
         self.number_count += count;
         self.pages.push_back(PageValues {
             bytes: sections.values,
             are_dictionary_keys,
             count,
-            taken: 0,
+            taken: numbers_of_earlier_row,
         });
         Ok(())
     }

@@ -108,6 +108,45 @@ impl<'a> RunDecoder<'a> {
     }
 }
 
+/// The rows that begin in a page.
+#[derive(Clone, Copy)]
+pub struct RowStarts {
+    /// How many there are.
+    pub count: usize,
+    /// Whether the end of an earlier row comes before them.
+    pub begins_within_row: bool,
+}
+
+/// Counts the rows that begin in the first `level_count` of a page's repetition `levels`.
+pub fn count_row_starts(levels: &[u8], max_level: i16, level_count: usize) -> Option<RowStarts> {
+    let bit_width = max_level.checked_ilog2()? as usize + 1;
+    let mut decoder = RunDecoder::new(levels, bit_width, level_count).ok()?;
+    let mut starts = RowStarts {
+        count: 0,
+        begins_within_row: false,
+    };
+    while let Some((run, positions)) = decoder.next_run().ok()? {
+        let first_level;
+        match run {
+            Run::Repeated(level) => {
+                first_level = level;
+                if level == 0 {
+                    starts.count += positions.len();
+                }
+            }
+            Run::Packed(packed) => {
+                first_level = packed.get(0);
+                let indices = 0..positions.len();
+                starts.count += indices.filter(|&index| packed.get(index) == 0).count();
+            }
+        }
+        if positions.start == 0 {
+            starts.begins_within_row = first_level != 0;
+        }
+    }
+    Some(starts)
+}
+
 fn little_endian(bytes: &[u8]) -> usize {
     let mut value = 0;
     for &byte in bytes.iter().rev() {
