@@ -1,6 +1,7 @@
 """On demand, a crop or a patch fetches only the stored chunks that it touches."""
 
 import itertools
+import json
 
 import h5py
 import numpy as np
@@ -9,6 +10,7 @@ import slicewire
 import zarr
 from grids import as_numpy, assert_same_values
 from harness import MB, Server, refused
+from pyarrow import flight
 from slicewire.torch import Loader
 
 SHAPE, CHUNKS = (24, 2, 200, 300), (4, 1, 50, 64)
@@ -101,3 +103,27 @@ def test_a_loader_shuffles_rows_that_are_too_large_for_a_lane(path):
             slicewire.connect(server.url)["d"], 4, shuffle=True, patch={"size": {"d": [8, 8]}}, row_number="row"
         )
         assert sorted(row for batch in loader for row in batch["row"].tolist()) == list(range(24))
+
+
+def test_patches_of_more_data_than_fits_share_their_fetches(tmp_path):
+    values = np.arange(40 * 400 * 500, dtype="f4").reshape(40, 400, 500)
+    zarr.create_array(path := tmp_path / "d.zarr", data=values, chunks=(4, 128, 128), compressors=None)
+    fields = {
+        "context": {"offsets": {"d": [-1, 0]}, "edge": "drop"},
+        "sample": {"seed": 1, "rows": 3_000},
+        "patch": {"size": {"d": [16, 24]}, "origin": "corner"},
+        "row_number": "row",
+        "batch_rows": 50,
+    }
+    with Server(path, "--on-demand", "--memory-limit=16MiB") as server:
+        table = server.get("d", **fields)
+        for got, (y, x), row in zip(*(as_numpy(table[name]) for name in ["d", "corner", "row"]), strict=True):
+            assert np.array_equal(got, values[row - 1 : row + 1, y : y + 16, x : x + 24])
+        # A cache of whole chunks would fetch the data about twenty times.
+        assert len(table) == 3_000 and server.stats()["bytes_fetched"] < 10 * values.nbytes
+
+    # Two crops of the same tiles are copied side by side.
+    mix = [{"dataset": "d", "weight": seed, "shuffle": {"seed": seed}} for seed in (1, 2)]
+    request = flight.Ticket(json.dumps({"mix": mix, "stop": 1_000, "patch": fields["patch"], "batch_rows": 50}))
+    with Server(path) as loaded, Server(path, "--on-demand", "--memory-limit=16MiB") as server:
+        assert server.client.do_get(request).read_all().equals(loaded.client.do_get(request).read_all())

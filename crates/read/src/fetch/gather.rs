@@ -16,6 +16,7 @@ use slicewire_protocol::error::{Error, Result, Size, Tag};
 
 use super::admission::DISK_CACHE_QUEUE;
 use super::backoff::memory_retry_pauses;
+use super::boxes::BoxCopies;
 use super::caches::ReadAhead;
 use super::decode::describe_chunk;
 use super::fetched_chunk::FetchedChunk;
@@ -44,6 +45,21 @@ enum Keep {
 
 fn is_out_of_memory<T>(outcome: &Result<T>) -> bool {
     matches!(outcome, Err(error) if error.kind() == Tag::MemoryLimit)
+}
+
+/// Fills all boxes that lie in `tile`. Returns false if it is no tile of theirs.
+fn fill_boxes(box_copies: &[Arc<dyn BoxCopies>], tile: &FetchedChunk) -> bool {
+    let mut is_tile = false;
+    for copies in box_copies
+        .iter()
+        .filter(|copies| copies.is_from(tile.column_id))
+    {
+        is_tile = true;
+        for numbered in tile.runs(tile.first_row()..tile.end_row()) {
+            copies.fill_from(tile.column_id, numbered.first_row, numbered.run);
+        }
+    }
+    is_tile
 }
 
 /// Gets chunks on behalf of one request. A reader clones this into each future that it returns, so
@@ -236,7 +252,11 @@ impl Gatherer {
                 None => return Ok(None),
             }
         }
-        Ok(Some(pinned.into_iter().collect()))
+        let pinned: PinnedRows = pinned.into_iter().collect();
+        Ok(Some(match keep {
+            Keep::WholeChunks => pinned,
+            Keep::CopiedRows => pinned.with_box_copies(&wanted.box_copies),
+        }))
     }
 
     /// Returns whether `chunk` is in the cache, and if so marks it as recently used.
@@ -280,10 +300,12 @@ impl Gatherer {
             wanted.rows_within(piece.column_id, &(piece.first_row()..piece.end_row()))
         };
         let rows_by_piece: Vec<_> = needed.iter().map(wanted_in).collect();
+        let box_copies = wanted.box_copies.clone();
         let copy_rows = move || {
             let mut copies = Vec::with_capacity(needed.len());
             for (piece, rows) in needed.iter().zip(rows_by_piece) {
-                if !rows.is_empty() {
+                let is_in_boxes = fill_boxes(&box_copies, piece);
+                if !is_in_boxes && !rows.is_empty() {
                     copies.push(Arc::new(piece.copy_rows(&rows, &budget)?));
                 }
             }

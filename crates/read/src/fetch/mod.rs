@@ -14,6 +14,7 @@
 
 mod admission;
 mod backoff;
+mod boxes;
 mod caches;
 mod decode;
 mod fetched_chunk;
@@ -31,6 +32,7 @@ mod tests;
 mod wanted;
 
 pub use backoff::memory_retry_pauses;
+pub use boxes::{BoxCopies, BoxKey};
 pub use fetcher::Fetcher;
 pub use metrics::FetchMetrics;
 pub use pinned::{PinnedColumn, PinnedRows};

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use slicewire_core::cut::Run;
 use slicewire_core::dataset::stored::StoredColumn;
 
+use super::boxes::BoxCopies;
 use super::fetched_chunk::FetchedChunk;
 
 /// All the rows that a reader wanted, as whole chunks or as copies. None of them is evicted while
@@ -15,6 +16,7 @@ use super::fetched_chunk::FetchedChunk;
 pub struct PinnedRows {
     /// The chunks of each column are in the order of their rows.
     chunks_by_column_id: HashMap<u64, Vec<PinnedChunk>>,
+    box_copies: Vec<Arc<dyn BoxCopies>>,
     pinned_bytes: usize,
 }
 
@@ -44,6 +46,23 @@ impl FromIterator<Arc<FetchedChunk>> for PinnedRows {
 }
 
 impl PinnedRows {
+    /// Adds filled copies of boxes, which stand in for the tiles that they are from.
+    pub(super) fn with_box_copies(mut self, copies: &[Arc<dyn BoxCopies>]) -> Self {
+        self.box_copies = copies.to_vec();
+        self.pinned_bytes += self.box_bytes();
+        self
+    }
+
+    fn box_bytes(&self) -> usize {
+        self.box_copies.iter().map(|copies| copies.bytes()).sum()
+    }
+
+    /// Returns the boxes of the crop with this id, if they are here in place of its tiles.
+    pub fn box_copies(&self, crop_id: u64) -> Option<&dyn BoxCopies> {
+        let mut all_copies = self.box_copies.iter().map(Arc::as_ref);
+        all_copies.find(|copies| copies.crop_id() == crop_id)
+    }
+
     /// Returns the memory that this value keeps alive.
     pub fn bytes(&self) -> usize {
         self.pinned_bytes
@@ -52,10 +71,11 @@ impl PinnedRows {
     /// Returns the part of [`Self::bytes`] that is copies, and so is not shared with cached chunks.
     pub(super) fn copied_bytes(&self) -> usize {
         let chunks = self.chunks_by_column_id.values().flatten();
-        chunks
+        let row_bytes: usize = chunks
             .filter(|pinned| pinned.chunk.is_copy)
             .map(|pinned| pinned.chunk.bytes)
-            .sum()
+            .sum();
+        row_bytes + self.box_bytes()
     }
 
     /// Returns the rows of `column`. There are none if the column was not wanted.

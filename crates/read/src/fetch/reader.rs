@@ -82,6 +82,13 @@ impl ChunkReader {
         fetcher.readers.share_of(fetcher.room_for_chunks())
     }
 
+    /// Returns the memory that the reader may fill with boxes out of tiles. That is most of the
+    /// room, since a box saves as many fetches as a cached tile of many times its size.
+    pub fn share_for_boxes(&self) -> usize {
+        let readers = &self.fetcher().readers;
+        readers.room_beside_lanes(self.fetcher().room_for_chunks()) / 4 * 3 / readers.count()
+    }
+
     /// Pins the wanted chunks, or copies of the wanted rows if the chunks do not all fit at once.
     /// If memory is short, this waits for as long as other reads may give some back.
     pub fn pin(
@@ -120,7 +127,8 @@ impl ChunkReader {
         rows
     }
 
-    fn empty_slot(&self) {
+    /// Lets go of the retained rows, to make room for the next ones.
+    pub fn empty_slot(&self) {
         let caches = &self.fetcher().caches;
         caches.chunks.remove(self.slot_key);
         caches.windows.remove(self.slot_key);

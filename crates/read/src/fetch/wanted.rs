@@ -8,6 +8,8 @@ use foldhash::{HashMap, HashSet};
 use slicewire_core::dataset::stored::{StoredChunk, StoredColumn, StoredFile};
 use slicewire_core::segment::CacheKey;
 
+use super::boxes::BoxCopies;
+
 /// Columns of the same chunk of the same file. They are fetched together, so that neighbouring
 /// bytes take one request. A group is never empty.
 pub(super) type ChunkGroup = Vec<StoredChunk>;
@@ -34,6 +36,8 @@ pub struct WantedRows {
     groups: BTreeMap<GroupKey, ChunkGroup>,
     /// The ranges of each column are in order, and no two of them touch.
     rows_by_column_id: BTreeMap<u64, Arc<[Range<usize>]>>,
+    /// If the rows are kept as copies, the tiles are copied into these.
+    pub box_copies: Vec<Arc<dyn BoxCopies>>,
 }
 
 impl WantedRows {
@@ -85,6 +89,7 @@ impl WantedRows {
         let mut divided = Self {
             groups: BTreeMap::new(),
             rows_by_column_id: self.rows_by_column_id.clone(),
+            box_copies: self.box_copies.clone(),
         };
         for chunk in self.chunks() {
             let Some(sections) = sections.get(&chunk.key()) else {

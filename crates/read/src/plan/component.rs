@@ -47,6 +47,8 @@ pub(crate) struct RowEstimate {
     pub bytes: f64,
     /// The size of the stored values that it is made of, before any crop.
     pub stored_bytes: f64,
+    /// The same, but with only the boxes of tiled columns, as a copy of the stored values has them.
+    pub copied_bytes: f64,
     /// How many separate pieces it is cut from, over all its columns.
     pub cells: f64,
 }
@@ -124,6 +126,10 @@ impl Component {
         for column in &self.columns {
             estimate.bytes += column.served_bytes(&self.dataset);
             estimate.stored_bytes += column.stored_bytes(&self.dataset);
+            estimate.copied_bytes += match column.source {
+                ValueSource::Tiled(_) => column.served_bytes(&self.dataset),
+                _ => column.stored_bytes(&self.dataset),
+            };
             estimate.cells += self.cells_per_row(column) as f64;
         }
         estimate

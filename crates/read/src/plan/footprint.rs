@@ -109,6 +109,17 @@ impl<'a> OnDemandComponent<'a> {
         self.touched_share() * columns.map(|column| column.bytes).sum::<f64>()
     }
 
+    /// Returns whether so many boxes fit in `bytes` that a tile has more than one of them on
+    /// average. Otherwise copying them saves few fetches, and the reader would wait for each window.
+    fn boxes_share_tiles(&self, bytes: usize) -> bool {
+        self.component.tiled_columns().any(|(_, tiles)| {
+            let totals = self.stored.column_totals[tiles.column];
+            let chunk_rows = self.component.dataset.rows as f64 / totals.chunks.max(1) as f64;
+            let reachable_bytes = tiles.share_of_column() * totals.decoded_bytes as f64;
+            bytes as f64 * tiles.chunk_amplification(chunk_rows) >= reachable_bytes
+        })
+    }
+
     /// Estimates how many sections an epoch touches of the largest column.
     pub fn touched_sections(&self) -> usize {
         let largest = self
@@ -242,12 +253,14 @@ pub(crate) fn warn_of_crowded_lanes(plan: &Plan) {
     }
 }
 
-/// Returns whether many more rows fit in memory once they are copied out of their chunks.
-pub(crate) fn copies_save_room(plan: &Plan) -> bool {
+/// Returns whether many more rows fit in `room` once they are copied out of their chunks.
+pub(crate) fn copies_save_room(plan: &Plan, room: usize) -> bool {
     on_demand_components(plan).any(|part| {
         let dataset_rows = part.component.dataset.rows as f64;
-        part.columns()
-            .any(|column| column.chunks * MIN_CHUNK_ROWS_TO_COPY <= dataset_rows)
+        let has_long_chunks = part
+            .columns()
+            .any(|column| column.chunks * MIN_CHUNK_ROWS_TO_COPY <= dataset_rows);
+        has_long_chunks || part.boxes_share_tiles(room / 2)
     })
 }
 

@@ -89,6 +89,7 @@ impl Mix {
             let order_cells = self.component_orders[index].cells_per_position;
             mean.bytes += share * estimate.bytes;
             mean.stored_bytes += share * estimate.stored_bytes;
+            mean.copied_bytes += share * estimate.copied_bytes;
             mean.cells += share * (estimate.cells + order_cells);
         }
         mean

@@ -11,7 +11,7 @@ use slicewire_core::executor::Effort;
 use slicewire_core::ipc::MAX_MESSAGE_BYTES;
 use slicewire_core::segment::Budget;
 use slicewire_protocol::error::{Error, Result, Tag};
-use wanted::{MAX_WINDOW_ROWS, all_rows, covers, extend_to, wanted_rows};
+use wanted::{MAX_WINDOW_ROWS, all_rows, covers, extend_to, list_rows, wanted_rows};
 
 use super::batch::PinnedFetch;
 use super::cursor::{Cursor, Destination};
@@ -65,7 +65,7 @@ impl FetchStep {
         }
         let mut reader = ChunkReader::new(context.fetcher, &plan.fetch_metrics);
         let room = context.fetcher.room_for_chunks();
-        let method = if random_access_exceeds(plan, room) && copies_save_room(plan) {
+        let method = if random_access_exceeds(plan, room) && copies_save_room(plan, room) {
             Method::Copies
         } else if let Some(lanes) = LaneFootprint::of(plan) {
             reader.open_lanes(lanes.set, lanes.memory);
@@ -232,12 +232,8 @@ impl ChunkPinner {
             }
             Method::Copies | Method::Lanes(_) => usize::MAX,
         };
-        let has_tiles = plan
-            .components
-            .iter()
-            .any(|component| component.tiled_columns().next().is_some());
         let has_many_scattered_rows = plan.is_cut_row_by_row() && rows > SHORT_ROWS;
-        Effort::long_if(has_tiles || is_wide(plan) || has_many_scattered_rows)
+        Effort::long_if(has_tiles(plan) || is_wide(plan) || has_many_scattered_rows)
     }
 
     /// Gets the rows of `batch`, and perhaps those of some batches after it.
@@ -260,7 +256,12 @@ impl ChunkPinner {
             Method::Copies => {
                 // The amount grows with the stream's age, so a stream that is given up early has
                 // not fetched much more than it needed.
-                let rows = (8 * batch.start).min(copied_rows_in(plan, self.reader.memory_share()));
+                let share = if has_tiles(plan) {
+                    self.reader.share_for_boxes()
+                } else {
+                    self.reader.memory_share()
+                };
+                let rows = (8 * batch.start).min(copied_rows_in(plan, share));
                 self.copy_rows(plan, batch, rows).await
             }
             Method::Lanes(lanes) => self.read_lanes(plan, &lanes, batch).await,
@@ -353,7 +354,9 @@ impl ChunkPinner {
         let positions = extend_to(plan, &batch, rows);
         if positions != batch {
             let copy = async {
-                let wanted = self.wanted(plan, positions.clone()).await?;
+                self.reader.empty_slot();
+                let wanted = list_rows(plan, positions.clone(), Retention::Copies, &self.budget)?;
+                let wanted = self.in_pieces_if_in_lanes(wanted).await?;
                 Ok(self.reader.retain(&wanted, Retention::Copies).await?)
             };
             if let Some(copies) = unless_too_large(copy.await)? {
@@ -374,6 +377,10 @@ impl ChunkPinner {
     /// Returns the rows at `positions`, in pieces if the stream has lanes.
     async fn wanted(&self, plan: &Plan, positions: Range<usize>) -> Result<WantedRows, Failure> {
         let wanted = wanted_rows(plan, positions, &self.budget)?;
+        self.in_pieces_if_in_lanes(wanted).await
+    }
+
+    async fn in_pieces_if_in_lanes(&self, wanted: WantedRows) -> Result<WantedRows, Failure> {
         match self.method {
             Method::Lanes(_) => Ok(self.reader.divide(&wanted).await?),
             Method::Chunks | Method::Copies => Ok(wanted),
@@ -463,9 +470,14 @@ fn chunk_count(plan: &Plan) -> usize {
     counts.sum()
 }
 
+fn has_tiles(plan: &Plan) -> bool {
+    let mut components = plan.components.iter();
+    components.any(|component| component.tiled_columns().next().is_some())
+}
+
 /// Returns how many of the stream's rows can be copied into `bytes`.
 fn copied_rows_in(plan: &Plan, bytes: usize) -> usize {
-    let row_bytes = plan.row_estimate.stored_bytes + plan.row_estimate.cells * COPIED_CELL_BYTES;
+    let row_bytes = plan.row_estimate.copied_bytes + plan.row_estimate.cells * COPIED_CELL_BYTES;
     MAX_WINDOW_ROWS.min((bytes as f64 / row_bytes) as usize)
 }
 

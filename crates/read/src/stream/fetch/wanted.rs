@@ -6,7 +6,7 @@ use std::sync::Arc;
 use slicewire_core::cut::{CutError, Cutter, SentDictionaries};
 use slicewire_core::segment::Budget;
 
-use crate::fetch::WantedRows;
+use crate::fetch::{Retention, WantedRows};
 use crate::plan::Plan;
 use crate::plan::seeded_row::seeded_rows;
 use crate::stream::selection::{SPANS_PER_ENTRY, Selection};
@@ -18,6 +18,17 @@ pub(super) const MAX_WINDOW_ROWS: usize = 1 << 20;
 pub(super) fn wanted_rows(
     plan: &Plan,
     positions: Range<usize>,
+    budget: &Arc<Budget>,
+) -> Result<WantedRows, CutError> {
+    list_rows(plan, positions, Retention::Chunks, budget)
+}
+
+/// Like [`wanted_rows`]. For rows that are retained as copies, this makes room for the boxes of
+/// tiled columns.
+pub(super) fn list_rows(
+    plan: &Plan,
+    positions: Range<usize>,
+    retention: Retention,
     budget: &Arc<Budget>,
 ) -> Result<WantedRows, CutError> {
     // Nothing is cut here. The cutter only reserves the memory for the lists of rows.
@@ -49,6 +60,10 @@ pub(super) fn wanted_rows(
         for (column, tiles) in component.tiled_columns() {
             let rows = selection.stored_rows_of(column, &stored.boundaries);
             tiles.request_tiles(&rows, &selection.row_seeds, &mut wanted, &mut cutter)?;
+            if retention == Retention::Copies {
+                let copies = tiles.prepare_copies(&rows, &selection.row_seeds, budget);
+                wanted.box_copies.push(copies.map_err(CutError::Failed)?);
+            }
         }
     }
     Ok(wanted)

@@ -3,6 +3,8 @@
 //! A crop or a patch keeps a box of each row's tensor. Only the tiles that the box touches are
 //! fetched, and the box is then copied together from them.
 
+mod copies;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
@@ -10,23 +12,32 @@ use std::sync::Arc;
 
 use arrow_buffer::MutableBuffer;
 use arrow_data::ArrayData;
-use slicewire_core::cut::{CutError, Cutter};
+use copies::AssembledBoxes;
+use slicewire_core::cut::{CutError, Cutter, Run};
 use slicewire_core::dataset::Dataset;
-use slicewire_core::dataset::stored::{StoredColumn, Tiling};
+use slicewire_core::dataset::stored::{StoredColumn, Tiling, new_id};
+use slicewire_core::prefetch::prefetch_all;
+use slicewire_core::segment::Budget;
 use slicewire_core::tensor::{Axis, Region, RowLayout, for_each_index, strides_of};
-use slicewire_protocol::error::invalid;
+use slicewire_protocol::error::{Error, invalid};
 
 use super::layout::ValueLayout;
 use super::{Column, ValueSource};
-use crate::fetch::{PinnedRows, WantedRows};
+use crate::fetch::{BoxCopies, BoxKey, PinnedRows, WantedRows};
 use crate::plan::seeded_row::{SeededRow, patch_offset_on};
 
 /// About the memory, in the cutter's spans, that the request for one row of one tile takes until it
 /// has been fetched.
 const SPANS_PER_REQUEST: usize = 16;
+const PREFETCHED_LINES: usize = 16;
+/// The processor foresees the loads within a longer line by itself.
+const MAX_PREFETCHED_LINE_BYTES: usize = 1 << 10;
 
 /// The box that a crop keeps of each row of a tiled column.
+#[derive(Clone)]
 pub(crate) struct TiledCrop {
+    /// Tells this crop's copies from those of other crops of the same column.
+    id: u64,
     /// The column's position in the dataset.
     pub column: usize,
     stored: Arc<StoredColumn>,
@@ -34,9 +45,12 @@ pub(crate) struct TiledCrop {
     axes: Vec<TiledAxis>,
     /// How many stored rows make one served row. That is more than one in a window or a context.
     stored_rows_per_row: usize,
+    /// The size of one element.
+    width: usize,
 }
 
 /// One axis of a tiled tensor.
+#[derive(Clone)]
 struct TiledAxis {
     /// What the box keeps of the axis.
     crop: Axis,
@@ -103,6 +117,10 @@ impl TiledCrop {
             });
         }
         Some(Self {
+            id: new_id(),
+            width: RowLayout::of(&served.layout.field)
+                .element
+                .primitive_width()?,
             column,
             stored: stored.clone(),
             axes,
@@ -116,6 +134,27 @@ impl TiledCrop {
             .iter()
             .map(|axis| axis.crop.served_len())
             .product()
+    }
+
+    fn box_bytes(&self) -> usize {
+        self.box_len() * self.width
+    }
+
+    /// Returns the key of the box of each of the stored `rows`.
+    fn box_keys(
+        &self,
+        rows: &[Range<usize>],
+        seeded: &[SeededRow],
+    ) -> impl Iterator<Item = BoxKey> {
+        let numbered_rows = rows.iter().cloned().flatten().enumerate();
+        numbered_rows.map(move |(row_position, row)| {
+            let served_row = row_position / self.stored_rows_per_row;
+            let mut corner = 0;
+            for axis in &self.axes {
+                corner = corner * axis.len + patch_offset_on(&axis.crop, seeded, served_row);
+            }
+            (row, corner)
+        })
     }
 
     /// Estimates how many tiles one served row touches.
@@ -132,6 +171,11 @@ impl TiledCrop {
     pub fn read_amplification(&self) -> f64 {
         let fetched: f64 = self.axes.iter().map(TiledAxis::mean_fetched_len).product();
         fetched / self.box_len().max(1) as f64
+    }
+
+    /// Like [`Self::read_amplification`], but with the other rows of chunks of `chunk_rows` rows.
+    pub fn chunk_amplification(&self, chunk_rows: f64) -> f64 {
+        self.read_amplification() * (chunk_rows / self.stored_rows_per_row as f64).max(1.0)
     }
 
     /// Returns the share of the column's tiles that the boxes of many rows touch between them.
@@ -165,7 +209,17 @@ impl TiledCrop {
         Ok(())
     }
 
-    /// Copies the boxes of the stored `rows` out of the tiles in `held`, one box after another.
+    /// Makes room for copies of the boxes of the stored `rows`, to be filled as their tiles arrive.
+    pub fn prepare_copies(
+        &self,
+        rows: &[Range<usize>],
+        seeded: &[SeededRow],
+        budget: &Arc<Budget>,
+    ) -> Result<Arc<dyn BoxCopies>, Error> {
+        Ok(Arc::new(AssembledBoxes::new(self, rows, seeded, budget)?))
+    }
+
+    /// Copies the boxes of the stored `rows` out of `held`, one box after another.
     pub fn assemble(
         &self,
         value_layout: &ValueLayout,
@@ -175,40 +229,22 @@ impl TiledCrop {
         cutter: &mut Cutter,
     ) -> Result<ArrayData, CutError> {
         let element = value_layout.field.data_type();
-        let width = element
-            .primitive_width()
-            .expect("only numbers are stored in tiles");
-        let box_len = self.box_len();
-        let len = total_len(rows).saturating_mul(box_len);
-        cutter.reserve_for_writing(len.saturating_mul(width))?;
-        let mut boxes = MutableBuffer::from_len_zeroed(len * width);
-        let box_shape: Vec<usize> = self
-            .axes
-            .iter()
-            .map(|axis| axis.crop.served_len())
-            .collect();
-        let box_strides = strides_of(&box_shape, width);
-
-        self.visit_tiles(rows, seeded, |visit| {
-            let region = self.tile_region(visit.overlaps);
-            let tile_shape: Vec<usize> = region.iter().map(Range::len).collect();
-            let tile_len: usize = tile_shape.iter().product();
-            let run = held
-                .column_with_id(self.stored.tile_id(visit.tile_number))
-                .run(visit.row, 1);
-            let elements = &run.source.child_data()[0];
-            let first_element = elements.offset() + run.start * tile_len;
-
-            let copy = OverlapCopy {
-                axes: &self.axes,
-                overlaps: visit.overlaps,
-                tile_strides: &strides_of(&tile_shape, width),
-                box_strides: &box_strides,
-            };
-            let tile_bytes = &elements.buffers()[0][first_element * width..];
-            let box_bytes = &mut boxes[visit.row_position * box_len * width..];
-            copy.copy_from_axis(0, tile_bytes, box_bytes);
-        });
+        let box_bytes = self.box_bytes();
+        let len = total_len(rows).saturating_mul(self.box_len());
+        cutter.reserve_for_writing(len.saturating_mul(self.width))?;
+        let mut boxes = MutableBuffer::from_len_zeroed(len * self.width);
+        if let Some(copies) = held.box_copies(self.id) {
+            for (position, key) in self.box_keys(rows, seeded).enumerate() {
+                copies.read(key, &mut boxes[position * box_bytes..][..box_bytes]);
+            }
+        } else {
+            let mut shapes = TileShapes::new(self);
+            self.visit_tiles(rows, seeded, |visit| {
+                let tile = held.column_with_id(self.stored.tile_id(visit.tile_number));
+                let target = &mut boxes[visit.row_position * box_bytes..];
+                shapes.copy_overlap(visit.overlaps, tile.run(visit.row, 1), target);
+            });
+        }
         ArrayData::builder(element.clone())
             .len(len)
             .add_buffer(boxes.into())
@@ -343,6 +379,44 @@ impl TiledAxis {
     }
 }
 
+/// The strides, in bytes, of a crop's box and of the tile that was copied from last.
+struct TileShapes<'a> {
+    crop: &'a TiledCrop,
+    box_strides: Vec<usize>,
+    tile_strides: Vec<usize>,
+}
+
+impl<'a> TileShapes<'a> {
+    fn new(crop: &'a TiledCrop) -> Self {
+        let axes = crop.axes.iter();
+        let box_shape: Vec<usize> = axes.map(|axis| axis.crop.served_len()).collect();
+        Self {
+            crop,
+            box_strides: strides_of(&box_shape, crop.width),
+            tile_strides: vec![0; box_shape.len()],
+        }
+    }
+
+    /// Copies the `overlaps` out of one row of a tile, into the box that begins `box_bytes`.
+    fn copy_overlap(&mut self, overlaps: &[Overlap], tile_row: Run<'_>, box_bytes: &mut [u8]) {
+        let axes = &self.crop.axes;
+        let mut row_bytes = self.crop.width;
+        for (index, axis) in axes.iter().enumerate().rev() {
+            self.tile_strides[index] = row_bytes;
+            row_bytes *= axis.tile_range(overlaps[index].tile_index).len();
+        }
+        let elements = &tile_row.source.child_data()[0];
+        let start = elements.offset() * self.crop.width + tile_row.start * row_bytes;
+        let copy = OverlapCopy {
+            axes,
+            overlaps,
+            tile_strides: &self.tile_strides,
+            box_strides: &self.box_strides,
+        };
+        copy.copy_from_axis(0, &elements.buffers()[0][start..], box_bytes);
+    }
+}
+
 /// The copy of one tile's elements into one box. Each slice has an entry for each axis, and the
 /// strides are in bytes.
 struct OverlapCopy<'a> {
@@ -369,6 +443,10 @@ impl OverlapCopy<'_> {
             target[..bytes].copy_from_slice(&source[..bytes]);
             return;
         }
+        if axis + 2 == self.axes.len() && self.axes[axis + 1].crop.step == 1 {
+            self.copy_lines(axis, source, target);
+            return;
+        }
         for index in 0..overlap.len {
             let source = &source[index * step * tile_stride..];
             let target = &mut target[index * box_stride..];
@@ -377,6 +455,36 @@ impl OverlapCopy<'_> {
             } else {
                 self.copy_from_axis(axis + 1, source, target);
             }
+        }
+    }
+
+    /// Copies whole lines of the last axis, along the `axis` before it.
+    fn copy_lines(&self, axis: usize, source: &[u8], target: &mut [u8]) {
+        let line_count = self.overlaps[axis].len;
+        let source_stride = self.axes[axis]
+            .crop
+            .step
+            .saturating_mul(self.tile_strides[axis]);
+        let line = self.overlaps[axis + 1];
+        let width = self.tile_strides[axis + 1];
+        let line_bytes = line.len * width;
+        let source_line = |index: usize| {
+            &source[index * source_stride + line.start_in_tile * width..][..line_bytes]
+        };
+        // The lines lie apart and are seldom cached, so each is asked for some lines ahead.
+        let mut upcoming_lines = (0..line_count).map(source_line);
+        if line_bytes <= MAX_PREFETCHED_LINE_BYTES {
+            let first_lines = upcoming_lines.by_ref().take(PREFETCHED_LINES);
+            first_lines.for_each(prefetch_all);
+        }
+        for index in 0..line_count {
+            if line_bytes <= MAX_PREFETCHED_LINE_BYTES
+                && let Some(upcoming) = upcoming_lines.next()
+            {
+                prefetch_all(upcoming);
+            }
+            let start = index * self.box_strides[axis] + line.start_in_box * width;
+            target[start..][..line_bytes].copy_from_slice(source_line(index));
         }
     }
 }
