@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use slicewire_core::dataset::size::wide_table_overhead;
-use slicewire_core::dataset::{Contents, Dataset, Id};
+use slicewire_core::dataset::{Chunk, Chunks, Contents, Dataset, Id};
 use slicewire_core::sync::lock;
 use slicewire_protocol::error::{Error, Result, quoted, refuse};
 use slicewire_protocol::responses::{Provenance, SourceChanges};
@@ -23,6 +23,15 @@ struct IncomingDataset {
     has_replaced_files: bool,
 }
 
+/// Returns the size of the chunks that do not lie in mapped files.
+fn resident_bytes(chunks: &Chunks) -> usize {
+    let bytes = chunks.parts().iter().map(|chunk| match chunk {
+        Chunk::Resident(block) => block.bytes(),
+        Chunk::Mapped(_) => 0,
+    });
+    bytes.sum()
+}
+
 impl Catalog {
     /// Returns the memory that the datasets of sources take for as long as they are served. Servers
     /// with the same sources agree on it, whatever their clients do.
@@ -33,7 +42,7 @@ impl Catalog {
             .filter_map(|name| entries.get(name))
             .filter(|entry| entry.origin == Provenance::Source);
         let kept_bytes = |served: &ServedDataset| match &served.current.contents {
-            Contents::Loaded(chunks) if chunks.has_mapped() => 0,
+            Contents::Loaded(chunks) if chunks.has_mapped() => resident_bytes(chunks),
             Contents::Loaded(chunks) => chunks.bytes(),
             Contents::OnDemand(stored) => stored.kept_bytes,
         };

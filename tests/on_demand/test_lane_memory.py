@@ -139,3 +139,29 @@ def test_a_loader_that_follows_gets_lanes_once_its_data_has_outgrown_the_memory(
         server.reload()
         assert sum(len(batch["id"]) for batch in loader) == 10 * GROUP_ROWS and loader.lanes >= 16
         assert server.stats()["bytes_fetched"] <= 1.3 * stored_bytes(folder)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "arrow"])
+def test_lanes_keep_one_copy_of_a_categoricals_dictionary(tmp_path, suffix):
+    rng = np.random.default_rng(0)
+    categories = pa.array([rng.bytes(250).hex() for _ in range(2_000)])
+    table = pa.table({"c": pa.DictionaryArray.from_arrays(rng.integers(0, 2_000, 500_000, np.int32), categories)})
+    path = tmp_path / f"d.{suffix}"
+    pq.write_table(table, path) if suffix == "parquet" else write_ipc(path, table)
+    with Server(path, "--on-demand", LIMIT) as server:
+        got = server.get("d", shuffle={"seed": 1, "lanes": 2}, limit=100)
+        assert got.to_pylist() == table.take(reference.in_lanes(1, 0, len(table), 2, range(100))).to_pylist()
+        assert server.describe("d")["resident_bytes"] < 2 * table.nbytes
+
+
+def test_four_default_jobs_have_room_to_fetch_chunks_without_sections(tmp_path):
+    """A compressed Arrow batch is fetched whole. These have 5 MB."""
+    write_ipc(tmp_path / "00.arrow", table_of(np.arange(10_000)), compression="lz4")
+    for number in range(1, 100):
+        os.link(tmp_path / "00.arrow", tmp_path / f"{number:02}.arrow")
+    with Server(f"d={tmp_path}", "--on-demand", "--memory-limit=96MiB") as server:
+        dataset = slicewire.connect(server.url, local_socket=False)["d"]
+        with pytest.warns(UserWarning, match="room for only"):
+            loaders = [slicewire.Loader(dataset, 1_000, shuffle=True, seed=seed, limit=250_000) for seed in range(4)]
+        assert sum(len(batch["id"]) for batches in zip(*loaders) for batch in batches) == len(dataset)
+        assert server.stats()["bytes_fetched"] <= 1.3 * stored_bytes(tmp_path)

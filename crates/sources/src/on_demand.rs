@@ -48,7 +48,12 @@ fn take_stored_rows(dataset: &mut AssembledDataset<StoredColumns>) -> Result<Sto
     {
         let shape = dataset.shapes.get(field.name()).cloned();
         let conversion = chunk_conversion(field, shape);
-        columns.push(StoredColumn::new(files, conversion, share_scope.clone()));
+        columns.push(StoredColumn::new(
+            files,
+            field.data_type(),
+            conversion,
+            share_scope.clone(),
+        ));
     }
     StoredRows::new(dataset.table.schema().clone(), columns, stored.row_count)
 }

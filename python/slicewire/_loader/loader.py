@@ -185,6 +185,7 @@ class Loader:
             # A dataset that has grown may no longer fit in the server's memory.
             if self.dataset.versions != self._versions_of_lanes:
                 self._choose_lanes()
+                self._agree_on_lanes()
         iteration.steps = self._steps()
         return self._iterate(iteration)
 
@@ -286,10 +287,14 @@ class Loader:
         self._open(self._process_group.broadcast(versions))
         if not self._has_loaded_state:
             self._choose_lanes()
+            self._agree_on_lanes()
+
+    def _is_one_of_a_group(self) -> bool:
+        """A loader that was told that it is the only rank may exist on just one process of the group."""
+        return self._process_group.is_running() and (self._is_placed_by_group or self.world > 1)
 
     def _agree_on(self, versions: Versions) -> Versions:
-        # A loader that was told that it is the only rank may exist on just one process of the group.
-        if self._process_group.is_running() and (self._is_placed_by_group or self.world > 1):
+        if self._is_one_of_a_group():
             return self._process_group.broadcast(versions)
         if self.world > 1:
             warn("without a process group, ranks that `follow` cannot agree on a version")
@@ -320,8 +325,10 @@ class Loader:
         automatic = [automatic_lanes(transport)] * len(self._lanes)
         self._lanes = resolve_lanes(transport, self._epoch_ticket(self.dataset, automatic) | self._shard_fields())
         self._versions_of_lanes = self.dataset.versions
-        # Ranks that asked replicas with other memory limits would otherwise give some rows twice, and others never.
-        if self._is_placed_by_group and self._process_group.is_running():
+
+    def _agree_on_lanes(self) -> None:
+        """Ranks that asked other replicas, or across a reload, would otherwise give some rows twice and some never."""
+        if self._has_automatic_lanes and self._is_one_of_a_group():
             self._lanes = self._process_group.broadcast(self._lanes)
 
     def _selection_of(self, dataset: Dataset) -> Dataset:

@@ -102,6 +102,7 @@ impl Fixture {
         let rows = file.ends[FORBIDDEN_CHUNK];
         let column = StoredColumn::new(
             vec![(file.clone(), 0)],
+            &DataType::Int64,
             Box::new(|table, _| Ok(table)),
             "dataset".into(),
         );

@@ -122,6 +122,8 @@ struct MemoryDemand {
     total_bytes: f64,
     /// What one lane keeps in memory.
     bytes_per_lane: f64,
+    /// What a job takes beside its lanes, for the section that it is fetching.
+    fetch_bytes: f64,
     /// How many sections an epoch fetches of the largest column.
     sections: usize,
 }
@@ -138,6 +140,7 @@ impl MemoryDemand {
         Some(Self {
             total_bytes,
             bytes_per_lane: total_bytes.min(size.open_bytes(is_in_mix).max(with_margin)),
+            fetch_bytes: component.fetch_bytes(),
             sections: component.touched_sections(),
         })
     }
@@ -161,9 +164,11 @@ impl LaneRoom {
     fn find(demands: &[Option<MemoryDemand>], room_bytes: usize) -> Option<Self> {
         let mut total_bytes = 0.0;
         let mut bytes_per_lane = 0.0;
+        let mut fetch_bytes = 0.0_f64;
         for demand in demands.iter().flatten() {
             total_bytes += demand.total_bytes;
             bytes_per_lane += demand.bytes_per_lane;
+            fetch_bytes = fetch_bytes.max(demand.fetch_bytes);
         }
         let room_bytes = room_bytes as f64;
         if total_bytes <= FITTING_SHARE * room_bytes {
@@ -174,12 +179,15 @@ impl LaneRoom {
         if bytes_per_lane > MAX_SHARE_OF_ONE_LANE * room_bytes {
             return None;
         }
-        let room_for_lanes = room_bytes - BYTES_IN_TRANSIT.min(room_bytes / 3.0);
+        // Chunks without sections can be so large that the jobs' fetches alone take more.
+        let in_transit =
+            |usual_share: f64| BYTES_IN_TRANSIT.min(usual_share).max(JOBS * fetch_bytes);
+        let room_for_lanes = room_bytes - in_transit(room_bytes / 3.0);
         let lanes = (room_for_lanes / JOBS / bytes_per_lane) as usize;
         let enough_bytes = ENOUGH_LANES as f64 * bytes_per_lane * JOBS;
         Some(Self {
             lanes: lanes.clamp(1, MAX_LANES),
-            missing_bytes: enough_bytes + BYTES_IN_TRANSIT.min(enough_bytes / 2.0) - room_bytes,
+            missing_bytes: enough_bytes + in_transit(enough_bytes / 2.0) - room_bytes,
         })
     }
 
@@ -222,6 +230,7 @@ mod tests {
     const DEMAND: MemoryDemand = MemoryDemand {
         total_bytes: 100_000.0,
         bytes_per_lane: 10.0,
+        fetch_bytes: 0.0,
         sections: 10_000,
     };
 
@@ -235,6 +244,15 @@ mod tests {
         assert!(room(111_000).is_some());
         assert_eq!(room(14).unwrap().lanes, 1);
         assert!(room(13).is_none());
+    }
+
+    #[test]
+    fn each_job_keeps_room_for_a_fetch() {
+        let demand = MemoryDemand {
+            fetch_bytes: 700.0,
+            ..DEMAND
+        };
+        assert_eq!(LaneRoom::find(&[Some(demand)], 6_000).unwrap().lanes, 80);
     }
 
     #[test]

@@ -129,6 +129,14 @@ impl<'a> OnDemandComponent<'a> {
         (self.touched_share() * sections as f64).round() as usize
     }
 
+    /// Estimates the memory that a fetch takes beside the lanes' own: one section of each column,
+    /// both as it is stored and decoded.
+    pub fn fetch_bytes(&self) -> f64 {
+        let columns = self.columns_with_shared_chunks();
+        let section_bytes = columns.map(|column| column.bytes / column.sections.max(1) as f64);
+        2.0 * section_bytes.sum::<f64>()
+    }
+
     fn touched_share(&self) -> f64 {
         match self.component.query.random_access() {
             // These choose rows from all over the dataset, however few they choose.

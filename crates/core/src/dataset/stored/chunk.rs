@@ -225,6 +225,9 @@ impl StoredChunk {
 impl StoredChunk {
     /// Returns the chunk's [`StoredFile::estimate_sections`].
     pub fn estimate_sections(&self) -> SectionEstimate {
+        if self.column.has_dictionaries {
+            return SectionEstimate::WHOLE;
+        }
         self.file()
             .estimate_sections(self.number, self.column_in_file())
     }
@@ -252,11 +255,11 @@ impl StoredChunk {
     }
 
     /// Has the decoded rows kept in pieces, of which the reader needs those that hold `needed_rows`.
-    /// A tile stays whole, and so does a chunk that is no larger than a piece.
+    /// A tile stays whole, and so does a chunk that has dictionaries or is no larger than a piece.
     pub fn in_pieces(mut self, needed_rows: Range<usize>) -> Self {
         let rows_per_piece = rows_per_piece(self.rows.len(), self.size().decoded);
         let stays_whole = match self.view {
-            FileView::Whole => rows_per_piece >= self.rows.len(),
+            FileView::Whole => self.column.has_dictionaries || rows_per_piece >= self.rows.len(),
             FileView::Tile(_) => true,
             FileView::Sections(_) => false,
         };

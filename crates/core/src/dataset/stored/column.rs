@@ -5,12 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
+use arrow_schema::DataType;
 use slicewire_protocol::error::Result;
 
 use super::file::{StoredFile, Tiling};
 use crate::dataset::Table;
 use crate::segment::{Arena, ShareScope};
 use crate::tensor::Region;
+use crate::tensor::nesting::dictionary_count;
 
 /// A tensor has no more elements than this, and so no more tiles.
 const MAX_TILES: u64 = 1 << 31;
@@ -43,6 +45,8 @@ pub struct StoredColumn {
     /// The number of rows up to the end of each file.
     pub(super) file_ends: Arc<[usize]>,
     pub(super) kind: ColumnKind,
+    /// Each piece of a chunk with dictionaries would need a copy of them, so such chunks stay whole.
+    pub(super) has_dictionaries: bool,
     /// The tiling of the first file, if every file can give parts of tensors of the same shape.
     pub tiling: Option<Tiling>,
     /// Says which clients may map the fetched chunks.
@@ -58,8 +62,14 @@ pub(super) enum ColumnKind {
 }
 
 impl StoredColumn {
-    /// Makes a column of the rows in `files`. Each decoded chunk goes through `convert`.
-    pub fn new(files: ColumnFiles, convert: Conversion, share_scope: ShareScope) -> Arc<Self> {
+    /// Makes a column of the rows in `files`. Each decoded chunk goes through `convert`, and then
+    /// has `data_type`.
+    pub fn new(
+        files: ColumnFiles,
+        data_type: &DataType,
+        convert: Conversion,
+        share_scope: ShareScope,
+    ) -> Arc<Self> {
         let mut file_ends = Vec::with_capacity(files.len());
         let mut rows = 0_usize;
         for (file, _) in &files {
@@ -72,6 +82,7 @@ impl StoredColumn {
             files: Arc::new(files),
             file_ends: file_ends.into(),
             kind: ColumnKind::Whole(convert),
+            has_dictionaries: dictionary_count(data_type) > 0,
             tiling,
             share_scope,
             resident_bytes: Arc::default(),
@@ -106,6 +117,7 @@ impl StoredColumn {
             files: self.files.clone(),
             file_ends: self.file_ends.clone(),
             kind: ColumnKind::Tile(region),
+            has_dictionaries: false,
             tiling: None,
             share_scope: self.share_scope.clone(),
             resident_bytes: self.resident_bytes.clone(),

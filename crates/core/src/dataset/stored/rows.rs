@@ -72,7 +72,11 @@ impl ColumnTotals {
             totals.sections = totals.sections.saturating_add(sections.count);
             let section_bytes = decoded_bytes / sections.count;
             let section_rows = chunk.rows.len().div_ceil(sections.count);
-            let piece_rows = rows_per_piece(section_rows, section_bytes);
+            let piece_rows = if column.has_dictionaries {
+                section_rows
+            } else {
+                rows_per_piece(section_rows, section_bytes)
+            };
             let piece_bytes = section_bytes as f64 * piece_rows as f64 / section_rows as f64;
             let share_of_rows = chunk.rows.len() as f64 / rows as f64;
             totals.piece_bytes += share_of_rows * (piece_bytes + sections.shared_bytes as f64);
@@ -204,6 +208,7 @@ mod tests {
         });
         StoredColumn::new(
             files.collect(),
+            &DataType::Int64,
             Box::new(|table, _| Ok(table)),
             "dataset".into(),
         )

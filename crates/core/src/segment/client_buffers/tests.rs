@@ -21,11 +21,9 @@ fn pools<const COUNT: usize>(limit: usize) -> (Arc<Budget>, [Arc<ClientBuffers>;
 
 /// Lends one buffer that begins with `len` bytes of `value`.
 fn lend(pool: &ClientBuffers, len: usize, value: u8) -> Option<(BufferNumber, Option<File>)> {
-    let extent = pool
-        .take(len)
-        .map(|mut extent| extent.append(&vec![value; len]));
-    let loan = pool.lend_group().pop();
-    extent.and(loan.map(|loan| (loan.number, loan.descriptor)))
+    pool.take(len)?.append(&vec![value; len]);
+    let loan = pool.lend_group().pop()?;
+    Some((loan.number, loan.descriptor))
 }
 
 fn contents(file: &File, len: usize) -> Vec<u8> {

@@ -28,8 +28,10 @@ pub(crate) fn target_chunk_bytes(budget: &Budget) -> usize {
 }
 
 /// Returns the size that a section should at least have, for a format whose chunks can be divided.
+///
+/// Larger sections allow fewer lanes, so the size stops growing once it is worth a request.
 pub(crate) fn min_section_bytes(budget: &Budget) -> usize {
-    target_chunk_bytes(budget) / 2
+    (target_chunk_bytes(budget) / 2).min(512 << 10)
 }
 
 /// Splits `row_count` rows into equal chunks, and returns the row after the end of each.
