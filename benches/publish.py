@@ -60,7 +60,7 @@ def summary(results: Mapping[str, Result]) -> str:
     missing = [name for name in TEXTS["suite"] if any(map(is_missed, results[name]["comparisons"].values()))]
     return (
         f"Of {len(judged)} targets, {len(judged) - sum(map(is_missed, judged))} are met. "
-        "These suites miss one, and say where their time goes:\n"
+        "These suites miss one:\n"
         f"{', '.join(f'[{name}]({TABLES}#{name})' for name in missing)}.\n"
     )
 

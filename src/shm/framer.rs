@@ -23,6 +23,8 @@ use crate::service::Framing;
 /// A smaller read is sent through the socket. That is cheaper than mapping, and the client's arrays
 /// then keep no shared memory alive.
 const MIN_SHARED_BYTES: f64 = (256 << 10) as f64;
+/// So many inline bytes of a group are copied out of their chunks, and need no reservation.
+const MAX_DETACHED_BYTES: usize = 128 << 10;
 /// Scattered rows are mapped only if they are at least this share of their datasets, since mapping
 /// has a cost for each segment.
 const MIN_MAPPED_SHARE: f64 = 1.0 / 512.0;
@@ -130,11 +132,12 @@ impl Framing for Framer {
         }
         // The reservations cover both the bytes to be copied and the inline ones. If the latter are
         // few, the copies take them over. The outbox would otherwise count the tiny frames as large.
-        let reservations = if inline_len < MIN_SHARED_BYTES as usize {
-            chunk.take_reservations()
-        } else {
-            Rope::default()
-        };
+        let mut reservations = Rope::default();
+        if !self.attachments.loans.is_empty() && inline_len <= MAX_DETACHED_BYTES {
+            reservations = chunk.take_reservations();
+            // Frames that wait for a paused client must not keep chunks alive without a reservation.
+            *chunk = chunk.pieces().collect::<Vec<_>>().concat().into();
+        }
         self.attachments.copying = writer.start_copying(reservations);
         Ok(())
     }

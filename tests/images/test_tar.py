@@ -160,7 +160,9 @@ def test_from_a_store_a_shard_is_read_whole_only_once(tmp_path):
         with Server(*lazy, env=store.variables) as server:
             assert sum(store.sent) < 1.01 * size and len(store.sent) < 400
             store.sent.clear()
-            assert [row["jpg"] for row in slicewire.connect(server.url)["d"]] == images and len(store.sent) < 100
+            assert [row["jpg"] for row in slicewire.connect(server.url)["d"]] == images
+            # Under this limit, a chunk has at least 128 KiB.
+            assert len(store.sent) <= size / (128 << 10)
         store.sent.clear()
         with Server(*lazy, env=store.variables) as server:
             assert server.get("d", where="cls = 555").to_pydict() == {

@@ -28,7 +28,8 @@ fn lend(pool: &ClientBuffers, len: usize, value: u8) -> Option<(BufferNumber, Op
 
 fn contents(file: &File, len: usize) -> Vec<u8> {
     let mut bytes = vec![0; len];
-    file.read_exact_at(&mut bytes, 0).unwrap();
+    file.read_exact_at(&mut bytes, 0)
+        .expect("the buffer is that long");
     bytes
 }
 
