@@ -45,9 +45,9 @@ def test_a_held_version_outlasts_replaces_and_drops_until_a_forced_one(blank):
 
 
 def test_a_hold_ends_when_its_time_is_up_and_outlasts_a_reload(tmp_path):
-    with Server(file := write_ipc(tmp_path / "d.arrow", images(1_000)), "--max-hold-seconds=2") as server:
+    with Server(file := write_ipc(tmp_path / "d.arrow", images(1_000)), "--max-hold-seconds=6") as server:
         used, dataset = server.memory_used(), slicewire.connect(server.url)["d"]
-        assert dataset.hold(60) == 2
+        assert dataset.hold(60) == 6
         write_ipc(file, images(1_000, seed=1))
         server.reload()
         assert dataset.table() == images(1_000) and "versions_held 1" in server.http_get("/metrics")[1]

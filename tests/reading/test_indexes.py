@@ -107,7 +107,8 @@ def in_a_derive(server):
 def over_http(server):
     connection = http.client.HTTPConnection(server.url.removeprefix("grpc://"))
     connection.request("POST", "/v1/get", json.dumps({"dataset": "d", "where": ENDLESS}))
-    wait_for(lambda: server.stats()["indexes_building"])
+    # The test builds its own index once it has seen this build, which must not end before that.
+    wait_for(lambda: server.stats()["indexes_built"])
     connection.close()
 
 
@@ -116,7 +117,7 @@ def through_shared_memory(server):
     with subprocess.Popen([sys.executable, "-c", program], stdin=subprocess.PIPE, text=True) as reader:
         reader.stdin.write(ENDLESS)
         reader.stdin.close()
-        wait_for(lambda: server.stats()["indexes_building"])
+        wait_for(lambda: server.stats()["indexes_built"])
         reader.kill()
     wait_for(lambda: server.requests("local"))
 
