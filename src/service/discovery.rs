@@ -3,6 +3,8 @@
 //! Flight's `GetFlightInfo` and HTTP's `/v1/partitions` give the same answer. Each pins the
 //! ticket's versions, resolves its `"auto"` values, and divides it into its `partitions`.
 
+use std::time::Instant;
+
 use serde_json::{Value, json};
 use slicewire_protocol::error::Result;
 use slicewire_protocol::ticket::Ticket;
@@ -11,6 +13,7 @@ use slicewire_read::plan::{
 };
 
 use super::Call;
+use super::job_rooms::JobKey;
 
 /// What a client needs in order to read a stream.
 pub struct Endpoints {
@@ -70,17 +73,24 @@ impl Call {
         json_len: usize,
         plan: &Plan,
     ) -> Result<Endpoints> {
-        let service = &self.service;
-        let room_beside_sources = || {
-            let room = service.budget.room_for_data();
-            room.saturating_sub(service.catalog.source_bytes())
-        };
-        let warnings = resolve_auto_lanes(&mut ticket, plan, room_beside_sources);
+        let job = JobKey::of(&ticket, plan);
+        let warnings = resolve_auto_lanes(&mut ticket, plan, || self.room_for_lanes(job));
         let tickets_bytes = endpoint_tickets_bytes(&ticket, json_len, plan);
         self.memory.grow_if_large(tickets_bytes)?;
         Ok(Endpoints {
             tickets: endpoint_tickets(ticket, plan),
             warnings,
         })
+    }
+
+    /// Returns the memory for data that the loaded sources leave, or left when `job` began.
+    fn room_for_lanes(&self, job: Option<JobKey>) -> usize {
+        let service = &self.service;
+        let room = service.budget.room_for_data();
+        let bytes = room.saturating_sub(service.catalog.source_bytes());
+        match job {
+            Some(job) => service.job_rooms.room_for(job, bytes, Instant::now()),
+            None => bytes,
+        }
     }
 }

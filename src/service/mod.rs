@@ -10,6 +10,7 @@ mod describe;
 mod discovery;
 mod drop;
 mod hold;
+mod job_rooms;
 mod limit;
 mod memory;
 mod read;
@@ -26,6 +27,7 @@ use std::time::Duration;
 pub use action::Action;
 pub use call::Call;
 pub use describe::describe_dataset;
+use job_rooms::JobRooms;
 use limit::Limits;
 pub use limit::{Limit, Permit};
 pub use read::{Framing, Read, RequestHead};
@@ -65,6 +67,8 @@ pub struct Service {
     outbox: Arc<Outbox>,
     /// Counts the buffers that the server shares with clients on its machine.
     pub buffer_quota: Arc<BufferQuota>,
+    /// Keeps the ranks of a job on the same automatic lanes through a reload.
+    job_rooms: JobRooms,
 
     /// Authenticates requests.
     pub gate: Gate,
@@ -130,6 +134,7 @@ impl Service {
             sources: Sources::new(settings.clone(), read_settings),
             outbox: Outbox::new(&budget, &engine.fetcher, settings.cache_dir.clone()),
             buffer_quota: BufferQuota::new(&budget),
+            job_rooms: JobRooms::default(),
             budget,
             engine,
             gate,

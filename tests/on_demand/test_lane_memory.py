@@ -111,6 +111,20 @@ def test_loaded_sources_leave_less_room_for_lanes(large_groups, tmp_path):
         assert len(checked_ids(itertools.islice(loader, 10))) == 10_000 and "a read is slow" not in beside.log()
 
 
+def test_ranks_get_the_same_lanes_although_a_reload_comes_between_their_starts(large_groups, tmp_path):
+    loaded = write_ipc(tmp_path / "own.arrow", images(10), 200)
+    config = tmp_path / "server.toml"
+    config.write_text(
+        f'[[sources]]\nname = "d"\npath = "{large_groups}"\non_demand = true\n[[sources]]\npath = "{loaded}"\n'
+    )
+    with Server(f"--config={config}", LIMIT) as server:
+        first = lanes_of(server, rank=0, world=2)
+        os.replace(write_ipc(tmp_path / "new.arrow", images(20 * MB // 3_072), 200), loaded)
+        server.reload()
+        assert lanes_of(server, rank=1, world=2) == first
+        assert lanes_of(server, rank=1, world=2, seed=1) < first
+
+
 def test_data_that_fits_gets_a_full_shuffle_and_is_fetched_once(shards):
     with Server(shards, "--on-demand", "--memory-limit=124MiB") as server:
         loader = slicewire.Loader(slicewire.connect(server.url)["d"], 2_000, shuffle=True)
