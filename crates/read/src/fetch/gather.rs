@@ -23,6 +23,7 @@ use super::fetched_chunk::FetchedChunk;
 use super::fetcher::{Fetcher, Pieces};
 use super::metrics::FetchMetrics;
 use super::pinned::PinnedRows;
+use super::readers::max_pinned_bytes;
 use super::wanted::{ChunkGroup, WantedRows, bytes_to_fetch};
 
 /// A request to a store takes tens of milliseconds however small it is, so one reader may have this
@@ -116,7 +117,7 @@ impl Gatherer {
     }
 
     fn has_room_for(&self, wanted: &WantedRows) -> bool {
-        wanted.chunk_bytes() <= self.fetcher.room_for_chunks() / 8 * 7
+        wanted.chunk_bytes() <= max_pinned_bytes(self.fetcher.room_for_chunks())
     }
 
     pub fn pin_if_cached(&self, wanted: &WantedRows) -> Option<PinnedRows> {
@@ -178,7 +179,8 @@ impl Gatherer {
     }
 
     /// Returns how many groups may be in flight at once, so that they take no more than a quarter
-    /// of the room that lanes leave. However little that is, a sixteenth of the room counts as left.
+    /// of the room that lanes leave. However little that is, a sixteenth of the room counts as
+    /// left.
     pub fn concurrency_for(&self, wanted: &WantedRows) -> usize {
         let largest_bytes = wanted.largest_group().map_or(1, |(_, bytes)| bytes.max(1));
         let room = self.fetcher.room_for_chunks();

@@ -10,7 +10,8 @@
 //! those fetches among the datasets.
 //!
 //! A shuffle in lanes first has `sections` divide its wanted rows. Sections are then fetched as
-//! chunks are, and are cached in pieces. `caches` says what gives way first.
+//! chunks are, and are cached in pieces. `lane_prefetch` keeps ahead of the lanes, and `caches`
+//! says what gives way first.
 
 mod admission;
 mod backoff;
@@ -20,6 +21,7 @@ mod decode;
 mod fetched_chunk;
 mod fetcher;
 mod gather;
+mod lane_prefetch;
 mod metrics;
 mod pinned;
 mod prefetch;

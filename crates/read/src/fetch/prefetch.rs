@@ -5,15 +5,12 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use futures::future::join_all;
-use futures::{StreamExt, stream};
 use slicewire_core::dataset::stored::StoredChunk;
 use slicewire_core::segment::CacheKey;
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::caches::ReadAhead;
 use super::gather::{Gatherer, MAX_CONCURRENT_FETCHES};
-use super::sections::divide;
 use super::wanted::{ChunkGroup, WantedRows, decoded_bytes};
 
 /// Bounds a reader's list of prefetched chunks when those are tiny.
@@ -149,64 +146,4 @@ async fn fetch_into_cache(gatherer: Gatherer, groups: Vec<ChunkGroup>, permits: 
         _ = gatherer.fetcher.get(&group, &gatherer.metrics).await;
     };
     join_all(groups.into_iter().map(fetch_group)).await;
-}
-
-/// The prefetch of a lane shuffle's next window. Dropping this value cancels those fetches that
-/// nobody else waits for, and lets go of the pieces.
-pub(super) struct WindowPrefetch {
-    _task: AbortOnDropHandle<()>,
-    _read_ahead: Arc<ReadAhead>,
-}
-
-impl WindowPrefetch {
-    /// Begins to find the sections of all that is `wanted`, and to fetch `max_bytes` of them.
-    pub fn start(gatherer: Gatherer, wanted: WantedRows, max_bytes: usize) -> Self {
-        let read_ahead = Arc::new(ReadAhead::new(&gatherer.fetcher.caches));
-        let task = fetch_sections(gatherer, wanted, max_bytes, read_ahead.clone());
-        Self {
-            _task: AbortOnDropHandle::new(tokio::spawn(task)),
-            _read_ahead: read_ahead,
-        }
-    }
-}
-
-/// A failure is left for the read itself to meet.
-async fn fetch_sections(
-    gatherer: Gatherer,
-    wanted: WantedRows,
-    max_bytes: usize,
-    read_ahead: Arc<ReadAhead>,
-) {
-    let Gatherer {
-        fetcher, metrics, ..
-    } = &gatherer;
-    let Ok(wanted) = divide(&wanted, fetcher, metrics).await else {
-        return;
-    };
-    let fetch_group = async |group: &ChunkGroup| {
-        if !fetcher.readers.is_any_short_of_memory()
-            && let Ok(fetched) = fetcher.get(group, metrics).await
-        {
-            for (chunk, pieces) in group.iter().zip(fetched) {
-                read_ahead.hold(pieces, chunk.size().stored);
-            }
-        }
-    };
-    let mut fetches = Vec::new();
-    let mut bytes = 0_usize;
-    for group in wanted.groups() {
-        if group.iter().all(|chunk| gatherer.is_cached(chunk)) {
-            continue;
-        }
-        bytes = bytes.saturating_add(decoded_bytes(group));
-        if bytes > max_bytes {
-            break;
-        }
-        fetches.push(fetch_group(group));
-    }
-    let concurrency = gatherer.concurrency_for(&wanted);
-    stream::iter(fetches)
-        .buffer_unordered(concurrency)
-        .count()
-        .await;
 }

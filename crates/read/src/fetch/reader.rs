@@ -10,11 +10,12 @@ use slicewire_protocol::error::Result;
 use super::caches::ReadAhead;
 use super::fetcher::Fetcher;
 use super::gather::Gatherer;
+use super::lane_prefetch::LanePrefetcher;
 use super::metrics::FetchMetrics;
 use super::pinned::PinnedRows;
-use super::prefetch::{Prefetcher, WindowPrefetch};
+use super::prefetch::Prefetcher;
 use super::readers::{LaneMemory, LaneSet};
-use super::sections::divide;
+use super::sections::{Division, divide};
 use super::wanted::WantedRows;
 
 /// How a reader retains the rows of several batches.
@@ -40,7 +41,7 @@ pub struct ChunkReader {
     lane_set: Option<LaneSet>,
     /// The pieces that the lanes come to after the window in the slot.
     read_ahead: Option<Arc<ReadAhead>>,
-    next_window: Option<WindowPrefetch>,
+    lane_prefetcher: LanePrefetcher,
     /// The keys of the pieces of the lanes' windows so far, if those are to be freed once passed.
     passed_keys: HashSet<CacheKey>,
 }
@@ -66,7 +67,7 @@ impl ChunkReader {
             prefetcher: Prefetcher::new(),
             lane_set: None,
             read_ahead: None,
-            next_window: None,
+            lane_prefetcher: LanePrefetcher::new(),
             passed_keys: HashSet::default(),
         }
     }
@@ -169,7 +170,8 @@ impl ChunkReader {
 
 /// Reading in lanes.
 impl ChunkReader {
-    /// Records that the reader keeps `memory` for the lanes of `set`. This must be called only once.
+    /// Records that the reader keeps `memory` for the lanes of `set`. This must be called only
+    /// once.
     pub(crate) fn open_lanes(&mut self, set: LaneSet, memory: LaneMemory) {
         self.lane_set = Some(set);
         self.fetcher().readers.open_lanes(set, memory);
@@ -189,15 +191,33 @@ impl ChunkReader {
 
     /// Returns the same rows as `wanted`, to be fetched in sections and kept in pieces.
     pub async fn divide(&self, wanted: &WantedRows) -> Result<WantedRows> {
-        divide(wanted, self.fetcher(), &self.gatherer.metrics).await
+        divide(
+            wanted,
+            self.division(),
+            self.fetcher(),
+            &self.gatherer.metrics,
+        )
+        .await
+    }
+
+    fn division(&self) -> Division {
+        let fetcher = self.fetcher();
+        let room = fetcher.room_for_chunks();
+        match self.lane_set {
+            Some(set) if fetcher.readers.choose_whole_chunks(set, room) => Division::LargeChunks,
+            _ => Division::AllChunks,
+        }
     }
 
     /// Puts the pieces of rows that have been through [`Self::divide`] into the reader's slot, and
     /// holds the pieces that follow them. If memory is short, this fails and does not wait.
-    /// `epoch_bytes` is the size of all that the lanes read in an epoch, unless other ranks share them.
+    ///
+    /// The window ends at the position `end`. `epoch_bytes` is the size of all that the lanes read
+    /// in an epoch, unless other ranks share them.
     pub async fn retain_window(
         &mut self,
         wanted: &WantedRows,
+        end: usize,
         epoch_bytes: Option<usize>,
     ) -> Result<Arc<PinnedRows>> {
         // The last window makes room for this one, but not with the pieces that both have.
@@ -211,7 +231,7 @@ impl ChunkReader {
         };
         let outcome = gatherer.try_pin(wanted).await;
         self.read_ahead = gatherer.read_ahead;
-        self.next_window = None;
+        self.lane_prefetcher.advance_to(end);
         Ok(self.fill_slot(&self.fetcher().caches.windows, outcome?))
     }
 
@@ -236,11 +256,23 @@ impl ChunkReader {
         self.lane_set.map_or(1, |set| readers.count_in(set))
     }
 
-    /// Begins to fetch the lanes' next window, as far as the reader's share of memory allows.
-    pub fn prefetch_window(&mut self, wanted: WantedRows) {
-        // The readers of the same lanes prefetch the same sections, so their shares add up.
-        let max_bytes = self.memory_share().saturating_mul(self.readers_of_lanes());
-        let gatherer = self.gatherer.clone();
-        self.next_window = Some(WindowPrefetch::start(gatherer, wanted, max_bytes));
+    /// Returns the memory that the lanes' later windows may take. The readers of the same lanes
+    /// prefetch the same sections, so their shares add up.
+    pub fn share_for_later_windows(&self) -> usize {
+        self.memory_share().saturating_mul(self.readers_of_lanes())
+    }
+
+    /// Returns the position at which each window ends that is being prefetched.
+    pub fn prefetched_window_ends(&self) -> Vec<usize> {
+        self.lane_prefetcher.window_ends()
+    }
+
+    /// Begins to fetch a later window of the lanes, which ends at the position `end`, as far as
+    /// [`Self::share_for_later_windows`] allows.
+    pub fn prefetch_window(&mut self, wanted: WantedRows, end: usize) {
+        let division = self.division();
+        let max_bytes = self.share_for_later_windows();
+        self.lane_prefetcher
+            .start(&self.gatherer, wanted, end, division, max_bytes);
     }
 }

@@ -12,6 +12,11 @@ use tokio::sync::RwLock;
 /// For this long after a reader has given up waiting for memory, those behind it do not wait again.
 const MEMORY_WAIT_COOLDOWN: Duration = Duration::from_secs(1);
 
+/// Returns how much of the `room` for chunks may be pinned. The rest is for those on their way.
+pub(super) fn max_pinned_bytes(room: usize) -> usize {
+    room / 8 * 7
+}
+
 /// The lanes that a stream keeps to. Streams with the same set read the same chunks, so those count
 /// once.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -28,6 +33,8 @@ pub(crate) struct LaneMemory {
     pub needed_bytes: usize,
     /// Those, and the later pieces that have been fetched with them.
     pub open_bytes: usize,
+    /// What they keep besides by fetching small chunks of a store whole. This is 0 if they do not.
+    pub whole_chunk_bytes: usize,
 }
 
 impl LaneMemory {
@@ -35,7 +42,14 @@ impl LaneMemory {
         Self {
             needed_bytes: self.needed_bytes.saturating_add(other.needed_bytes),
             open_bytes: self.open_bytes.saturating_add(other.open_bytes),
+            whole_chunk_bytes: self
+                .whole_chunk_bytes
+                .saturating_add(other.whole_chunk_bytes),
         }
+    }
+
+    fn total_bytes(self) -> usize {
+        self.open_bytes.saturating_add(self.whole_chunk_bytes)
     }
 }
 
@@ -96,9 +110,23 @@ impl Readers {
             .fold(LaneMemory::default(), |sum, lanes| sum.plus(lanes.memory))
     }
 
+    /// Returns whether the lanes of `set` fetch small chunks of a store whole. They stop for good
+    /// once all lanes take more than half of `room`, since each change fetches some rows again.
+    pub fn choose_whole_chunks(&self, set: LaneSet, room: usize) -> bool {
+        let is_crowded = self.memory_of_lanes().total_bytes() > room / 2;
+        let mut open_lanes = lock(&self.open_lanes);
+        let Some(lanes) = open_lanes.get_mut(&set) else {
+            return false;
+        };
+        if is_crowded {
+            lanes.memory.whole_chunk_bytes = 0;
+        }
+        lanes.memory.whole_chunk_bytes > 0
+    }
+
     /// Returns whether `room` is enough for the current stretches of all open lanes.
     pub fn do_lanes_fit(&self, room: usize) -> bool {
-        self.memory_of_lanes().needed_bytes <= room / 8 * 7
+        self.memory_of_lanes().needed_bytes <= max_pinned_bytes(room)
     }
 
     /// Returns what the open lanes leave of `room`. Lanes that do not fit are read from copies, and
@@ -107,7 +135,7 @@ impl Readers {
         if !self.do_lanes_fit(room) {
             return room / 2;
         }
-        room.saturating_sub(self.memory_of_lanes().open_bytes)
+        room.saturating_sub(self.memory_of_lanes().total_bytes())
     }
 
     /// Returns how much of `room` each reader may fill with rows that it needs later. Together they

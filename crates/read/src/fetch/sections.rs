@@ -19,7 +19,7 @@ use super::metrics::FetchMetrics;
 use super::wanted::WantedRows;
 
 /// A search makes many tiny reads one after another, so many searches must run at once.
-const MAX_CONCURRENT_SEARCHES: usize = 128;
+pub(super) const MAX_CONCURRENT_SEARCHES: usize = 128;
 /// What is known of sections takes no more than one in this many bytes of the memory limit.
 const MEMORY_LIMIT_DIVISOR: usize = 32;
 /// About what an entry in the cache takes besides the sections.
@@ -33,21 +33,35 @@ const LARGEST_CUT_CHUNK_DIVISOR: usize = 8;
 /// The sections of one chunk, or `None` if it has turned out to have none.
 type FoundSections = Option<Arc<dyn StoredFile>>;
 
+/// Which chunks a reader fetches in sections.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Division {
+    /// All that have sections, which takes the least memory.
+    AllChunks,
+    /// Only those that are not [faster whole](StoredChunk::is_faster_whole).
+    LargeChunks,
+}
+
+impl Division {
+    pub fn applies_to(self, chunk: &StoredChunk) -> bool {
+        if self == Self::LargeChunks && chunk.is_faster_whole() {
+            return false;
+        }
+        chunk.estimate_sections().count > 1
+    }
+}
+
 /// Returns the same rows as `wanted`, to be fetched in sections and kept in pieces.
 pub(super) async fn divide(
     wanted: &WantedRows,
+    division: Division,
     fetcher: &Fetcher,
     metrics: &FetchMetrics,
 ) -> Result<WantedRows> {
     let searches: Vec<_> = wanted
         .chunks()
-        .filter(|chunk| chunk.estimate_sections().count > 1)
-        .map(|chunk| Search {
-            chunk,
-            fetcher,
-            metrics,
-        })
-        .map(Search::run_once)
+        .filter(|chunk| division.applies_to(chunk))
+        .map(|chunk| find_sections(chunk, fetcher, metrics))
         .collect();
     let found: Vec<_> = stream::iter(searches)
         .buffer_unordered(MAX_CONCURRENT_SEARCHES)
@@ -56,6 +70,21 @@ pub(super) async fn divide(
     let sections: HashMap<_, _> = found.into_iter().flatten().collect();
     let max_cut_bytes = fetcher.budget.limit() / LARGEST_CUT_CHUNK_DIVISOR;
     Ok(wanted.in_pieces(&sections, max_cut_bytes))
+}
+
+/// Returns the chunk's key with its sections, if it has any.
+pub(super) async fn find_sections(
+    chunk: &StoredChunk,
+    fetcher: &Fetcher,
+    metrics: &FetchMetrics,
+) -> Result<Option<(CacheKey, Arc<dyn StoredFile>)>> {
+    let search = Search {
+        chunk,
+        fetcher,
+        metrics,
+    };
+    let found = search.run_once().await?;
+    Ok(found.map(|sections| (chunk.key(), sections)))
 }
 
 /// The search for the sections of one chunk.
@@ -67,8 +96,8 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// Returns the chunk's key with its sections, which may be known or be sought already.
-    async fn run_once(self) -> Result<Option<(CacheKey, Arc<dyn StoredFile>)>> {
+    /// Runs the search, unless the sections are known or are being sought already.
+    async fn run_once(self) -> Result<FoundSections> {
         // A reload gives a column a new id. The identity stays, and so does what has been learned.
         let Some(identity) = self.chunk.identity() else {
             return Ok(None);
@@ -88,7 +117,7 @@ impl Search<'_> {
             .get_or_try_init(search)
             .await
             .map_err(|error| blame_file(error, self.chunk))?;
-        Ok(found.clone().map(|sections| (self.chunk.key(), sections)))
+        Ok(found.clone())
     }
 
     async fn run(self) -> Result<FoundSections> {

@@ -1,14 +1,14 @@
 //! Chooses the number that `"lanes": "auto"` stands for.
 //!
 //! Lanes help only when on-demand data does not fit in memory. The choice depends on the ticket,
-//! its datasets and the room that the loaded sources leave. It depends on nothing that differs
-//! between the ranks of a job, such as the time at which they ask, or what else is being read.
+//! its datasets and the room that the loaded sources leave. It does not depend on what else is
+//! being read, so ranks that are given the same room get the same number.
 
 use slicewire_protocol::ticket::{Lanes, Ticket};
 
 use super::Plan;
 use super::component::Component;
-use super::footprint::OnDemandComponent;
+use super::footprint::{FETCHES_PER_LANE, OnDemandComponent};
 
 /// Data that takes no more than this share of the room gets a full shuffle.
 const FITTING_SHARE: f64 = 0.9;
@@ -16,14 +16,12 @@ const FITTING_SHARE: f64 = 0.9;
 const MAX_SHARE_OF_ONE_LANE: f64 = 0.75;
 /// The lanes of this many jobs fit in the room together.
 const JOBS: f64 = 4.0;
-/// The jobs' batches and fetches take about this much beside their lanes, or a third of a small room.
+/// The jobs' batches and fetches take about this much beside their lanes, or a third of a small
+/// room.
 const BYTES_IN_TRANSIT: f64 = (28 << 20) as f64;
 /// The current stretches take no more than this share of a job's memory. Lanes can do without the
 /// rest, so a little pressure costs only a few fetches.
 const NEEDED_SHARE: f64 = 0.8;
-/// An epoch fetches about `1 + 2 * lanes / sections` times the data, so this many sections for each
-/// lane keep it within 1.1 times.
-const SECTIONS_PER_LANE: usize = 20;
 /// With fewer lanes, a batch would be too poorly mixed to be worth the bytes that it saves.
 const ENOUGH_LANES: usize = 16;
 /// One server fetches a stretch of this many lanes at once, at most.
@@ -51,8 +49,8 @@ fn has_auto_lanes(component: &Ticket) -> bool {
 }
 
 /// Replaces each `"lanes": "auto"` in `ticket` with a number, or removes it where a full shuffle is
-/// better. `plan` is that of [`without_auto_lanes`]. `room_bytes` gives the memory for data that the
-/// loaded sources leave. Returns the warnings for the client.
+/// better. `plan` is that of [`without_auto_lanes`]. `room_bytes` gives the memory for data that
+/// the loaded sources leave. Returns the warnings for the client.
 pub fn resolve_auto_lanes(
     ticket: &mut Ticket,
     plan: &Plan,
@@ -147,8 +145,15 @@ impl MemoryDemand {
 
     /// More lanes than this would fetch too many sections twice.
     fn most_useful_lanes(&self) -> usize {
-        (self.sections / SECTIONS_PER_LANE).max(ENOUGH_LANES)
+        (self.sections / FETCHES_PER_LANE).max(ENOUGH_LANES)
     }
+}
+
+/// Returns the memory that is set aside for the batches and fetches of all jobs.
+fn bytes_in_transit(third_of_room: f64, fetch_bytes: f64) -> f64 {
+    let usual_bytes = BYTES_IN_TRANSIT.min(third_of_room);
+    // Chunks without sections can be so large that the jobs' fetches alone take more.
+    usual_bytes.max(JOBS * fetch_bytes)
 }
 
 /// How many lanes one server has room for in one job, if every component has that many.
@@ -179,15 +184,13 @@ impl LaneRoom {
         if bytes_per_lane > MAX_SHARE_OF_ONE_LANE * room_bytes {
             return None;
         }
-        // Chunks without sections can be so large that the jobs' fetches alone take more.
-        let in_transit =
-            |usual_share: f64| BYTES_IN_TRANSIT.min(usual_share).max(JOBS * fetch_bytes);
-        let room_for_lanes = room_bytes - in_transit(room_bytes / 3.0);
+        let room_for_lanes = room_bytes - bytes_in_transit(room_bytes / 3.0, fetch_bytes);
         let lanes = (room_for_lanes / JOBS / bytes_per_lane) as usize;
         let enough_bytes = ENOUGH_LANES as f64 * bytes_per_lane * JOBS;
+        let enough_room = enough_bytes + bytes_in_transit(enough_bytes / 2.0, fetch_bytes);
         Some(Self {
             lanes: lanes.clamp(1, MAX_LANES),
-            missing_bytes: enough_bytes + in_transit(enough_bytes / 2.0) - room_bytes,
+            missing_bytes: enough_room - room_bytes,
         })
     }
 

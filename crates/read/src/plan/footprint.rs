@@ -21,6 +21,9 @@ const MAX_OPEN_SHARE: f64 = 0.95;
 const MIN_LISTED_ROWS_TO_WARN: usize = 16;
 /// With fewer rows to a chunk, a copy of the wanted ones takes nearly the room of the chunk.
 const MIN_CHUNK_ROWS_TO_COPY: f64 = 8.0;
+/// An epoch fetches about `1 + 2 * lanes / fetches` times the data, so this many chunks or sections
+/// for each lane keep it within 1.1 times.
+pub(super) const FETCHES_PER_LANE: usize = 20;
 /// How many stretches of a filter's rows are looked at, to learn how far apart those rows lie.
 const SAMPLED_STRETCHES: usize = 256;
 
@@ -37,10 +40,11 @@ struct ColumnFootprint {
     chunks: f64,
     /// The size of the column, or of the tiles that its crop touches.
     bytes: f64,
-    /// These three are as in [`ColumnTotals`].
+    /// These four are as in [`ColumnTotals`].
     sections: usize,
     piece_bytes: f64,
     later_piece_bytes: f64,
+    later_section_bytes: f64,
 }
 
 /// What one lane of a component keeps in memory.
@@ -52,6 +56,8 @@ pub(super) struct LaneSize {
     pub piece_bytes: f64,
     /// The pieces that were fetched with the stretch, and belong to later ones.
     pub later_piece_bytes: f64,
+    /// What the lane keeps besides, if it fetches small chunks of a store whole.
+    pub later_section_bytes: f64,
 }
 
 impl LaneSize {
@@ -110,7 +116,8 @@ impl<'a> OnDemandComponent<'a> {
     }
 
     /// Returns whether so many boxes fit in `bytes` that a tile has more than one of them on
-    /// average. Otherwise copying them saves few fetches, and the reader would wait for each window.
+    /// average. Otherwise copying them saves few fetches, and the reader would wait for each
+    /// window.
     fn boxes_share_tiles(&self, bytes: usize) -> bool {
         self.component.tiled_columns().any(|(_, tiles)| {
             let totals = self.stored.column_totals[tiles.column];
@@ -122,11 +129,19 @@ impl<'a> OnDemandComponent<'a> {
 
     /// Estimates how many sections an epoch touches of the largest column.
     pub fn touched_sections(&self) -> usize {
-        let largest = self
-            .columns_with_shared_chunks()
-            .max_by(|left, right| left.bytes.total_cmp(&right.bytes));
-        let sections = largest.map_or(0, |column| column.sections);
+        let sections = self.largest_column().map_or(0, |column| column.sections);
         (self.touched_share() * sections as f64).round() as usize
+    }
+
+    /// Estimates how many chunks an epoch touches of the largest column.
+    fn touched_chunks(&self) -> usize {
+        let chunks = self.largest_column().map_or(0.0, |column| column.chunks);
+        (self.touched_share() * chunks).round() as usize
+    }
+
+    fn largest_column(&self) -> Option<ColumnFootprint> {
+        self.columns_with_shared_chunks()
+            .max_by(|left, right| left.bytes.total_cmp(&right.bytes))
     }
 
     /// Estimates the memory that a fetch takes beside the lanes' own: one section of each column,
@@ -171,6 +186,7 @@ impl<'a> OnDemandComponent<'a> {
             size.stretch_bytes += stretch_share * column.bytes;
             size.piece_bytes += column.piece_bytes;
             size.later_piece_bytes += column.later_piece_bytes;
+            size.later_section_bytes += column.later_section_bytes;
         }
         size
     }
@@ -185,6 +201,7 @@ impl ColumnFootprint {
             sections: totals.sections,
             piece_bytes: totals.piece_bytes,
             later_piece_bytes: totals.later_piece_bytes,
+            later_section_bytes: totals.later_section_bytes,
         }
     }
 
@@ -198,6 +215,7 @@ impl ColumnFootprint {
             sections: totals.chunks,
             piece_bytes: bytes / totals.chunks.max(1) as f64,
             later_piece_bytes: 0.0,
+            later_section_bytes: 0.0,
         }
     }
 }
@@ -293,6 +311,7 @@ impl LaneFootprint {
         let is_mix = plan.mix.is_some();
         let rank_lanes = RankLanes::of(plan);
         let mut memory = LaneMemory::default();
+        let mut whole_chunks_waste_little = true;
         let mut epoch_bytes = 0.0;
         let mut stretch_bytes = 0;
         let mut stretch_positions = None;
@@ -319,7 +338,11 @@ impl LaneFootprint {
             memory = memory.plus(LaneMemory {
                 needed_bytes: of_all_lanes(size.needed_bytes(is_mix)),
                 open_bytes: of_all_lanes(size.open_bytes(is_mix)),
+                whole_chunk_bytes: of_all_lanes(size.later_section_bytes),
             });
+            if size.later_section_bytes > 0.0 && part.touched_chunks() / FETCHES_PER_LANE < lanes {
+                whole_chunks_waste_little = false;
+            }
             stretch_bytes = of_all_lanes(size.stretch_bytes).saturating_add(stretch_bytes);
             stretch_positions = Some(lanes.saturating_mul(STRETCH_ROWS));
 
@@ -330,6 +353,9 @@ impl LaneFootprint {
             (column_ids, seed, lanes).hash(&mut shuffle_hasher);
         }
         let stretch_positions = stretch_positions?;
+        if !whole_chunks_waste_little {
+            memory.whole_chunk_bytes = 0;
+        }
         let shares_lanes = plan.sharding.is_some_and(|sharding| {
             sharding.workers > 1 || (sharding.world > 1 && rank_lanes.share == 1.0)
         });
@@ -339,7 +365,11 @@ impl LaneFootprint {
                 first_lane: rank_lanes.group,
             },
             memory,
-            unshared_epoch_bytes: (!shares_lanes).then_some(epoch_bytes as usize),
+            unshared_epoch_bytes: if shares_lanes {
+                None
+            } else {
+                Some(epoch_bytes as usize)
+            },
             stretch_bytes,
             stretch_positions: if is_mix {
                 None

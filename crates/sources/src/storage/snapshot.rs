@@ -76,6 +76,11 @@ impl Snapshot {
         })
     }
 
+    /// Returns whether the bytes come over the network.
+    pub fn is_remote(&self) -> bool {
+        matches!(self.backend, Backend::Object(_))
+    }
+
     /// The size, with the time of modification or the entity tag.
     ///
     /// The versions of on-demand datasets are made from this text, so its form must never change. A

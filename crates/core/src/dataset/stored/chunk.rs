@@ -15,6 +15,9 @@ use super::pieces::rows_per_piece;
 use crate::dataset::Table;
 use crate::segment::{Arena, CacheKey};
 
+/// A store sends this much in little more time than it takes to answer a few requests.
+const SMALL_REMOTE_CHUNK_BYTES: usize = 16 << 20;
+
 /// Says where one column of one chunk is stored. It can also stand for a section of a chunk, or for
 /// a dictionary that the chunk shares with others, so that those are fetched as chunks are.
 #[derive(Clone)]
@@ -118,16 +121,13 @@ pub fn split_at_chunk_ends(
 impl StoredChunk {
     /// Returns the key of the decoded chunk in the chunk cache, or of its first piece.
     pub fn key(&self) -> CacheKey {
-        if self.pieces.is_some() {
-            return (self.column.pieces_id(), self.rows.start);
-        }
-        // Dictionaries count down from the top. No dataset has so many rows that the two could
-        // meet.
-        let key_in_column = match self.dictionary {
-            Some(dictionary) => usize::MAX - dictionary.key as usize,
-            None => self.rows.start,
-        };
-        (self.column.id, key_in_column)
+        self.piece_key(0)
+    }
+
+    /// Returns the chunk after this whole one in its column, if there is one.
+    pub fn following(&self) -> Option<Self> {
+        let column_rows = *self.column.file_ends.last()?;
+        self.column.chunks(self.rows.end..column_rows).next()
     }
 
     /// Returns the file to fetch the chunk from.
@@ -232,6 +232,12 @@ impl StoredChunk {
             .estimate_sections(self.number, self.column_in_file())
     }
 
+    /// Returns whether the requests for the chunk's sections would take longer than one for all of
+    /// it. Lanes fetch such a chunk whole if they have the memory.
+    pub fn is_faster_whole(&self) -> bool {
+        self.file().is_remote() && self.size().decoded <= SMALL_REMOTE_CHUNK_BYTES
+    }
+
     /// Returns the chunk's [`StoredFile::section_finder`].
     pub fn section_finder(&self) -> Option<Box<dyn SectionFinder>> {
         self.file()
@@ -254,8 +260,9 @@ impl StoredChunk {
         }
     }
 
-    /// Has the decoded rows kept in pieces, of which the reader needs those that hold `needed_rows`.
-    /// A tile stays whole, and so does a chunk that has dictionaries or is no larger than a piece.
+    /// Has the decoded rows kept in pieces, of which the reader needs those that hold
+    /// `needed_rows`. A tile stays whole, and so does a chunk that has dictionaries or is no larger
+    /// than a piece.
     pub fn in_pieces(mut self, needed_rows: Range<usize>) -> Self {
         let rows_per_piece = rows_per_piece(self.rows.len(), self.size().decoded);
         let stays_whole = match self.view {
@@ -306,9 +313,16 @@ impl StoredChunk {
 
     /// Returns the key in the chunk cache of the piece with this number.
     pub fn piece_key(&self, piece: usize) -> CacheKey {
-        match self.pieces {
-            Some(_) => (self.column.pieces_id(), self.piece_rows(piece).start),
-            None => self.key(),
+        if let Some(dictionary) = self.dictionary {
+            // Dictionaries count down from the top. No dataset has so many rows that the two could
+            // meet.
+            return (self.column.id, usize::MAX - dictionary.key as usize);
         }
+        let owner = match (&self.pieces, &self.view) {
+            (None, _) => self.column.id,
+            (Some(_), FileView::Sections(_)) => self.column.section_pieces_id(),
+            (Some(_), FileView::Whole | FileView::Tile(_)) => self.column.chunk_pieces_id(),
+        };
+        (owner, self.piece_rows(piece).start)
     }
 }

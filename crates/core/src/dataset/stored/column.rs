@@ -16,8 +16,8 @@ use crate::tensor::nesting::dictionary_count;
 
 /// A tensor has no more elements than this, and so no more tiles.
 const MAX_TILES: u64 = 1 << 31;
-/// A column has one id for its whole chunks, and one for their pieces.
-const OWN_IDS: u64 = 2;
+/// A column has one id for its whole chunks, one for their pieces, and one for pieces of sections.
+const OWN_IDS: u64 = 3;
 
 /// The files of a column in the order of their rows, each with the column's position in that file.
 pub type ColumnFiles = Vec<(Arc<dyn StoredFile>, usize)>;
@@ -45,7 +45,8 @@ pub struct StoredColumn {
     /// The number of rows up to the end of each file.
     pub(super) file_ends: Arc<[usize]>,
     pub(super) kind: ColumnKind,
-    /// Each piece of a chunk with dictionaries would need a copy of them, so such chunks stay whole.
+    /// Each piece of a chunk with dictionaries would need a copy of them, so such chunks stay
+    /// whole.
     pub(super) has_dictionaries: bool,
     /// The tiling of the first file, if every file can give parts of tensors of the same shape.
     pub tiling: Option<Tiling>,
@@ -100,8 +101,14 @@ impl StoredColumn {
     }
 
     /// Returns the id under which the pieces of the column's chunks are cached.
-    pub(super) fn pieces_id(&self) -> u64 {
+    pub(super) fn chunk_pieces_id(&self) -> u64 {
         self.id + 1
+    }
+
+    /// Returns the id under which the pieces of sections are cached. Such a piece may begin at the
+    /// same row as a piece of its whole chunk, and end at another.
+    pub(super) fn section_pieces_id(&self) -> u64 {
+        self.id + 2
     }
 
     /// Returns the id of the column that [`Self::tile`] makes for this `number`.

@@ -66,6 +66,11 @@ pub trait StoredFile: Send + Sync {
         0
     }
 
+    /// Returns whether each fetch is a request over the network, and so has a long latency.
+    fn is_remote(&self) -> bool {
+        false
+    }
+
     /// Estimates the sections of one column of a chunk, without reading anything.
     fn estimate_sections(&self, _chunk: usize, _column: usize) -> SectionEstimate {
         SectionEstimate::WHOLE

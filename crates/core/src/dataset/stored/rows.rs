@@ -54,10 +54,14 @@ pub struct ColumnTotals {
     pub decoded_bytes: usize,
     /// The estimated number of sections in all the chunks.
     pub sections: usize,
-    /// The mean size of the piece that a row lies in, with the dictionaries that it keeps in memory.
+    /// The mean size of the piece that a row lies in, with the dictionaries that it keeps in
+    /// memory.
     pub piece_bytes: f64,
     /// The mean size of the pieces that follow a row's own in its section.
     pub later_piece_bytes: f64,
+    /// The mean size of the sections that follow a row's own in a chunk that is
+    /// [faster whole](super::StoredChunk::is_faster_whole).
+    pub later_section_bytes: f64,
 }
 
 impl ColumnTotals {
@@ -81,6 +85,10 @@ impl ColumnTotals {
             let share_of_rows = chunk.rows.len() as f64 / rows as f64;
             totals.piece_bytes += share_of_rows * (piece_bytes + sections.shared_bytes as f64);
             totals.later_piece_bytes += share_of_rows * (section_bytes as f64 - piece_bytes) / 2.0;
+            if chunk.is_faster_whole() {
+                let other_section_bytes = (decoded_bytes - section_bytes) as f64;
+                totals.later_section_bytes += share_of_rows * other_section_bytes / 2.0;
+            }
         }
         totals
     }

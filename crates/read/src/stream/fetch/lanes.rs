@@ -1,28 +1,105 @@
-//! Divides a shuffle in lanes into *windows*: runs of positions whose rows are fetched together.
+//! Reads a shuffle in lanes in *windows*: runs of positions whose rows are fetched together.
 //!
 //! All lanes go from one stretch to the next in the same round. So a window that ends there needs
 //! just one stretch of each lane, and the next window needs none of those rows again.
 
 use std::ops::Range;
 
-use super::wanted::{MAX_WINDOW_ROWS, extend_to};
+use super::wanted::{MAX_WINDOW_ROWS, covers, extend_to, wanted_rows};
+use super::{ChunkPinner, Failure, RowsInMemory, copied_rows_in, unless_too_large};
 use crate::plan::Plan;
-use crate::plan::footprint::LaneFootprint;
+use crate::plan::footprint::{LaneFootprint, warn_of_crowded_lanes};
 
-/// With few lanes or small rows, a window has several stretches, up to this size. Fetching one
-/// window ahead then still hides the latency of a store.
+/// With few lanes or small rows, a window has several stretches, up to this size. Fetching a few
+/// windows ahead then still hides the latency of a store.
 const PREFERRED_WINDOW_BYTES: usize = 16 << 20;
+/// While one window is being decoded, the requests for the next ones are with the store.
+const MAX_WINDOWS_AHEAD: usize = 3;
+
+impl ChunkPinner {
+    /// Retains the window that `batch` ends in. Without room for that, the stream goes on with
+    /// copies of as many rows as its share of memory holds.
+    pub(super) async fn read_lanes(
+        &mut self,
+        plan: &Plan,
+        lanes: &LaneFootprint,
+        batch: Range<usize>,
+    ) -> Result<RowsInMemory, Failure> {
+        if !self.reader.do_lanes_fit() {
+            warn_of_crowded_lanes(plan);
+        } else if batch.end > self.no_window_until {
+            let outcome = self.open_window(plan, lanes, batch.clone()).await;
+            if let Some(fetched) = unless_too_large(outcome)? {
+                return Ok(fetched);
+            }
+        }
+        let rows = copied_rows_in(plan, self.reader.share_for_crowded_lanes());
+        self.copy_rows(plan, batch, rows).await
+    }
+
+    async fn open_window(
+        &mut self,
+        plan: &Plan,
+        lanes: &LaneFootprint,
+        batch: Range<usize>,
+    ) -> Result<RowsInMemory, Failure> {
+        let window = window_for(plan, lanes, &batch, self.reader.memory_share());
+        // The pieces of the last stretch are pinned for this batch only, and not for the window.
+        let _earlier_rows = self.pin_alone(plan, batch.start..window.start).await?;
+        self.no_window_until = window.end;
+        let wanted = self.wanted(plan, window.clone()).await?;
+        let pinned_rows = self
+            .reader
+            .retain_window(&wanted, window.end, lanes.unshared_epoch_bytes)
+            .await?;
+        let fetched = self.retain(window.clone(), pinned_rows);
+        self.prefetch_windows_after(plan, lanes, &window);
+        if covers(&window, &batch) {
+            return Ok(fetched);
+        }
+        self.pin_alone(plan, batch).await
+    }
+
+    /// Keeps as many windows on their way as the stream's memory has room for, but at least one.
+    fn prefetch_windows_after(
+        &mut self,
+        plan: &Plan,
+        lanes: &LaneFootprint,
+        window: &Range<usize>,
+    ) {
+        let window_bytes = window.len() as f64 * plan.row_estimate.stored_bytes;
+        let fitting = self.reader.share_for_later_windows() as f64 / window_bytes.max(1.0);
+        let window_count = (fitting as usize).clamp(1, MAX_WINDOWS_AHEAD);
+
+        let prefetched_ends = self.reader.prefetched_window_ends();
+        let mut start = *prefetched_ends.last().unwrap_or(&window.end);
+        for _ in prefetched_ends.len()..window_count {
+            if start >= plan.rows() {
+                break;
+            }
+            let next = window_for(plan, lanes, &(start..start + 1), self.reader.memory_share());
+            start = next.end;
+            let Ok(wanted) = wanted_rows(plan, next.clone(), &self.budget) else {
+                break;
+            };
+            self.reader.prefetch_window(wanted, next.end);
+        }
+    }
+}
 
 /// Returns the window that has the last row of `batch`. It begins within the batch if a stretch
 /// does. `memory_share` is what the stream may take beyond what its lanes need.
-pub(super) fn window_for(
+fn window_for(
     plan: &Plan,
     lanes: &LaneFootprint,
     batch: &Range<usize>,
     memory_share: usize,
 ) -> Range<usize> {
     let spare_bytes = PREFERRED_WINDOW_BYTES.min(memory_share / 2);
-    let Some(stretch_positions) = lanes.stretch_positions.filter(|_| !batch.is_empty()) else {
+    if batch.is_empty() {
+        return batch.clone();
+    }
+    let Some(stretch_positions) = lanes.stretch_positions else {
         // The components of a mix go to their next stretches at different times. A window of half
         // their size is the most that keeps each within two stretches.
         let bytes = spare_bytes.max(lanes.stretch_bytes / 2);

@@ -18,9 +18,7 @@ use super::cursor::{Cursor, Destination};
 use super::step::{Step, StreamContext};
 use crate::fetch::{ChunkReader, PinnedRows, Retention, WantedRows};
 use crate::plan::Plan;
-use crate::plan::footprint::{
-    LaneFootprint, copies_save_room, random_access_exceeds, warn_of_crowded_lanes,
-};
+use crate::plan::footprint::{LaneFootprint, copies_save_room, random_access_exceeds};
 
 /// The rows of small batches are pinned together, up to this size.
 const PINNED_BYTES: f64 = 256e3;
@@ -344,7 +342,8 @@ impl ChunkPinner {
         Some(self.retain(positions, pinned_rows))
     }
 
-    /// Retains copies of `rows` rows from `batch` on. If those do not fit, `batch` alone is fetched.
+    /// Retains copies of `rows` rows from `batch` on. If those do not fit, `batch` alone is
+    /// fetched.
     async fn copy_rows(
         &mut self,
         plan: &Plan,
@@ -385,56 +384,6 @@ impl ChunkPinner {
             Method::Lanes(_) => Ok(self.reader.divide(&wanted).await?),
             Method::Chunks | Method::Copies => Ok(wanted),
         }
-    }
-
-    /// Retains the window that `batch` ends in. Without room for that, the stream goes on with
-    /// copies of as many rows as its share of memory holds.
-    async fn read_lanes(
-        &mut self,
-        plan: &Plan,
-        lanes: &LaneFootprint,
-        batch: Range<usize>,
-    ) -> Result<RowsInMemory, Failure> {
-        if !self.reader.do_lanes_fit() {
-            warn_of_crowded_lanes(plan);
-        } else if batch.end > self.no_window_until {
-            let outcome = self.open_window(plan, lanes, batch.clone()).await;
-            if let Some(fetched) = unless_too_large(outcome)? {
-                return Ok(fetched);
-            }
-        }
-        let rows = copied_rows_in(plan, self.reader.share_for_crowded_lanes());
-        self.copy_rows(plan, batch, rows).await
-    }
-
-    async fn open_window(
-        &mut self,
-        plan: &Plan,
-        lanes: &LaneFootprint,
-        batch: Range<usize>,
-    ) -> Result<RowsInMemory, Failure> {
-        let window = lanes::window_for(plan, lanes, &batch, self.reader.memory_share());
-        // The pieces of the last stretch are pinned for this batch only, and not for the window.
-        let _earlier_rows = self.pin_alone(plan, batch.start..window.start).await?;
-        self.no_window_until = window.end;
-        let wanted = self.wanted(plan, window.clone()).await?;
-        let pinned_rows = self
-            .reader
-            .retain_window(&wanted, lanes.unshared_epoch_bytes)
-            .await?;
-        let fetched = self.retain(window.clone(), pinned_rows);
-
-        if window.end < plan.rows() {
-            let next_batch = window.end..window.end + 1;
-            let next = lanes::window_for(plan, lanes, &next_batch, self.reader.memory_share());
-            if let Ok(wanted) = wanted_rows(plan, next, &self.budget) {
-                self.reader.prefetch_window(wanted);
-            }
-        }
-        if covers(&window, &batch) {
-            return Ok(fetched);
-        }
-        self.pin_alone(plan, batch).await
     }
 
     /// Starts the fetches for a few windows after `positions`, whose own chunks are `wanted_now`.

@@ -116,6 +116,10 @@ impl StoredFile for ChunkedFile {
         self.header_reservation.bytes()
     }
 
+    fn is_remote(&self) -> bool {
+        self.snapshot.is_remote()
+    }
+
     fn estimate_sections(&self, chunk: usize, column: usize) -> SectionEstimate {
         self.parts.estimate_sections(chunk, column)
     }
