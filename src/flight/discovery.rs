@@ -29,7 +29,8 @@ pub struct Inquiry {
 
 /// Finds the datasets that `ListFlights` describes. The criteria are a prefix of their names.
 pub fn list(call: &mut Call, criteria: Criteria) -> Result<Vec<Arc<Dataset>>> {
-    // The criteria are bytes, and so may end within a character.
+    // The criteria are bytes, and so may end within a character. The catalog is asked for their
+    // whole characters, and the rest is compared here.
     let whole_characters = criteria.expression.utf8_chunks().next();
     let prefix = whole_characters.map_or("", |chunk| chunk.valid());
     let readable = call.service.catalog.list(&call.caller, prefix);

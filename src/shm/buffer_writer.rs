@@ -1,7 +1,7 @@
 //! Copies the scattered pieces of batches into a client's buffers, on all cores.
 //!
-//! The cutter and the framer only note what must be copied where. A group's copies then run while the next groups
-//! are cut, and its frames are held back until they are done.
+//! The cutter and the framer only note what must be copied where. A group's copies then run while
+//! the next groups are cut, and its frames are held back until they are done.
 
 use std::sync::Arc;
 

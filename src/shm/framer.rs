@@ -37,8 +37,8 @@ pub fn error_frame(error: &Error) -> Vec<u8> {
 /// Makes the frames of one read.
 ///
 /// A client that shares buffers gets each Arrow buffer as one piece, in the first of these ways
-/// that is open: as a view of a segment, in a client buffer, or through the socket. Any other client
-/// joins the pieces itself.
+/// that is open: as a view of a segment, in a client buffer, or through the socket. Any other
+/// client joins the pieces itself.
 pub struct Framer {
     budget: Arc<Budget>,
     /// The segments that the read has used. This is `None` if the read maps none.
@@ -91,7 +91,8 @@ impl Framing for Framer {
     fn prepare(&self, stream: &mut MessageStream) {
         if let Some(writer) = &self.writer {
             // SAFETY: `begin` has turned compression off. A placeholder is the only piece of its
-            // Arrow buffer, and `locate_buffer` looks for one before it does anything else with those.
+            // Arrow buffer, and `locate_buffer` looks for one before it does anything else with
+            // those.
             unsafe { stream.write_into(writer.buffers.clone()) };
         }
     }
@@ -131,12 +132,15 @@ impl Framing for Framer {
             chunk.append(release_frame(wire_number(loan.number)).into());
         }
         // The reservations cover both the bytes to be copied and the inline ones. If the latter are
-        // few, the copies take them over. The outbox would otherwise count the tiny frames as large.
+        // few, the copies take them over. The outbox would otherwise count the tiny frames as
+        // large.
         let mut reservations = Rope::default();
         if !self.attachments.loans.is_empty() && inline_len <= MAX_DETACHED_BYTES {
             reservations = chunk.take_reservations();
-            // Frames that wait for a paused client must not keep chunks alive without a reservation.
-            *chunk = chunk.pieces().collect::<Vec<_>>().concat().into();
+            // Frames that wait for a paused client must not keep chunks alive without a
+            // reservation.
+            let pieces: Vec<&[u8]> = chunk.pieces().collect();
+            *chunk = Rope::from(pieces.concat());
         }
         self.attachments.copying = writer.start_copying(reservations);
         Ok(())

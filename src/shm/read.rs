@@ -264,8 +264,8 @@ impl<'slots> GroupMaker<'_, 'slots> {
         }
     }
 
-    /// Without room for more buffers, waiting for a return is cheaper than using the socket. But the
-    /// client must know that it cannot keep them all, and only a Lend frame can tell it.
+    /// Without room for more buffers, waiting for a return is cheaper than using the socket. But
+    /// the client must know that it cannot keep them all, and only a Lend frame can tell it.
     fn next_pause(&self, request: BufferRequest, loans: &[BufferLoan]) -> usize {
         match self.buffers.count_if_full() {
             Some(count) if !loans.is_empty() => count.min(request.max_lent),

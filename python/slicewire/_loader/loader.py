@@ -112,7 +112,7 @@ class Loader:
         self._lanes = [lanes or 0] * len(versions)
         self._has_automatic_lanes = is_shuffled and lanes is None
         self._has_loaded_state = False
-        # The versions that the lanes were chosen or saved for.
+        # The lanes were chosen or saved for these versions.
         self._versions_of_lanes = versions
         # Without `rank` and `world`, the placement stays None until the process group has started.
         self._placement = None if rank is None or world is None else Placement(rank, world)

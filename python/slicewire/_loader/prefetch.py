@@ -34,7 +34,7 @@ def read_ahead(batches: Generator[PreparedBatch, None, None], count: int) -> Gen
             if batch.took_work:
                 # The thread closes the batches from here on, since it may still be reading when the loop ends.
                 stack.pop_all()
-                remaining = _columns_of([batch], batches)
+                remaining = _columns_of(batch, batches)
                 # This frame would otherwise keep the batch for the whole epoch.
                 del batch
                 yield from prefetch(remaining, count)
@@ -43,11 +43,12 @@ def read_ahead(batches: Generator[PreparedBatch, None, None], count: int) -> Gen
 
 
 def _columns_of(
-    first_batches: list[PreparedBatch], later_batches: Generator[PreparedBatch, None, None]
+    first_batch: PreparedBatch, later_batches: Generator[PreparedBatch, None, None]
 ) -> Generator[dict[str, Any], None, None]:
     with closing(later_batches):
-        while first_batches:
-            yield first_batches.pop().columns
+        yield first_batch.columns
+        # The batch's memory can be reused only once nothing refers to it.
+        del first_batch
         for batch in later_batches:
             yield batch.columns
 

@@ -1,5 +1,7 @@
 //! Loads the sources and the data directory when the server starts. Any failure stops the start.
 
+use std::collections::BTreeSet;
+
 use http::HeaderMap;
 use slicewire_core::disk_cache::DiskCache;
 use slicewire_core::progress::SharedProgress;
@@ -8,7 +10,6 @@ use slicewire_core::sync::lock;
 use slicewire_protocol::error::{Error, Result, Tag, listed, refuse};
 use slicewire_protocol::responses::SourceChanges;
 use slicewire_sources::options::ColumnShape;
-use std::collections::BTreeSet;
 
 use super::Sources;
 use super::loader::{ConfiguredSource, ServedSource, SourceLoader, SourceTarget};

@@ -234,10 +234,11 @@ impl OpenSegment {
             len,
         };
         let first_absent = self.present_len.saturating_sub(offset).min(len);
+        let absent_from_file = self.backing.as_ref().map(|_file| first_absent..len);
         Ok(DirtyExtent {
             extent: Some(extent),
             dirty_len: self.dirty_len.saturating_sub(offset).min(len),
-            absent_from_file: self.backing.is_some().then_some(first_absent..len),
+            absent_from_file,
         })
     }
 

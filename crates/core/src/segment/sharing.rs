@@ -308,8 +308,8 @@ impl SharedSegments {
         by_scope
     }
 
-    /// Forgets the segment at `address`, which the server has dropped. Returns its file, if that has
-    /// never been shared and may be kept for reuse.
+    /// Forgets the segment at `address`, which the server has dropped. Returns its file, if that
+    /// has never been shared and may be kept for reuse.
     ///
     /// If a client still has the segment, it becomes an orphan, and takes over its reservation
     /// through `take_reserved`.
@@ -325,7 +325,10 @@ impl SharedSegments {
         }
         // Whoever else holds the segment could still share it.
         let file = Arc::into_inner(segment)?.file;
-        (!file.is_sealed() && self.has_files_to_spare()).then_some(file)
+        if file.is_sealed() || !self.has_files_to_spare() {
+            return None;
+        }
+        Some(file)
     }
 
     /// Spare files are kept only while half of the descriptors are left for files with a use.

@@ -79,7 +79,8 @@ impl BatchSizer {
             let fitting_rows = (budget.limit() / 16) as f64 / plan.row_estimate.stored_bytes;
             max_rows = (fitting_rows as usize).clamp(1, max_rows);
         }
-        // If the rows are a multiple of the alignment, no column of numbers needs a piece of padding.
+        // If the rows are a multiple of the alignment, no column of numbers needs a piece of
+        // padding.
         let is_wide = plan.schema.fields().len() * TARGET_COLUMN_BYTES > LARGE_TARGET_BYTES;
         let mut sizer = Self {
             limits,

@@ -14,6 +14,10 @@ use slicewire_core::dataset::stored::{Bounds, SectionEstimate, SharedDictionarie
 use slicewire_core::segment::{Arena, Budget};
 use slicewire_protocol::error::Result;
 
+/// A column of a chunk is worth dividing only if it has room for this many of the smallest
+/// sections.
+pub(super) const MIN_SECTIONS: usize = 4;
+
 /// Reads one table or array of a file, for as long as the file is open.
 pub trait MemberReader: Sync {
     /// The number of chunks. Even a member without rows has one.
@@ -121,4 +125,9 @@ pub(super) fn running_totals(row_counts: impl IntoIterator<Item = usize>) -> Vec
         ends.push(total);
     }
     ends
+}
+
+/// Returns the length of a range of a file's bytes.
+pub(super) fn len_of(range: &Range<u64>) -> usize {
+    (range.end - range.start) as usize
 }

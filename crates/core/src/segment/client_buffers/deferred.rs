@@ -1,4 +1,5 @@
-//! Writes into client buffers that are noted while a group is cut, and made afterwards on all cores.
+//! Writes into client buffers that are noted while a group is cut, and made afterwards on all
+//! cores.
 
 use std::fmt;
 

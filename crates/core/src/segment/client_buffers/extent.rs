@@ -79,7 +79,8 @@ impl ClientExtent {
     /// reads them, since the old contents need not be loaded.
     pub(super) fn append_uncached(&mut self, pieces: &[&[u8]]) {
         for (index, piece) in pieces.iter().enumerate() {
-            // The first bytes of a later piece bring its page's address into the processor's tables.
+            // The first bytes of a later piece bring its page's address into the processor's
+            // tables.
             if let Some(later) = pieces.get(index + PIECES_AHEAD) {
                 prefetch_all(&later[..later.len().min(PIECE_HEAD_BYTES)]);
             }
@@ -102,8 +103,9 @@ impl ClientExtent {
     /// Returns a buffer that stands for the remaining bytes in a cut, by its address and length.
     ///
     /// # Safety
-    /// Nothing may read the buffer's contents, or make a slice of them. It may only be sliced,
-    /// and passed on until [`super::ClientBuffers::locate`] finds it.
+    /// The client can write these bytes at any time, so nothing may read them or make a `&[u8]` of
+    /// them. The buffer may only be narrowed with [`Buffer::slice_with_length`], and passed on until
+    /// [`super::ClientBuffers::locate`] finds it.
     pub unsafe fn placeholder(&self) -> Buffer {
         let owner = Arc::new(AssertUnwindSafe(self.buffer.clone()));
         // SAFETY: the owner keeps the range mapped, and the caller vouches that it is not read.

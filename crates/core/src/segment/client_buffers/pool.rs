@@ -17,7 +17,7 @@ use crate::sync::lock;
 
 /// A smaller run of bytes goes through the socket, and the client copies it. So a loop that keeps
 /// only its labels keeps no buffer.
-pub(super) const MIN_BUFFERED_BYTES: usize = 16 << 10;
+pub(super) const MIN_EXTENT_BYTES: usize = 16 << 10;
 const MIN_BUFFER_BYTES: usize = 256 << 10;
 /// A batch that is kept keeps all of its buffer. So a buffer larger than this is used only for a
 /// group that fills at least a quarter of it.
@@ -98,7 +98,7 @@ impl ClientBuffers {
     /// Returns `None` if so few bytes are not worth it, or if no buffer can be had. The bytes must
     /// then go through the socket.
     pub fn take(&self, len: usize) -> Option<ClientExtent> {
-        if len < MIN_BUFFERED_BYTES {
+        if len < MIN_EXTENT_BYTES {
             return None;
         }
         let mut state = lock(&self.state);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use proptest::prelude::*;
 use slicewire_testing::seeded;
 
-use super::pool::MIN_BUFFERED_BYTES;
+use super::pool::MIN_EXTENT_BYTES;
 use super::{BufferNumber, BufferQuota, ClientBuffers};
 use crate::segment::Budget;
 
@@ -121,7 +121,7 @@ proptest! {
         pieces in prop::collection::vec(prop::collection::vec(any::<u8>(), 0..1_500), 0..10),
     ) {
         let (_, [pool]) = pools(1024 * MIB);
-        let mut extent = pool.take(MIN_BUFFERED_BYTES).unwrap();
+        let mut extent = pool.take(MIN_EXTENT_BYTES).unwrap();
         extent.append_uncached(&pieces.iter().map(Vec::as_slice).collect::<Vec<_>>());
         extent.append(b"end");
         let file = pool.lend_group().remove(0).descriptor.unwrap();

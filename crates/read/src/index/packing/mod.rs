@@ -123,8 +123,8 @@ impl Packing {
         1 + (self.chain.document_count() + remainders) / self.rows().max(1)
     }
 
-    /// Brings the entries of some packed rows into the processor's cache. Those of shuffled rows lie
-    /// far apart, and their loads overlap only in a loop of their own.
+    /// Brings the entries of some packed rows into the processor's cache. Those of shuffled rows
+    /// lie far apart, and their loads overlap only in a loop of their own.
     pub fn preload(&self, rows: impl Iterator<Item = usize>) {
         if let Some(bins) = &self.bins {
             let chain_rows = self.chain_rows();

@@ -77,7 +77,8 @@ impl CutStep {
             && !has_mapped_files
             && !lacks_pin_quota
         {
-            // SAFETY: neither happens to this cut, and the owner of the stream vouches for the rest.
+            // SAFETY: neither happens to this cut, and the owner of the stream vouches for the
+            // rest.
             cutter = unsafe { cutter.with_client_buffers(client_buffers) };
         }
         let pinned_rows = fetched.pinned.as_ref().map(|pinned| &*pinned.pinned_rows);

@@ -18,10 +18,9 @@ use slicewire_core::tensor::nesting::children;
 use slicewire_protocol::error::{Result, invalid};
 
 use super::batch_layout::StoredArrays;
+use crate::format::member::{MIN_SECTIONS, len_of};
 use crate::format::{OnDemandReader, SectionSearch};
 
-/// A column is worth dividing only if it has this many sections.
-const MIN_SECTIONS: usize = 4;
 /// This bounds the memory of a search, which is counted only once the search has ended.
 const MAX_SECTIONS: usize = 1 << 14;
 /// Offsets are read this many bytes at a time.
@@ -148,10 +147,6 @@ impl DividedArray {
             part_of(&self.text, text),
         ]
     }
-}
-
-fn len_of(range: &Range<u64>) -> usize {
-    (range.end - range.start) as usize
 }
 
 fn part_of(buffer: &Range<u64>, part: Range<usize>) -> Range<u64> {
@@ -302,7 +297,10 @@ fn offset_from(stored: &[u8]) -> Option<usize> {
 
 impl SectionSearch for BufferWalk {
     fn next_range(&self) -> Option<Range<u64>> {
-        let array = self.arrays.last().filter(|_| !self.is_corrupt)?;
+        if self.is_corrupt {
+            return None;
+        }
+        let array = self.arrays.last()?;
         let (_, start) = array.unread_offset()?;
         Some(start..array.values.end.min(start + OFFSETS_READ_BYTES))
     }

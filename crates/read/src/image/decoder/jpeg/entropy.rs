@@ -1,8 +1,9 @@
 //! Puts the reader in `scan` in the place of libjpeg's Huffman decoder, which is half as fast.
 //!
 //! libjpeg calls its entropy decoder through a table of methods, once for each MCU: the few blocks
-//! of all components that cover the same pixels. Only that method is replaced, and it gives the same
-//! coefficients. Files that are progressive, arithmetic or have restart markers stay with libjpeg.
+//! of all components that cover the same pixels. Only that method is replaced, and it gives the
+//! same coefficients. Files that are progressive, arithmetic or have restart markers stay with
+//! libjpeg.
 
 use std::ffi::{c_int, c_uint, c_void};
 use std::mem::offset_of;
@@ -110,8 +111,8 @@ impl EntropyDecoder {
     ///
     /// # Safety
     ///
-    /// `state` must have started to decompress, and have given or skipped no row. It must do neither
-    /// after the result has been dropped.
+    /// `state` must have started to decompress, and have given or skipped no row. It must do
+    /// neither after the result has been dropped.
     pub unsafe fn install(
         state: &mut jpeg_decompress_struct,
         unread: &[u8],
@@ -149,7 +150,8 @@ impl EntropyDecoder {
         }
 
         let installed = Installed(Box::into_raw(Box::new(decoder)));
-        // SAFETY: the start of decompression has made the entropy decoder, which belongs to `state`.
+        // SAFETY: the start of decompression has made the entropy decoder, which belongs to
+        // `state`.
         unsafe { (*fields.entropy).decode_mcu = decode_mcu };
         state.common.client_data = installed.0.cast();
         Ok(Some(installed))
@@ -188,7 +190,8 @@ impl EntropyDecoder {
         &mut self,
         output: Option<impl Fn(usize) -> &'b mut Block>,
     ) -> Result<(), BadCode> {
-        let output = output.filter(|_| self.used_mcus.contains(&self.next_mcu_in_row));
+        let is_used = self.used_mcus.contains(&self.next_mcu_in_row);
+        let output = if is_used { output } else { None };
         self.next_mcu_in_row += 1;
         if self.next_mcu_in_row == self.mcus_per_row {
             self.next_mcu_in_row = 0;
@@ -249,7 +252,12 @@ unsafe extern "C-unwind" fn decode_mcu(
     // SAFETY: `read_mcu` asks once for each block of the MCU, and libjpeg does not touch them
     // meanwhile.
     let block_at = |number: usize| unsafe { &mut **blocks.add(number) };
-    let outcome = decoder.read_mcu((!blocks.is_null()).then_some(block_at));
+    let output = if blocks.is_null() {
+        None
+    } else {
+        Some(block_at)
+    };
+    let outcome = decoder.read_mcu(output);
     if decoder.scan.is_overrun() {
         resume_unwind(Box::new("its scan ends too early".to_owned()));
     }

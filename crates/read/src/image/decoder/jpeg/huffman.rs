@@ -122,12 +122,17 @@ impl Codes {
     #[cold]
     pub fn find_long(&self, bits: u64) -> Option<Symbol> {
         let shortest = DC_WINDOW_BITS.min(AC_WINDOW_BITS) as usize + 1;
-        (shortest..=MAX_CODE_BITS).find_map(|code_bits| {
+        for code_bits in shortest..=MAX_CODE_BITS {
             let codes = self.by_length[code_bits - 1];
             let index = window(bits, code_bits as u32).wrapping_sub(codes.first_code);
-            let symbol = || Symbol::new(code_bits, self.meanings[codes.first_meaning + index]);
-            (index < codes.count).then(symbol)
-        })
+            if index < codes.count {
+                return Some(Symbol::new(
+                    code_bits,
+                    self.meanings[codes.first_meaning + index],
+                ));
+            }
+        }
+        None
     }
 
     /// Returns the first symbol of each of the `WINDOWS` values that a window can have.

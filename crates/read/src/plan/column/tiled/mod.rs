@@ -474,8 +474,9 @@ impl OverlapCopy<'_> {
         // The lines lie apart and are seldom cached, so each is asked for some lines ahead.
         let mut upcoming_lines = (0..line_count).map(source_line);
         if line_bytes <= MAX_PREFETCHED_LINE_BYTES {
-            let first_lines = upcoming_lines.by_ref().take(PREFETCHED_LINES);
-            first_lines.for_each(prefetch_all);
+            for line in upcoming_lines.by_ref().take(PREFETCHED_LINES) {
+                prefetch_all(line);
+            }
         }
         for index in 0..line_count {
             if line_bytes <= MAX_PREFETCHED_LINE_BYTES

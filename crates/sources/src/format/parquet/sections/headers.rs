@@ -3,6 +3,25 @@
 
 use super::thrift::visit_integers;
 
+// The fields of `PageHeader`.
+const PAGE_TYPE: i64 = 1;
+const COMPRESSED_PAGE_SIZE: i64 = 3;
+const V1_HEADER: i64 = 5;
+const DICTIONARY_HEADER: i64 = 7;
+const V2_HEADER: i64 = 8;
+// The fields of the three headers within it.
+const NUM_VALUES: i64 = 1;
+const V1_ENCODING: i64 = 2;
+const V2_NUM_ROWS: i64 = 3;
+const V2_ENCODING: i64 = 4;
+// The fields of `OffsetIndex` and of `PageLocation`.
+const PAGE_LOCATIONS: i64 = 1;
+const FIRST_ROW_INDEX: i64 = 3;
+
+// The values of `PageType` and of `Encoding`.
+const DATA_PAGE: usize = 0;
+const DICTIONARY_PAGE: usize = 2;
+const DATA_PAGE_V2: usize = 3;
 const PLAIN_DICTIONARY: usize = 2;
 const RLE_DICTIONARY: usize = 8;
 
@@ -42,19 +61,19 @@ impl PageHeader {
         let mut encoding = None;
         let header_len = visit_integers(bytes, |path, value| {
             let field = match path {
-                [1] => &mut page_type,
-                [3] => &mut body_len,
-                [5 | 7 | 8, 1] => &mut levels,
-                [8, 3] => &mut rows,
-                [5, 2] | [8, 4] => &mut encoding,
+                [PAGE_TYPE] => &mut page_type,
+                [COMPRESSED_PAGE_SIZE] => &mut body_len,
+                [V1_HEADER | DICTIONARY_HEADER | V2_HEADER, NUM_VALUES] => &mut levels,
+                [V2_HEADER, V2_NUM_ROWS] => &mut rows,
+                [V1_HEADER, V1_ENCODING] | [V2_HEADER, V2_ENCODING] => &mut encoding,
                 _ => return,
             };
             *field = u32::try_from(value).ok().map(|value| value as usize);
         })?;
         let kind = match page_type? {
-            0 => PageKind::DataV1,
-            2 => PageKind::Dictionary,
-            3 => PageKind::DataV2 { rows: rows? },
+            DATA_PAGE => PageKind::DataV1,
+            DICTIONARY_PAGE => PageKind::Dictionary,
+            DATA_PAGE_V2 => PageKind::DataV2 { rows: rows? },
             _ => return None,
         };
         Some(Self {
@@ -71,7 +90,7 @@ impl PageHeader {
 pub fn parse_offset_index(bytes: &[u8]) -> Option<Vec<usize>> {
     let mut first_rows = Vec::new();
     visit_integers(bytes, |path, value| {
-        if path == [1, 3] {
+        if path == [PAGE_LOCATIONS, FIRST_ROW_INDEX] {
             first_rows.push(usize::try_from(value).ok());
         }
     })?;

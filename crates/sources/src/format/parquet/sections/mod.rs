@@ -21,9 +21,7 @@ pub use walk::PageWalk;
 
 use super::sizing::to_count;
 use super::statistics::Writer;
-
-/// A column is worth dividing only if it has room for this many of the smallest sections.
-const MIN_SECTIONS: usize = 4;
+use crate::format::member::MIN_SECTIONS;
 
 /// Estimates the sections of the column that has these `leaves`. A count of 1 means that the column
 /// is not to be divided.

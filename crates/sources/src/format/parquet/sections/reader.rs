@@ -20,6 +20,7 @@ use super::excerpt::Excerpt;
 use super::leaf::{self, LeafPages, PageEdge, PageRun};
 use crate::format::OnDemandReader;
 use crate::format::dense::rows_of_chunk;
+use crate::format::member::len_of;
 use crate::format::parquet::footer;
 use crate::format::parquet::lists::{ListColumn, RowEdges};
 use crate::format::parquet::page_source::PageSource;
@@ -77,7 +78,13 @@ impl ParquetSections {
         };
         let dictionary_keys = leaves
             .iter()
-            .map(|leaf| is_shared(leaf).then(new_id))
+            .map(|leaf| {
+                if is_shared(leaf) {
+                    Some(new_id())
+                } else {
+                    None
+                }
+            })
             .collect();
         Self {
             metadata,
@@ -336,10 +343,6 @@ impl SharedDictionaries for ParquetSections {
             Ok(None) | Err(_) => self.decode_with_library(section, &source, arena),
         }
     }
-}
-
-fn len_of(range: &Range<u64>) -> usize {
-    (range.end - range.start) as usize
 }
 
 fn missing_bytes() -> Error {

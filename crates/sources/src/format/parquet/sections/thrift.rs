@@ -1,4 +1,5 @@
-//! Reads integers out of structs in Thrift's compact encoding. The library keeps its parser private.
+//! Reads integers out of structs in Thrift's compact encoding. The library keeps its parser
+//! private.
 
 /// The structs of Parquet's page headers nest far less deeply than this.
 const MAX_DEPTH: usize = 8;
