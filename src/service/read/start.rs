@@ -103,7 +103,7 @@ impl<P: Framing> FramedStream<P> {
             self.protocol.frame(message, &mut bytes)?;
         }
         if let Some(pin_quota) = group.pin_quota {
-            bytes.hold(pin_quota);
+            bytes.hold_shared(pin_quota);
         }
         self.protocol.finish_group(&mut bytes)?;
         Ok(Some(FramedBytes {

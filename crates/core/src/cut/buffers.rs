@@ -92,6 +92,19 @@ fn offsets_of<'a, O: OffsetSizeTrait>(run: &Run<'a>) -> &'a [O] {
     &run.source.buffer::<O>(0)[run.start..=run.start + run.len]
 }
 
+/// A call of `memcpy` for a single number costs more than the copy, and keeps the loads of
+/// scattered rows from overlapping. So the usual widths are copied with a known length.
+#[inline(always)]
+fn append_bytes(joined: &mut Vec<u8>, bytes: &[u8]) {
+    if let Ok(number) = <&[u8; 8]>::try_from(bytes) {
+        joined.extend_from_slice(number);
+    } else if let Ok(number) = <&[u8; 4]>::try_from(bytes) {
+        joined.extend_from_slice(number);
+    } else {
+        joined.extend_from_slice(bytes);
+    }
+}
+
 impl Cutter<'_> {
     /// Joins ranges of bytes into one buffer. This is where the cutter chooses between sharing and
     /// copying.
@@ -120,7 +133,7 @@ impl Cutter<'_> {
 
         let mut joined = self.new_buffer::<u8>(total_bytes)?;
         for span in spans {
-            joined.extend_from_slice(&span.source[span.range()]);
+            append_bytes(&mut joined, &span.source[span.range()]);
         }
         Ok(joined.into())
     }

@@ -71,7 +71,7 @@ pub struct Rope {
     pieces: VecDeque<Buffer>,
     len: usize,
     /// These cover the pieces that were written for this rope, until the rope has been sent.
-    reservations: Vec<Reservation>,
+    reservations: Vec<Arc<Reservation>>,
     /// A socket that keeps pieces of the rope shares this reservation.
     socket_reservation: Option<Arc<Reservation>>,
 }
@@ -200,13 +200,20 @@ impl Rope {
     /// Keeps `reservation` for as long as the rope lives.
     pub fn hold(&mut self, reservation: Reservation) {
         if reservation.bytes() > 0 {
+            self.reservations.push(Arc::new(reservation));
+        }
+    }
+
+    /// Like [`Self::hold`], for a reservation that other ropes keep too.
+    pub fn hold_shared(&mut self, reservation: Arc<Reservation>) {
+        if reservation.bytes() > 0 {
             self.reservations.push(reservation);
         }
     }
 
     /// Returns the sum of the reservations that were given to [`Self::hold`].
     pub fn held_bytes(&self) -> usize {
-        self.reservations.iter().map(Reservation::bytes).sum()
+        self.reservations.iter().map(|held| held.bytes()).sum()
     }
 
     /// Like [`Self::hold`], for a finished rope. The reservation also outlives the rope, for as

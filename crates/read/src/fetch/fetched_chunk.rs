@@ -23,7 +23,7 @@ const BOOKKEEPING_BYTES: usize = 384;
 pub(super) struct FetchedChunk {
     pub column_id: u64,
     field: FieldRef,
-    arrays: Vec<ArrayData>,
+    arrays: Vec<Arc<ArrayData>>,
     /// These are in the order of their rows. Only a dictionary has none.
     locations: Vec<RowLocation>,
     /// Whether any row of the whole chunk has a null, at any depth.
@@ -98,7 +98,7 @@ impl FetchedChunk {
                 array: arrays.len(),
                 start_in_array: 0,
             });
-            arrays.push(block.columns()[0].clone());
+            arrays.push(Arc::new(block.columns()[0].clone()));
             first_row += block.rows();
         }
 
@@ -114,7 +114,7 @@ impl FetchedChunk {
         Ok(Self {
             column_id: chunk.column.id,
             field: table.schema().fields()[0].clone(),
-            has_nulls: arrays.iter().any(contains_nulls),
+            has_nulls: arrays.iter().any(|array| contains_nulls(array)),
             arrays,
             locations,
             bytes: row_bytes + reservation.bytes(),
@@ -137,7 +137,7 @@ impl FetchedChunk {
             column_id: dictionary.column.id,
             field: Arc::new(Field::new("", entries.data_type().clone(), true)),
             has_nulls: contains_nulls(&entries),
-            arrays: vec![entries],
+            arrays: vec![Arc::new(entries)],
             locations: Vec::new(),
             bytes: entry_bytes + reservation.bytes(),
             is_copy: false,
@@ -180,7 +180,7 @@ impl FetchedChunk {
             let copy = self
                 .copy_runs(runs_of_array, &mut reservation)
                 .map_err(|error| error.explain("rows of a chunk", "read fewer"))?;
-            arrays.push(copy);
+            arrays.push(Arc::new(copy));
         }
         Ok(Self {
             column_id: self.column_id,
@@ -234,6 +234,15 @@ impl FetchedChunk {
     /// Returns the number of the dataset's row after the last one that is here.
     pub fn end_row(&self) -> usize {
         self.locations[self.locations.len() - 1].dataset_rows.end
+    }
+
+    /// Returns the array that has all the rows from [`Self::first_row`] to [`Self::end_row`], if
+    /// there is one.
+    pub fn only_array(&self) -> Option<&Arc<ArrayData>> {
+        match self.locations[..] {
+            [_] => self.arrays.first(),
+            _ => None,
+        }
     }
 
     /// Returns those of the dataset's `rows` that are here.

@@ -3,11 +3,12 @@
 //! The sections of the next few windows are fetched ahead. Finding the sections of a chunk takes a
 //! request for each of its pages, one after another, so that begins a whole chunk ahead.
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+use std::pin::pin;
+use std::sync::{Arc, Mutex, Weak};
 
 use foldhash::HashMap;
-use futures::{StreamExt, stream};
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use slicewire_core::dataset::stored::StoredChunk;
 use slicewire_core::segment::CacheKey;
 use slicewire_core::sync::lock;
@@ -23,18 +24,21 @@ use super::wanted::{ChunkGroup, WantedRows, decoded_bytes};
 /// waits for, and lets go of the pieces.
 pub(super) struct LanePrefetcher {
     /// These are in the order in which the reader needs them.
-    windows: VecDeque<WindowPrefetch>,
+    windows: Vec<Arc<LaterWindow>>,
+    /// Each task comes with the end of the last window that it fetches for.
+    tasks: Vec<(usize, AbortOnDropHandle<()>)>,
     claims: Arc<Mutex<Claims>>,
     /// The searches in the chunks that the lanes come to next, by the keys of those chunks.
     searches: HashMap<CacheKey, AbortOnDropHandle<()>>,
     search_permits: Arc<Semaphore>,
 }
 
-struct WindowPrefetch {
+struct LaterWindow {
     /// The position at which the window ends.
     end: usize,
-    _task: AbortOnDropHandle<()>,
-    _read_ahead: Arc<ReadAhead>,
+    wanted: WantedRows,
+    /// Holds the pieces that have been fetched for the window, until the reader has come to it.
+    read_ahead: ReadAhead,
 }
 
 /// The groups that the windows have set out to fetch, by the key of each group's first chunk. So
@@ -49,7 +53,8 @@ struct Claim {
 impl LanePrefetcher {
     pub fn new() -> Self {
         Self {
-            windows: VecDeque::new(),
+            windows: Vec::new(),
+            tasks: Vec::new(),
             claims: Arc::default(),
             searches: HashMap::default(),
             search_permits: Arc::new(Semaphore::new(MAX_CONCURRENT_SEARCHES)),
@@ -64,33 +69,41 @@ impl LanePrefetcher {
     /// Drops the prefetches of the windows that end at or before `position`.
     pub fn advance_to(&mut self, position: usize) {
         self.windows.retain(|window| window.end > position);
+        self.tasks.retain(|&(end, _)| end > position);
         lock(&self.claims).retain(|_, claim| claim.window_end > position);
     }
 
-    /// Begins to fetch the window that has the `wanted` rows and ends at `end`, as far as all
-    /// prefetched windows together stay within `max_bytes`.
-    pub fn start(
+    /// Adds a window after the others, which has the `wanted` rows and ends at the position `end`.
+    pub fn add_window(
         &mut self,
         gatherer: &Gatherer,
         wanted: WantedRows,
         end: usize,
         division: Division,
-        max_bytes: usize,
     ) {
         self.search_following_chunks(gatherer, &wanted, division);
-        let read_ahead = Arc::new(ReadAhead::new(&gatherer.fetcher.caches));
-        let fetch = WindowFetch {
-            gatherer: gatherer.clone(),
-            read_ahead: read_ahead.clone(),
-            claims: self.claims.clone(),
+        self.windows.push(Arc::new(LaterWindow {
             end,
+            wanted,
+            read_ahead: ReadAhead::new(&gatherer.fetcher.caches),
+        }));
+    }
+
+    /// Begins to fetch what no earlier call has, in the order of the windows, as far as all of it
+    /// stays within `max_bytes`.
+    pub fn start(&mut self, gatherer: &Gatherer, division: Division, max_bytes: usize) {
+        let Some(last_window) = self.windows.last() else {
+            return;
+        };
+        let prefetch = Prefetch {
+            gatherer: gatherer.clone(),
+            division,
+            claims: self.claims.clone(),
             max_bytes,
         };
-        self.windows.push_back(WindowPrefetch {
-            end,
-            _task: AbortOnDropHandle::new(tokio::spawn(fetch.run(wanted, division))),
-            _read_ahead: read_ahead,
-        });
+        let windows = self.windows.iter().map(Arc::downgrade).collect();
+        let task = AbortOnDropHandle::new(tokio::spawn(prefetch.run(windows)));
+        self.tasks.push((last_window.end, task));
     }
 
     fn search_following_chunks(
@@ -127,32 +140,58 @@ impl LanePrefetcher {
     }
 }
 
-/// The task that fetches one window ahead. A failure is left for the read itself to meet.
-struct WindowFetch {
+/// A task that fetches ahead. A failure is left for the read itself to meet.
+struct Prefetch {
     gatherer: Gatherer,
-    read_ahead: Arc<ReadAhead>,
+    division: Division,
     claims: Arc<Mutex<Claims>>,
-    end: usize,
     max_bytes: usize,
 }
 
-impl WindowFetch {
-    async fn run(self, wanted: WantedRows, division: Division) {
-        let gatherer = &self.gatherer;
-        let Ok(wanted) = divide(&wanted, division, &gatherer.fetcher, &gatherer.metrics).await
-        else {
-            return;
-        };
-        let groups = self.claim_groups(&wanted);
-        let fetches: Vec<_> = groups.into_iter().map(|group| self.fetch(group)).collect();
-        stream::iter(fetches)
-            .buffer_unordered(gatherer.concurrency_for(&wanted))
-            .count()
-            .await;
+impl Prefetch {
+    /// The references are weak, so that the task keeps no pieces that the reader has passed.
+    async fn run(self, windows: Vec<Weak<LaterWindow>>) {
+        let mut fetches = FuturesUnordered::new();
+        for window in &windows {
+            let mut dividing = pin!(self.divide_window(window));
+            // The fetches of earlier windows go on while the sections of this one are sought.
+            let divided = loop {
+                tokio::select! {
+                    divided = &mut dividing => break divided,
+                    Some(()) = fetches.next() => {}
+                }
+            };
+            let Some((end, wanted)) = divided else {
+                continue;
+            };
+            let (groups, is_full) = self.claim_groups(&wanted, end);
+            let concurrency = self.gatherer.concurrency_for(&wanted);
+            for group in groups {
+                while fetches.len() >= concurrency {
+                    fetches.next().await;
+                }
+                fetches.push(self.fetch(group, window));
+            }
+            if is_full {
+                break;
+            }
+        }
+        fetches.count().await;
     }
 
-    /// Returns the groups that are neither cached nor claimed, as far as there is room for them.
-    fn claim_groups<'a>(&self, wanted: &'a WantedRows) -> Vec<&'a ChunkGroup> {
+    /// Returns the end of the window, and its rows in sections.
+    async fn divide_window(&self, window: &Weak<LaterWindow>) -> Option<(usize, WantedRows)> {
+        let window = window.upgrade()?;
+        let Gatherer {
+            fetcher, metrics, ..
+        } = &self.gatherer;
+        let divided = divide(&window.wanted, self.division, fetcher, metrics).await;
+        Some((window.end, divided.ok()?))
+    }
+
+    /// Claims the groups that are neither cached nor claimed. Returns those for which there is
+    /// room, and whether there are others.
+    fn claim_groups(&self, wanted: &WantedRows, window_end: usize) -> (Vec<ChunkGroup>, bool) {
         let mut claims = lock(&self.claims);
         let mut claimed_bytes: usize = claims.values().map(|claim| claim.decoded_bytes).sum();
         let mut groups = Vec::new();
@@ -163,30 +202,32 @@ impl WindowFetch {
                 continue;
             }
             let claim = Claim {
-                window_end: self.end,
+                window_end,
                 decoded_bytes: decoded_bytes(group),
             };
             claimed_bytes = claimed_bytes.saturating_add(claim.decoded_bytes);
             if claimed_bytes > self.max_bytes {
-                break;
+                return (groups, true);
             }
             claims.insert(key, claim);
-            groups.push(group);
+            groups.push(group.clone());
         }
-        groups
+        (groups, false)
     }
 
-    async fn fetch(&self, group: &ChunkGroup) {
+    async fn fetch(&self, group: ChunkGroup, window: &Weak<LaterWindow>) {
         let fetcher = &self.gatherer.fetcher;
         // A prefetch must not take the memory that another reader is waiting for.
-        if fetcher.readers.is_any_short_of_memory() {
+        if window.strong_count() == 0 || fetcher.readers.is_any_short_of_memory() {
             return;
         }
-        let Ok(fetched) = fetcher.get(group, &self.gatherer.metrics).await else {
-            return;
-        };
-        for (chunk, pieces) in group.iter().zip(fetched) {
-            self.read_ahead.hold(pieces, chunk.size().stored);
+        let outcome = fetcher.get(&group, &self.gatherer.metrics).await;
+        if let Ok(fetched) = outcome
+            && let Some(window) = window.upgrade()
+        {
+            for (chunk, pieces) in group.iter().zip(fetched) {
+                window.read_ahead.hold(pieces, chunk.size().stored);
+            }
         }
     }
 }

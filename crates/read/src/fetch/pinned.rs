@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow_data::ArrayData;
 use foldhash::HashMap;
 use slicewire_core::cut::Run;
 use slicewire_core::dataset::stored::StoredColumn;
@@ -14,33 +15,53 @@ use super::fetched_chunk::FetchedChunk;
 /// this value lives.
 #[derive(Default)]
 pub struct PinnedRows {
-    /// The chunks of each column are in the order of their rows.
-    chunks_by_column_id: HashMap<u64, Vec<PinnedChunk>>,
+    chunks_by_column_id: HashMap<u64, ColumnChunks>,
     box_copies: Vec<Arc<dyn BoxCopies>>,
     pinned_bytes: usize,
 }
 
+/// The chunks of one column, in the order of their rows.
+///
+/// A shuffle looks for each row in another chunk, and thousands of chunks do not fit the
+/// processor's cache. So what a search needs of them is kept together here.
+struct ColumnChunks {
+    end_rows: Vec<usize>,
+    chunks: Vec<PinnedChunk>,
+}
+
 struct PinnedChunk {
-    /// A search compares many of these, so each lies in the list and not behind the pointer.
-    end_row: usize,
+    first_row: usize,
+    only_array: Option<Arc<ArrayData>>,
     chunk: Arc<FetchedChunk>,
+}
+
+impl ColumnChunks {
+    fn new(mut chunks: Vec<Arc<FetchedChunk>>) -> Self {
+        chunks.sort_by_cached_key(|chunk| chunk.end_row());
+        let pin = |chunk: Arc<FetchedChunk>| PinnedChunk {
+            first_row: chunk.first_row(),
+            only_array: chunk.only_array().cloned(),
+            chunk,
+        };
+        Self {
+            end_rows: chunks.iter().map(|chunk| chunk.end_row()).collect(),
+            chunks: chunks.into_iter().map(pin).collect(),
+        }
+    }
 }
 
 impl FromIterator<Arc<FetchedChunk>> for PinnedRows {
     fn from_iter<I: IntoIterator<Item = Arc<FetchedChunk>>>(chunks: I) -> Self {
         let mut pinned = Self::default();
+        let mut unsorted: HashMap<u64, Vec<_>> = HashMap::default();
         for chunk in chunks {
             pinned.pinned_bytes += chunk.bytes;
-            let chunks = pinned
-                .chunks_by_column_id
-                .entry(chunk.column_id)
-                .or_default();
-            let end_row = chunk.end_row();
-            chunks.push(PinnedChunk { end_row, chunk });
+            unsorted.entry(chunk.column_id).or_default().push(chunk);
         }
-        for chunks in pinned.chunks_by_column_id.values_mut() {
-            chunks.sort_unstable_by_key(|chunk| chunk.end_row);
-        }
+        pinned.chunks_by_column_id = unsorted
+            .into_iter()
+            .map(|(column_id, chunks)| (column_id, ColumnChunks::new(chunks)))
+            .collect();
         pinned
     }
 }
@@ -70,8 +91,9 @@ impl PinnedRows {
 
     /// Returns the part of [`Self::bytes`] that is copies, and so is not shared with cached chunks.
     pub(super) fn copied_bytes(&self) -> usize {
-        let chunks = self.chunks_by_column_id.values().flatten();
-        let row_bytes: usize = chunks
+        let columns = self.chunks_by_column_id.values();
+        let row_bytes: usize = columns
+            .flat_map(|column| &column.chunks)
             .filter(|pinned| pinned.chunk.is_copy)
             .map(|pinned| pinned.chunk.bytes)
             .sum();
@@ -85,16 +107,20 @@ impl PinnedRows {
 
     /// Like [`Self::column`], for the column or the tile with this id.
     pub fn column_with_id(&self, id: u64) -> PinnedColumn<'_> {
-        let chunks = self.chunks_by_column_id.get(&id);
+        let Some(column) = self.chunks_by_column_id.get(&id) else {
+            return PinnedColumn::default();
+        };
         PinnedColumn {
-            chunks: chunks.map_or(&[], Vec::as_slice),
+            end_rows: &column.end_rows,
+            chunks: &column.chunks,
         }
     }
 }
 
 /// The pinned rows of one column.
-#[derive(Clone, Copy)]
+#[derive(Default, Clone, Copy)]
 pub struct PinnedColumn<'a> {
+    end_rows: &'a [usize],
     chunks: &'a [PinnedChunk],
 }
 
@@ -115,9 +141,16 @@ impl<'a> PinnedColumn<'a> {
     }
 
     fn find_run(self, row: usize, max_len: usize) -> Option<Run<'a>> {
-        let position = self.chunks.partition_point(|chunk| chunk.end_row <= row);
-        let chunk = &self.chunks.get(position)?.chunk;
-        let found = chunk.runs(row..row + max_len).next()?;
+        let position = self.end_rows.partition_point(|&end_row| end_row <= row);
+        let pinned = self.chunks.get(position)?;
+        if let Some(array) = &pinned.only_array {
+            return Some(Run {
+                source: array,
+                start: row.checked_sub(pinned.first_row)?,
+                len: max_len.min(self.end_rows[position] - row),
+            });
+        }
+        let found = pinned.chunk.runs(row..row + max_len).next()?;
         if found.first_row == row {
             Some(found.run)
         } else {

@@ -256,23 +256,24 @@ impl ChunkReader {
         self.lane_set.map_or(1, |set| readers.count_in(set))
     }
 
-    /// Returns the memory that the lanes' later windows may take. The readers of the same lanes
-    /// prefetch the same sections, so their shares add up.
-    pub fn share_for_later_windows(&self) -> usize {
-        self.memory_share().saturating_mul(self.readers_of_lanes())
-    }
-
-    /// Returns the position at which each window ends that is being prefetched.
-    pub fn prefetched_window_ends(&self) -> Vec<usize> {
+    /// Returns the position at which each window ends that has been added but not retained.
+    pub fn later_window_ends(&self) -> Vec<usize> {
         self.lane_prefetcher.window_ends()
     }
 
-    /// Begins to fetch a later window of the lanes, which ends at the position `end`, as far as
-    /// [`Self::share_for_later_windows`] allows.
-    pub fn prefetch_window(&mut self, wanted: WantedRows, end: usize) {
+    /// Says that the lanes will need the `wanted` rows, in a window that ends at the position `end`.
+    pub fn add_later_window(&mut self, wanted: WantedRows, end: usize) {
         let division = self.division();
-        let max_bytes = self.share_for_later_windows();
         self.lane_prefetcher
-            .start(&self.gatherer, wanted, end, division, max_bytes);
+            .add_window(&self.gatherer, wanted, end, division);
+    }
+
+    /// Begins to fetch the later windows, as far as the reader's share of memory allows.
+    pub fn prefetch_later_windows(&mut self) {
+        // The readers of the same lanes prefetch the same sections, so their shares add up.
+        let max_bytes = self.memory_share().saturating_mul(self.readers_of_lanes());
+        let division = self.division();
+        self.lane_prefetcher
+            .start(&self.gatherer, division, max_bytes);
     }
 }

@@ -30,7 +30,11 @@ pub(crate) struct Epoch {
 enum Method {
     Sequential,
     Shuffle,
-    Lanes(usize),
+    Lanes {
+        lanes: usize,
+        /// A mix goes on to later epochs, whose lanes are found anew for each batch.
+        first_epoch: Box<LaneShuffle>,
+    },
     Sample {
         rows: usize,
         weights: Option<Box<dyn RowWeights>>,
@@ -47,7 +51,15 @@ impl Epoch {
         let method = match *order {
             RowOrder::Sequential => Method::Sequential,
             RowOrder::Shuffle(_) => Method::Shuffle,
-            RowOrder::Lanes { lanes, .. } => Method::Lanes(lanes),
+            RowOrder::Lanes { lanes, seed } => Method::Lanes {
+                lanes,
+                first_epoch: Box::new(LaneShuffle::new(
+                    seed.seed,
+                    seed.epoch,
+                    selected_rows,
+                    lanes,
+                )),
+            },
             RowOrder::Sample { rows, .. } => {
                 let rows = rows.unwrap_or(selected_rows);
                 if rows > 0 && selected_rows == 0 {
@@ -74,7 +86,10 @@ impl Epoch {
             Method::Shuffle => {
                 Permutation::new(Purpose::Shuffle, seed, epoch, rows).apply(positions);
             }
-            Method::Lanes(lanes) => LaneShuffle::new(seed, epoch, rows, *lanes).apply(positions),
+            Method::Lanes { first_epoch, .. } if epochs_later == 0 => first_epoch.apply(positions),
+            Method::Lanes { lanes, .. } => {
+                LaneShuffle::new(seed, epoch, rows, *lanes).apply(positions)
+            }
             Method::Sample { weights, .. } => {
                 let draws = RandomSequence::new(Purpose::Sample, seed, epoch, rows);
                 for position in positions {
@@ -93,7 +108,7 @@ impl Epoch {
         match self.method {
             Method::Sequential | Method::Sample { .. } => 1,
             Method::Shuffle => Permutation::passes_per_position(self.selected_rows),
-            Method::Lanes(lanes) => {
+            Method::Lanes { lanes, .. } => {
                 // A lane that is shorter than a stretch needs several tries to place a row.
                 let lane_rows = self.selected_rows.div_ceil(lanes).max(1);
                 Permutation::passes_per_position(self.selected_rows) + STRETCH_ROWS / lane_rows

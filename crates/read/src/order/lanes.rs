@@ -7,6 +7,8 @@
 //!
 //! `docs/shuffle.md` publishes this algorithm. Checkpoints depend on it, so it must never change.
 
+use std::sync::OnceLock;
+
 use super::permutation::Permutation;
 use super::random::{Purpose, RandomSequence, index_below};
 
@@ -14,8 +16,11 @@ use super::random::{Purpose, RandomSequence, index_below};
 pub(crate) const STRETCH_ROWS: usize = 256;
 /// The number of rounds in the Feistel network that permutes a stretch.
 const FEISTEL_ROUNDS: usize = 6;
+/// This bounds the list of lanes, whose memory is not counted.
+const MAX_LISTED_LANES: usize = 1 << 12;
 
 /// The lanes of one epoch.
+#[derive(Debug)]
 pub(super) struct LaneShuffle {
     rows: usize,
     lane_count: usize,
@@ -25,6 +30,9 @@ pub(super) struct LaneShuffle {
     long_lane_turns: Permutation,
     short_lane_turns: Permutation,
     lane_keys: RandomSequence,
+    /// Finding a lane is slow when there are few lanes. So all are listed once a call has as many
+    /// positions as there are lanes.
+    lanes_by_turn: OnceLock<Vec<Lane>>,
 }
 
 impl LaneShuffle {
@@ -40,17 +48,19 @@ impl LaneShuffle {
             long_lane_turns: Permutation::new(Purpose::Lanes, seed, 0, long_lane_count),
             short_lane_turns: Permutation::new(Purpose::Lanes, seed, 1, short_lane_count),
             lane_keys: RandomSequence::new(Purpose::Lanes, seed, 2, lane_count),
+            lanes_by_turn: OnceLock::new(),
         }
     }
 
     /// Replaces each position with its row.
     pub fn apply(&self, positions: &mut [usize]) {
-        // Finding a lane is slow when there are few lanes. Each then has many of the positions, so
-        // all are found beforehand.
-        let mut lanes_by_turn = Vec::new();
-        if self.lane_count <= positions.len() {
-            lanes_by_turn.extend((0..self.lane_count).map(|turn| self.lane_with_turn(turn)));
+        if self.lane_count <= positions.len().min(MAX_LISTED_LANES) {
+            self.lanes_by_turn.get_or_init(|| {
+                let turns = 0..self.lane_count;
+                turns.map(|turn| self.lane_with_turn(turn)).collect()
+            });
         }
+        let lanes_by_turn = self.lanes_by_turn.get().map_or(&[][..], Vec::as_slice);
         for position in positions {
             let round = *position / self.lane_count;
             let turn = *position % self.lane_count;
@@ -88,6 +98,7 @@ impl LaneShuffle {
 }
 
 /// One run of consecutive rows.
+#[derive(Debug)]
 struct Lane {
     first_row: usize,
     len: usize,

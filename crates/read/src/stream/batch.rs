@@ -60,5 +60,5 @@ pub(super) struct PinnedFetch {
     pub pinned_rows: Arc<PinnedRows>,
     /// The share of the pin quota that lets unsent messages point into the chunks. If the quota was
     /// full, this is `None`, and the rows are copied instead.
-    pub quota: Option<Reservation>,
+    pub quota: Option<Arc<Reservation>>,
 }

@@ -12,7 +12,6 @@ use slicewire_core::segment::{BacklogMarker, Budget, ClientBuffers, Reservation}
 use slicewire_protocol::error::Result;
 use slicewire_protocol::responses::Cost;
 
-use super::batch::PinnedFetch;
 use super::compute::ComputeStep;
 use super::cost::Stopwatch;
 use super::cursor::{Cursor, Destination};
@@ -39,7 +38,7 @@ pub struct MessageGroup {
     pub messages: Vec<Message>,
     /// The pin quota for the fetched chunks that the messages point into. Keep it until they are
     /// sent.
-    pub pin_quota: Option<Reservation>,
+    pub pin_quota: Option<Arc<Reservation>>,
     /// Tells reads that lack memory that the messages' memory may soon be free. Keep it until the
     /// messages are with the transport or in a backlog.
     pub backlog_marker: BacklogMarker,
@@ -141,7 +140,7 @@ impl MessageStream {
         }
         Ok(Some(MessageGroup {
             messages,
-            pin_quota: pinned.and_then(unpin),
+            pin_quota: pinned.and_then(|pinned| pinned.quota.clone()),
             backlog_marker,
         }))
     }
@@ -180,10 +179,4 @@ impl MessageStream {
         out.append(&mut encoded.messages);
         bytes
     }
-}
-
-/// Lets the chunks be evicted from the cache, and returns the quota for those that messages keep.
-fn unpin(pinned: Arc<PinnedFetch>) -> Option<Reservation> {
-    let pinned = Arc::into_inner(pinned).expect("the group's batches have all been dropped");
-    pinned.quota
 }

@@ -14,7 +14,7 @@ use crate::plan::footprint::{LaneFootprint, warn_of_crowded_lanes};
 /// windows ahead then still hides the latency of a store.
 const PREFERRED_WINDOW_BYTES: usize = 16 << 20;
 /// While one window is being decoded, the requests for the next ones are with the store.
-const MAX_WINDOWS_AHEAD: usize = 3;
+const WINDOWS_AHEAD: usize = 3;
 
 impl ChunkPinner {
     /// Retains the window that `batch` ends in. Without room for that, the stream goes on with
@@ -60,20 +60,16 @@ impl ChunkPinner {
         self.pin_alone(plan, batch).await
     }
 
-    /// Keeps as many windows on their way as the stream's memory has room for, but at least one.
+    /// Lists the next few windows, and has the reader fetch as much of them as it has room for.
     fn prefetch_windows_after(
         &mut self,
         plan: &Plan,
         lanes: &LaneFootprint,
         window: &Range<usize>,
     ) {
-        let window_bytes = window.len() as f64 * plan.row_estimate.stored_bytes;
-        let fitting = self.reader.share_for_later_windows() as f64 / window_bytes.max(1.0);
-        let window_count = (fitting as usize).clamp(1, MAX_WINDOWS_AHEAD);
-
-        let prefetched_ends = self.reader.prefetched_window_ends();
-        let mut start = *prefetched_ends.last().unwrap_or(&window.end);
-        for _ in prefetched_ends.len()..window_count {
+        let listed_ends = self.reader.later_window_ends();
+        let mut start = *listed_ends.last().unwrap_or(&window.end);
+        for _ in listed_ends.len()..WINDOWS_AHEAD {
             if start >= plan.rows() {
                 break;
             }
@@ -82,8 +78,9 @@ impl ChunkPinner {
             let Ok(wanted) = wanted_rows(plan, next.clone(), &self.budget) else {
                 break;
             };
-            self.reader.prefetch_window(wanted, next.end);
+            self.reader.add_later_window(wanted, next.end);
         }
+        self.reader.prefetch_later_windows();
     }
 }
 

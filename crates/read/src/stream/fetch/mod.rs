@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use slicewire_core::cut::CutError;
 use slicewire_core::executor::Effort;
 use slicewire_core::ipc::MAX_MESSAGE_BYTES;
-use slicewire_core::segment::Budget;
+use slicewire_core::segment::{Budget, Reservation};
 use slicewire_protocol::error::{Error, Result, Tag};
 use wanted::{MAX_WINDOW_ROWS, all_rows, covers, extend_to, list_rows, wanted_rows};
 
@@ -79,6 +79,7 @@ impl FetchStep {
             prefetched_until: 0,
             no_window_until: 0,
             last_pinned: Weak::new(),
+            last_quota: None,
         }))
     }
 }
@@ -138,6 +139,8 @@ pub(super) struct ChunkPinner {
     no_window_until: usize,
     /// Only batches keep their chunks pinned, so a stream that waits for its client pins none.
     last_pinned: Weak<PinnedFetch>,
+    /// The rows for which pin quota was last reserved, and that quota.
+    last_quota: Option<(Weak<PinnedRows>, Weak<Reservation>)>,
 }
 
 /// The result of a fetch.
@@ -194,18 +197,36 @@ impl ChunkPinner {
         cursor.has_fetch_failed = fetched.is_err();
         let fetched = fetched?;
 
-        // Only a client can keep a batch waiting, so only its batches count against the pin quota.
-        let quota_bytes = match cursor.destination {
-            Destination::Client(_) => fetched.pinned_rows.bytes(),
-            Destination::Server => 0,
-        };
         let pinned = Arc::new(PinnedFetch {
             positions: fetched.positions,
+            quota: self.pin_quota_for(&fetched.pinned_rows, cursor.destination),
             pinned_rows: fetched.pinned_rows,
-            quota: self.reader.fetcher().reserve_pin_quota(quota_bytes),
         });
         self.last_pinned = Arc::downgrade(&pinned);
         Ok(pinned)
+    }
+
+    /// Returns the quota for unsent messages that point into `pinned_rows`. All the batches of a
+    /// window share one, since they keep the same chunks alive.
+    fn pin_quota_for(
+        &mut self,
+        pinned_rows: &Arc<PinnedRows>,
+        destination: Destination,
+    ) -> Option<Arc<Reservation>> {
+        if let Some((rows, quota)) = &self.last_quota
+            && std::ptr::eq(rows.as_ptr(), &**pinned_rows)
+            && let Some(quota) = quota.upgrade()
+        {
+            return Some(quota);
+        }
+        // Only a client can keep a batch waiting, so only its batches count against the pin quota.
+        let bytes = match destination {
+            Destination::Client(_) => pinned_rows.bytes(),
+            Destination::Server => 0,
+        };
+        let quota = Arc::new(self.reader.fetcher().reserve_pin_quota(bytes)?);
+        self.last_quota = Some((Arc::downgrade(pinned_rows), Arc::downgrade(&quota)));
+        Some(quota)
     }
 
     /// Returns the chunks of an earlier batch, if they are still pinned and have the rows of
