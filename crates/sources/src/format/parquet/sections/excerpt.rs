@@ -10,6 +10,8 @@ use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use parquet::file::serialized_reader::SerializedPageReader;
 
+use super::leaf::PageEdge;
+use super::row_check::RowCheck;
 use crate::format::parquet::page_source::PageSource;
 
 /// Some consecutive pages of each leaf of one row group.
@@ -19,8 +21,8 @@ pub struct Excerpt {
     pub pages: PageSource,
     /// How many rows may be skipped and read in all.
     pub row_count: usize,
-    /// For each leaf, the number of rows before its first page.
-    pub absent_rows: Vec<usize>,
+    /// For each leaf, the edges of its pages.
+    pub edges: Vec<Vec<PageEdge>>,
 }
 
 impl RowGroups for Excerpt {
@@ -30,8 +32,11 @@ impl RowGroups for Excerpt {
 
     fn column_chunks(&self, leaf: usize) -> Result<Box<dyn PageIterator>> {
         let metadata = self.footer.row_group(0).column(leaf);
+        let edges = &self.edges[leaf];
         let pages = LeafExcerpt {
-            absent_rows: self.absent_rows[leaf],
+            // The library counts the end of an earlier row as a row.
+            absent_rows: edges[0].whole_rows_before(),
+            row_check: RowCheck::new(edges, metadata.column_descr().max_rep_level()),
             present: self.pages.pages_of(metadata, self.row_count)?,
         };
         Ok(Box::new(OnlyRowGroup(Some(Box::new(pages)))))
@@ -63,6 +68,7 @@ struct LeafExcerpt {
     /// The rows of the made-up page. This is 0 once that has been skipped.
     absent_rows: usize,
     present: SerializedPageReader<PageSource>,
+    row_check: Option<RowCheck>,
 }
 
 impl PageReader for LeafExcerpt {
@@ -71,7 +77,14 @@ impl PageReader for LeafExcerpt {
             let text = "rows were read that had not been fetched";
             return Err(ParquetError::General(text.to_owned()));
         }
-        self.present.get_next_page()
+        let next_page = self.present.get_next_page()?;
+        if let Some(page) = &next_page
+            && let Some(row_check) = &mut self.row_check
+            && !row_check.add_page(page)?
+        {
+            self.row_check = None;
+        }
+        Ok(next_page)
     }
 
     fn peek_next_page(&mut self) -> Result<Option<PageMetadata>> {
@@ -87,6 +100,8 @@ impl PageReader for LeafExcerpt {
 
     fn skip_next_page(&mut self) -> Result<()> {
         if std::mem::take(&mut self.absent_rows) == 0 {
+            // The rows of a page that is never decompressed cannot be counted.
+            self.row_check = None;
             self.present.skip_next_page()?;
         }
         Ok(())

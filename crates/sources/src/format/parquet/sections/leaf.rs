@@ -98,7 +98,7 @@ impl PageEdge {
 /// One or more consecutive data pages.
 #[derive(Clone, Copy)]
 pub struct PageRun<'a> {
-    edges: &'a [PageEdge],
+    pub edges: &'a [PageEdge],
 }
 
 impl PageRun<'_> {

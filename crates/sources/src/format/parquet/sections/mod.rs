@@ -9,6 +9,7 @@ mod excerpt;
 mod headers;
 mod leaf;
 mod reader;
+mod row_check;
 mod thrift;
 mod walk;
 

@@ -199,10 +199,9 @@ impl ParquetSections {
             footer: ParquetMetaData::new(file_metadata.clone(), vec![source.row_group.clone()]),
             pages: source.pages.clone(),
             row_count: rows.end,
-            // The library counts the end of an earlier row as a row.
-            absent_rows: self
+            edges: self
                 .parts_of(section)
-                .map(|part| part.pages.start().whole_rows_before())
+                .map(|part| part.pages.edges.to_vec())
                 .collect(),
         };
         let schema = self.schema();

@@ -10,8 +10,7 @@ use std::sync::Arc;
 use arrow_schema::DataType;
 use bytes::Bytes;
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
-use parquet::basic::Encoding;
-use parquet::column::page::{Page, PageReader};
+use parquet::column::page::PageReader;
 use parquet::file::metadata::ColumnChunkMetaData;
 use slicewire_core::segment::Budget;
 use slicewire_core::tensor::list_item;
@@ -21,6 +20,7 @@ use slicewire_protocol::error::{Error, Result, Tag, catch_parser_panic, invalid}
 use super::headers::{PageHeader, PageKind, parse_offset_index};
 use super::leaf::{self, LeafPages, PageEdge};
 use super::reader::{ParquetSections, with_pages_at};
+use super::row_check::row_starts_in;
 use crate::format::parquet::lists::{RowStarts, count_row_starts};
 use crate::format::parquet::page_source::PageSource;
 use crate::format::parquet::sizing::to_count;
@@ -316,7 +316,9 @@ impl LeafWalk {
             });
         }
         if let PageKind::DataV2 { rows } = header.kind {
-            let first_level = self.count_starts(&page[header.header_len..], 1)?;
+            let max_level = self.leaf.column_descr().max_rep_level();
+            let first_level = count_row_starts(&page[header.header_len..], max_level, 1)
+                .ok_or_else(unexpected_page)?;
             return Ok(RowStarts {
                 count: rows,
                 ..first_level
@@ -338,22 +340,8 @@ impl LeafWalk {
             .pages_of(&leaf, self.row_count)
             .and_then(|mut pages| pages.get_next_page())
             .map_err(|cause| source.explain(cause))?;
-        let Some(Page::DataPage {
-            buf,
-            rep_level_encoding: Encoding::RLE,
-            ..
-        }) = decompressed
-        else {
-            return Err(unexpected_page());
-        };
-        // The levels come after their length.
-        let encoded_levels = buf.get(size_of::<u32>()..).ok_or_else(unexpected_page)?;
-        self.count_starts(encoded_levels, levels)
-    }
-
-    fn count_starts(&self, encoded_levels: &[u8], levels: usize) -> Result<RowStarts> {
-        let max_level = self.leaf.column_descr().max_rep_level();
-        count_row_starts(encoded_levels, max_level, levels).ok_or_else(unexpected_page)
+        let page = decompressed.ok_or_else(unexpected_page)?;
+        row_starts_in(&page, leaf.column_descr().max_rep_level()).ok_or_else(unexpected_page)
     }
 
     /// Returns the pages, if they add up to what the footer says.
