@@ -18,7 +18,7 @@ from ._html import render_html
 from ._local import ReceivedBatch, as_arrow
 from ._selection import with_fields
 from ._server import Server
-from ._tickets import Fields, Versions, components, count_steps, pinned_versions, with_versions
+from ._tickets import Fields, Versions, complete_bucket, components, count_steps, pinned_versions, with_versions
 from ._transport import Transport
 
 if TYPE_CHECKING:
@@ -103,6 +103,8 @@ class Dataset:
         shuffle = given.get("shuffle")
         if isinstance(shuffle, int | np.integer) and not isinstance(shuffle, bool):
             given["shuffle"] = {"seed": shuffle}
+        if "bucket" in given:
+            given["bucket"] = complete_bucket(given)
         return with_fields(self._ticket, self.schema, given)
 
     def partitions(self, count: int, **fields: Unpack[Ticket]) -> list[dict[str, Any]]:

@@ -32,9 +32,11 @@ class Pack(TypedDict):
     columns: Sequence[str]
     size: int
     mode: NotRequired[Literal["wrap", "fit"] | None]
+    overflow: NotRequired[Literal["split", "truncate", "drop"] | None]
     separator: NotRequired[Mapping[str, float] | None]
     fill: NotRequired[Mapping[str, float] | None]
     seed: NotRequired[int | None]
+    documents: NotRequired[str | None]
 
 
 class Context(TypedDict):
@@ -69,6 +71,16 @@ class Shuffle(TypedDict):
     seed: int
     epoch: NotRequired[int | None]
     lanes: NotRequired[int | None]
+
+
+class Bucket(TypedDict):
+    """Puts rows with similar values of `by` into one step. `rows` defaults to the rows in a step of all ranks."""
+
+    by: str
+    rows: NotRequired[int | None]
+    span: NotRequired[int | None]
+    seed: NotRequired[int | None]
+    epoch: NotRequired[int | None]
 
 
 class Decode(TypedDict, total=False):
@@ -135,6 +147,7 @@ class LoaderFields(ViewFields, total=False):
     rows: Sequence[int] | npt.NDArray[Any] | None
     split: Split | None
     sample: Sample | None
+    bucket: str | Bucket | None
     random: Random | None
     skip: int | None
     limit: int | None

@@ -13,7 +13,7 @@ from polars.io.plugins import register_io_source
 
 from ._arrow_types import STRING_TYPES
 from ._selection import placeholder_column
-from ._tickets import Fields
+from ._tickets import Fields, quote_name
 
 # With any other field in the ticket, a `where` would do more than leave out some of the rows that Polars expects.
 _FIELDS_THAT_ALLOW_FILTERS = frozenset(["dataset", "version", "where", "fraction", "columns", "crop", "row_number"])
@@ -89,14 +89,14 @@ def _node_to_sql(node: Any, column_types: _ColumnTypes) -> str | None:
             bounds = zip(_SQL_BOUNDS.get(closed, ()), (low, high))
             return _all_of([_comparison_to_sql(column, operator, bound, column_types) for operator, bound in bounds])
         case {"Function": {"input": [{"Column": name}], "function": {"Boolean": "IsNull"}}} if name in column_types:
-            return f"{_quoted_name(name)} IS NULL"
+            return f"{quote_name(name)} IS NULL"
         case {"Function": {"input": [{"Column": name}], "function": {"Boolean": "IsNotNull"}}} if name in column_types:
-            return f"{_quoted_name(name)} IS NOT NULL"
+            return f"{quote_name(name)} IS NOT NULL"
         case {"Function": {"input": [{"Column": name}, values], "function": {"Boolean": {"IsIn": _}}}}:
             if name in column_types and "Literal" in values:
                 return _in_list_to_sql(name, values, column_types[name])
         case {"Column": name} if column_types.get(name) == pa.bool_():
-            return _quoted_name(name)
+            return quote_name(name)
     return None
 
 
@@ -112,7 +112,7 @@ def _comparison_to_sql(column: Any, operator: str, literal: Any, column_types: _
             polars_type, value = next(iter(typed.items()))
             value_sql = _literal_to_sql(polars_type, value, column_types[name])
             if value_sql:
-                return f"{_quoted_name(name)} {operator} {value_sql}"
+                return f"{quote_name(name)} {operator} {value_sql}"
     return None
 
 
@@ -127,7 +127,7 @@ def _in_list_to_sql(name: str, literal: Any, column_type: pa.DataType) -> str | 
         if text is None:
             return None
         texts.append(text)
-    return f"{_quoted_name(name)} IN ({', '.join(texts)})"
+    return f"{quote_name(name)} IN ({', '.join(texts)})"
 
 
 def _literal_to_sql(polars_type: str, value: Any, column_type: pa.DataType) -> str | None:
@@ -143,7 +143,3 @@ def _literal_to_sql(polars_type: str, value: Any, column_type: pa.DataType) -> s
     if is_float32:
         value = float(np.float32(value))
     return f"{value:.17e}"
-
-
-def _quoted_name(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'

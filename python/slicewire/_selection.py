@@ -100,6 +100,8 @@ def _added_columns(ticket: Fields) -> dict[str, str | None]:
         # The origin has one entry for each axis of the column with the most patched axes.
         added[patch["origin"]] = max(patch["size"], key=lambda column: len(patch["size"][column]))
     for component in components(ticket):
+        if documents_column := (component.get("pack") or {}).get("documents"):
+            added[documents_column] = None
         context = component.get("context")
         if context and context.get("edge") != "drop":
             for column in context["offsets"]:

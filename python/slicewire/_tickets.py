@@ -30,6 +30,11 @@ def to_json(fields: Fields) -> bytes:
     return _ENCODER.encode(fields).encode()
 
 
+def quote_name(column: str) -> str:
+    """Returns a column's name as it must stand in an SQL expression."""
+    return '"' + column.replace('"', '""') + '"'
+
+
 def components(ticket: Fields) -> Sequence[Fields]:
     """Returns the parts of a ticket that each name one dataset: the components of its mix, or else the ticket."""
     return ticket.get("mix") or [ticket]
@@ -67,6 +72,18 @@ def versions_in_metadata(metadata: Fields) -> Versions:
 def without_field(ticket: Fields, name: str) -> dict[str, Any]:
     """Returns the ticket without one field, which it need not have."""
     return {key: value for key, value in ticket.items() if key != name}
+
+
+def complete_bucket(fields: Fields) -> Any:
+    """Returns the `bucket` of `fields` as a mapping, whose groups are the size of a step unless it gives another."""
+    bucket = fields["bucket"]
+    if isinstance(bucket, str):
+        bucket = {"by": bucket}
+    # Anything else is left for the server to refuse.
+    if not isinstance(bucket, Mapping) or bucket.get("rows") is not None or "batch_rows" not in fields:
+        return bucket
+    world = fields.get("shard", {}).get("world", 1)
+    return {**bucket, "rows": world * fields["batch_rows"]}
 
 
 def count_steps(ticket: Fields, total_rows: int) -> int:

@@ -7,6 +7,7 @@ import reference
 from harness import Server, refused, tensors
 
 LISTS = [pa.list_, pa.large_list, pa.list_view]
+OVERFLOWS = ["split", "truncate", "drop"]
 
 
 @pytest.fixture(scope="module")
@@ -73,6 +74,30 @@ def test_packed_rows_are_as_published(own, mode, seed):
         assert rows_of(got, name) == [expected[name][row][start:stop] for row in shuffled]
 
 
+@pytest.mark.parametrize("options", [{"mode": "wrap"}, *({"mode": "fit", "overflow": it} for it in OVERFLOWS)], ids=str)
+@pytest.mark.parametrize("separator", [None, -1])
+def test_documents_names_each_segment_whatever_becomes_of_long_ones(own, options, separator):
+    """Each item is its document's row times 100, plus its own place."""
+    rng = np.random.default_rng(0)
+    documents = [[100 * row + item for item in range(rng.integers(0, 20))] for row in range(300)]
+    own.put_in_blocks("numbered", pa.table({"ids": pa.array(documents, pa.list_(pa.int32()))}), rng)
+    pack = {"columns": ["ids"], "size": 8, "seed": 2, "documents": "rows", "fill": {"ids": -2}} | options
+    pack |= {"separator": separator and {"ids": separator}}
+    got = own.get("numbered", pack=pack, where="row_number() % 5 > 0")
+    assert got.column_names[-1] == "rows" and got["rows"].type == pa.list_(pa.int64())
+
+    kept = [items for row, items in enumerate(documents) if row % 5]
+    expected = reference.packed(kept, 8, separator=separator, seed=2, **options)
+    without_fill = [[item for item in row if item != -2] for row in rows_of(got, "ids")]
+    assert without_fill == [[item for piece in row for item in piece] for row in expected]
+    assert list(map(len, got["rows"].to_pylist())) == list(map(len, expected))
+    for items, segments, rows in zip(rows_of(got, "ids"), rows_of(got, "segment_ids"), got["rows"].to_pylist()):
+        assert all(rows[segment - 1] == item // 100 for item, segment in zip(items, segments) if item >= 0)
+
+    cropped = own.get("numbered", pack=pack, where="row_number() % 5 > 0", columns=["ids"], crop={"ids": [[2, 3]]})
+    assert cropped.column_names == ["ids", "rows"] and cropped["rows"] == got["rows"]
+
+
 def test_fit_fills_its_rows_and_loses_nothing(own):
     lengths = np.random.default_rng(0).lognormal(6, 1, 4_000).astype(int) + 1
     own.put("lognormal", pa.table({"ids": documents_of(lengths)}))
@@ -104,6 +129,9 @@ def test_rows_of_one_length_and_masks_are_documents_too(own):
         ({"size": 0}, {}, "invalid_request", ["`pack.size`"]),
         ({"size": 2**24 + 1}, {}, "invalid_request", ["`pack.size`", "16777216"]),
         ({"mode": "best"}, {}, "invalid_request", ["pack.mode", "fit"]),
+        ({"overflow": "drop"}, {}, "invalid_request", ["`pack.overflow`", "fit"]),
+        ({"documents": "segment_ids"}, {}, "invalid_request", ['"segment_ids"', "taken"]),
+        ({}, {"bucket": {"by": "1", "rows": 2}}, "invalid_request", ["`bucket`", "`pack`"]),
         ({"columns": []}, {}, "invalid_request", ["`pack.columns`"]),
         ({"columns": ["nothing"]}, {}, "not_found", ["`pack.columns`", '"nothing"']),
         ({"columns": ["text"]}, {}, "invalid_request", ["lists of numbers", '"text"']),

@@ -60,6 +60,9 @@ def draw_window(rng, stream):
 
 def draw_pack(rng, stream):
     pack = {"columns": ["tokens"], "size": rng.randint(4, 20), "mode": rng.choice(["wrap", "fit"])}
+    pack["documents"] = rng.choice([None, "documents"])
+    if pack["mode"] == "fit":
+        pack["overflow"] = rng.choice(["split", "truncate", "drop"])
     return {"pack": pack | {"separator": rng.choice([None, {"tokens": 0}]), "seed": rng.choice([None, seed(rng)])}}
 
 
@@ -100,6 +103,11 @@ def draw_sample(rng, stream):
     return {"sample": {"seed": seed(rng), "epoch": rng.randrange(4), "rows": rng.randint(1, 200), **chances}}
 
 
+def draw_bucket(rng, stream):
+    by = rng.choice(["len(tokens)", "-score", "len(lang) + id % 2"])
+    return {"bucket": {"by": by, "rows": rng.randint(1, 12), "span": rng.choice([None, 3])}}
+
+
 def draw_shard(rng, stream):
     world = rng.randint(2, 4)
     shard = {"rank": rng.randrange(world), "world": world, "tail": rng.choice(["pad", "drop", "exact"])}
@@ -109,8 +117,8 @@ def draw_shard(rng, stream):
 
 
 def draw_columns(rng, stream):
-    # `context` adds the columns `NAME_is_pad`, which a ticket cannot name, and needs its own columns to be read.
-    stored = [name for name in stream.schema.names if not name.endswith("_is_pad")]
+    # A ticket cannot name the columns that `context` and `pack` add. `context` needs its own columns to be read.
+    stored = [name for name in stream.schema.names if not name.endswith("_is_pad") and name != "documents"]
     components = stream.ticket.get("mix", [stream.ticket])
     needed = components[0].get("context", {}).get("offsets", {})
     columns = [name for name in stored if name in needed or rng.random() < 0.7] or stored[:1]
@@ -179,6 +187,7 @@ COMPONENT_FIELDS = [
     Field("sample", draw_sample, 0.3, excludes=("shuffle", "lanes")),
 ]
 STREAM_FIELDS = [
+    Field("bucket", draw_bucket, 0.3, excludes=("window", "pack")),
     Field("skip", lambda rng, stream: {"skip": rng.randint(0, stream.rows // 2)}, 0.4),
     Field("limit", lambda rng, stream: {"limit": rng.randint(1, stream.rows)}, 0.4),
     Field("batch_rows", lambda rng, stream: {"batch_rows": rng.choice([3, 16, 50])}, 0.5),

@@ -67,6 +67,23 @@ def test_trainer_resumes_from_any_step_with_any_size_of_step(client, tmp_path, b
         assert resumed.state.global_step == resumed.state.max_steps
 
 
+@pytest.mark.parametrize("column", ["input_ids", "length"])
+def test_trainer_groups_by_length_and_resumes_with_another_size_of_step(client, tmp_path, column):
+    lengths = np.random.default_rng(0).integers(1, 30, ROWS)
+    client.put("texts", {"id": np.arange(ROWS), column: lengths if column == "length" else [[1] * n for n in lengths]})
+    expected = []
+    for epoch in range(3):
+        expected += reference.bucketed(reference.shuffled(ROWS, 3, epoch), lengths.__getitem__, 4, seed=3, epoch=epoch)
+    grouped = {"train_sampling_strategy": "group_by_length"}
+    trainer = train(client["texts"], tmp_path, **grouped)
+    assert trainer.model.seen == expected
+    assert trainer.predict(client["texts"]).predictions.ravel().tolist() == list(range(ROWS))
+    resumed = train(client["texts"], tmp_path, 5, save_strategy="no", per_device_train_batch_size=3, **grouped)
+    assert resumed.model.seen == expected[20:]
+    with pytest.raises(ValueError, match="`length_column_name`"):
+        train(client["d"], tmp_path, **grouped)
+
+
 @pytest.mark.parametrize("event", ["on_step_begin", "on_pre_optimizer_step", "on_step_end"])
 @pytest.mark.parametrize(("accumulated", "step", "done"), [(1, 0, 0), (1, 3, 12), (2, 3, 24), (2, 6, 48), (2, 7, 50)])
 def test_a_checkpoint_at_a_preemption_has_the_place_of_the_last_finished_step(

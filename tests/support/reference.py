@@ -10,7 +10,7 @@ from fractions import Fraction
 import xxhash
 
 G, WORD = 0x9E3779B97F4A7C15, 2**64
-PURPOSES = {"shuffle": 1, "split": 2, "pack": 3, "sample": 4, "lanes": 5, "row": 6}
+PURPOSES = {"shuffle": 1, "split": 2, "pack": 3, "sample": 4, "lanes": 5, "row": 6, "bucket": 7}
 
 
 def mix(x):
@@ -134,11 +134,29 @@ def mixed(weights, position):
     return left[0][0], position
 
 
-def packed(documents, size, mode="wrap", separator=None, seed=None):
+def bucketed(order, key, rows, span=64, seed=0, epoch=0):
+    """`key` gives the number of each entry of `order`, or None."""
+
+    def last_if_missing(entry):
+        value = key(entry)
+        return (True, 0) if value is None or math.isnan(value) else (False, value)
+
+    result = []
+    for number, start in enumerate(range(0, len(order), rows * span)):
+        run = sorted(order[start : start + rows * span], key=last_if_missing)
+        [run_seed], whole = numbers("bucket", seed, epoch, rows, [number]), len(run) // rows
+        for group in [*permuted("bucket", run_seed, 0, whole, range(whole)), whole]:
+            result += run[group * rows : (group + 1) * rows]
+    return result
+
+
+def packed(documents, size, mode="wrap", separator=None, seed=None, overflow="split"):
     """Each row, as the list of its pieces."""
     if seed is not None:
         documents = [documents[at] for at in permuted("pack", seed, 0, len(documents), range(len(documents)))]
     documents = [items + ([] if separator is None else [separator]) for items in documents if items]
+    if overflow != "split":
+        documents = [items[:size] for items in documents if overflow == "truncate" or len(items) <= size]
     if mode == "wrap":
         items = [(number, item) for number, document in enumerate(documents) for item in document]
         rows = [items[at : at + size] for at in range(0, len(items) - size + 1, size)]

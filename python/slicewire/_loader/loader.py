@@ -51,7 +51,8 @@ class Loader:
         prefetch: How many batches are made ahead of the loop.
         retry_seconds: How long a broken stream is tried again.
         fields: Other ticket fields, such as `columns`, `where`, `fraction` and `pack`. A `sample` takes the place of
-            `shuffle`. It is drawn anew in each epoch, as is what `decode` and `patch` draw.
+            `shuffle`. It is drawn anew in each epoch, as is what `decode` and `patch` draw. `bucket="len(input_ids)"`
+            puts rows of similar length into each step.
     """
 
     # A subclass for a framework replaces these two, and overrides `_batches`.
@@ -112,6 +113,8 @@ class Loader:
         self._lanes = [lanes or 0] * len(versions)
         self._has_automatic_lanes = is_shuffled and lanes is None
         self._has_loaded_state = False
+        # A loaded state keeps the groups of its `bucket`, whatever the size of a step is now.
+        self._saved_bucket_rows: int | None = None
         # The lanes were chosen or saved for these versions.
         self._versions_of_lanes = versions
         # Without `rank` and `world`, the placement stays None until the process group has started.
@@ -202,6 +205,8 @@ class Loader:
         }
         if any(self._lanes):
             state["lanes"] = self.lanes
+        if self._fields.get("bucket"):
+            state["bucket_rows"] = self._bucket_rows()
         return state | self._progress.state()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -228,6 +233,7 @@ class Loader:
             self._open(current_versions(self.dataset), lanes)
             progress = Progress.resumed(progress.epoch, self._epoch_rows, is_finished=True)
         self._has_loaded_state = True
+        self._saved_bucket_rows = state.get("bucket_rows")
         self._versions_of_lanes = versions
         self.seed = state["seed"]
         self._progress = progress
@@ -352,8 +358,18 @@ class Loader:
         return with_explicit_split_stop(saved_order, count_saved_rows) == self._order_text()
 
     def _epoch_ticket(self, dataset: Dataset, lanes: Sequence[Any]) -> dict[str, Any]:
-        epoch = self._progress.epoch
-        return epoch_ticket(dataset, self._fields, shuffle=self.shuffle, lanes=lanes, seed=self.seed, epoch=epoch)
+        return epoch_ticket(
+            dataset,
+            self._fields,
+            shuffle=self.shuffle,
+            lanes=lanes,
+            bucket_rows=self._bucket_rows(),
+            seed=self.seed,
+            epoch=self._progress.epoch,
+        )
+
+    def _bucket_rows(self) -> int:
+        return self._saved_bucket_rows or self.world * self.batch_rows
 
     def _shard_fields(self) -> dict[str, Any]:
         return {"shard": {"rank": self.rank, "world": self.world, "tail": self.tail}, "batch_rows": self.batch_rows}

@@ -2,16 +2,17 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .._dataset import Dataset
-from .._tickets import Fields, components, to_json, with_components
+from .._tickets import Fields, components, to_json, with_components, without_field
 
 # Together with the seed and the version, these fields decide which row stands where.
 _ORDER_FIELDS = frozenset(
     ["where", "fraction", "window", "pack", "context", "start", "stop", "rows", "split", "sample", "skip", "limit"]
 )
+_OUTER_ORDER_FIELDS = _ORDER_FIELDS | {"bucket"}
 _COMPONENT_ORDER_FIELDS = _ORDER_FIELDS | {"dataset", "weight"}
 
 # Saved checkpoints hold texts that were abbreviated with these lengths, so they must not change.
@@ -20,11 +21,12 @@ _KEPT_TEXT_LENGTH = 200
 
 
 def epoch_ticket(
-    dataset: Dataset, fields: Fields, *, shuffle: bool, lanes: Sequence[Any], seed: int, epoch: int
+    dataset: Dataset, fields: Fields, *, shuffle: bool, lanes: Sequence[Any], bucket_rows: int, seed: int, epoch: int
 ) -> dict[str, Any]:
     """Returns the ticket for one whole epoch of all ranks together.
 
-    `lanes` has the value of `shuffle.lanes` for each component, or 0 for a full shuffle.
+    `lanes` has the value of `shuffle.lanes` for each component, or 0 for a full shuffle. `bucket_rows` is the size of
+    the groups of a `bucket` that gives none.
     """
     is_mix = "mix" in dataset.ticket()
     # Each component of a mix moves on to its own next epoch when it runs out, so all of them begin at 0.
@@ -40,6 +42,12 @@ def epoch_ticket(
     if ticket.get("decode") or ticket.get("patch"):
         random = {name: value for name, value in ticket.get("random", {}).items() if value is not None}
         ticket["random"] = {"seed": seed, **random, "epoch": random.get("epoch", 0) + epoch}
+
+    if isinstance(ticket.get("bucket"), Mapping):
+        bucket = {name: value for name, value in ticket["bucket"].items() if value is not None}
+        if shuffle or sample is not None:
+            bucket = {"seed": seed, **bucket, "epoch": bucket.get("epoch", 0) + epoch}
+        ticket["bucket"] = {"rows": bucket_rows, **bucket}
 
     laned_components = []
     for component, lane_count in zip(components(ticket), lanes, strict=True):
@@ -60,7 +68,7 @@ def epoch_ticket(
 
 def order_text(ticket: Fields, *, shuffle: bool) -> str:
     """Returns a text that is equal for two loaders only if one seed and version give both the same sequence of rows."""
-    order = {"shuffle": shuffle} | _only(ticket, _ORDER_FIELDS)
+    order = {"shuffle": shuffle} | _only(ticket, _OUTER_ORDER_FIELDS)
     if "mix" in ticket:
         order["mix"] = [_only(component, _COMPONENT_ORDER_FIELDS) for component in ticket["mix"]]
     # The round trip through `to_json` turns NumPy's values and ranges into plain ones.
@@ -68,7 +76,11 @@ def order_text(ticket: Fields, *, shuffle: bool) -> str:
 
 
 def _only(ticket: Fields, names: frozenset[str]) -> dict[str, Any]:
-    return {name: value for name, value in ticket.items() if name in names}
+    kept = {name: value for name, value in ticket.items() if name in names}
+    # The column that `pack` adds moves no row, so a resumed job may ask for it.
+    if kept.get("pack"):
+        kept["pack"] = without_field(kept["pack"], "documents")
+    return kept
 
 
 def abbreviate(text: str) -> str:

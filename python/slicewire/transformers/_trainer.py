@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import transformers
+from torch.utils.data import SequentialSampler
 from transformers.trainer_utils import get_last_checkpoint
 
 from .._dataset import Dataset
 from .._loader import Loader as NumpyLoader
+from .._tickets import quote_name
 from ..torch import Loader, MapDataset
 from ..torch._labels import leaves_out_labels
 from ._causal import FLASH_ATTENTION_KEYS, LABELS_LEFT_OUT_MESSAGE
@@ -78,21 +80,46 @@ class Trainer(transformers.Trainer):
             raise ValueError(
                 "some ranks share their rows, so give a `Loader` with the data-parallel `rank` and `world`"
             )
-        if args.train_sampling_strategy not in ("random", "sequential"):
-            raise ValueError(
-                f"slicewire's datasets have no {args.train_sampling_strategy!r} order; `pack` them instead"
-            )
+        strategy = args.train_sampling_strategy
+        if strategy not in ("random", "sequential", "group_by_length"):
+            raise ValueError(f"slicewire's datasets have no {strategy!r} order; use 'group_by_length', or `pack` them")
+        bucket = None
+        # Packed rows are equally long already.
+        if strategy == "group_by_length" and not is_packed(dataset):
+            bucket = self._length_expression(dataset)
         dataset, collator = self._select_columns_and_collator(dataset, "Training")
         return Loader(
             dataset,
             self._train_batch_size,
-            shuffle=args.train_sampling_strategy == "random",
+            shuffle=strategy != "sequential",
+            bucket=bucket,
             seed=args.seed if args.data_seed is None else args.data_seed,
             tail="drop" if args.dataloader_drop_last else "pad",
             transform=partial(collate_batch, collator),
             workers=args.dataloader_num_workers,
             pin_memory=args.dataloader_pin_memory and args.device.type == "cuda",
         )
+
+    def _length_expression(self, dataset: Dataset) -> str:
+        """Returns the SQL for a row's length, from the column that the base class would take it from."""
+        length_column = self.args.length_column_name
+        if length_column in dataset:
+            return quote_name(length_column)
+        input_column = "input_ids"
+        if self.processing_class is not None:
+            input_column = self.processing_class.model_input_names[0]
+        if input_column not in dataset:
+            raise ValueError(
+                f"'group_by_length' needs a column {input_column!r} or {length_column!r}, and the dataset has "
+                f"{dataset.columns}; name its column of lengths in `length_column_name`"
+            )
+        return f"len({quote_name(input_column)})"
+
+    def _get_eval_sampler(self, eval_dataset: Any) -> Any:
+        """To group by length, the base class would make a request for each row, and would reorder the predictions."""
+        if isinstance(eval_dataset, MapDataset) and self.args.train_sampling_strategy == "group_by_length":
+            return SequentialSampler(eval_dataset)
+        return super()._get_eval_sampler(eval_dataset)
 
     def _get_dataloader(self, dataset: Any, description: str, *rest: Any, **options: Any) -> Any:
         """Serves evaluation. Only with a `DataLoader` does accelerate keep a last step's padding out of the metrics."""

@@ -16,9 +16,9 @@ use std::sync::Arc;
 pub use columns::{AxisCrop, Patches, Seeds};
 pub use compression::Compression;
 pub use lanes::Lanes;
-pub use order::{Sample, Shard, Shuffle, Split, Tail};
+pub use order::{Bucket, Sample, Shard, Shuffle, Split, Tail};
 pub use recipe::{Color, Fit, Layout, OnError, Recipe};
-pub use rows::{Context, Edge, Fraction, Pack, PackMode, Window};
+pub use rows::{Context, Edge, Fraction, Overflow, Pack, PackMode, Window};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
@@ -74,6 +74,9 @@ pub struct Ticket {
     /// Draws from the selected rows with replacement.
     #[serde(default, deserialize_with = "optional_object")]
     pub sample: Option<Box<Sample>>,
+    /// Puts rows of similar length next to each other.
+    #[serde(default, deserialize_with = "optional_object")]
+    pub bucket: Option<Box<Bucket>>,
     /// How many positions to leave out at the start of the order.
     pub skip: Option<usize>,
     /// The most positions to take after `skip`.

@@ -50,6 +50,23 @@ pub struct Sample {
     pub balance: Option<String>,
 }
 
+/// A ticket's `bucket`, which puts rows of similar length into one step.
+#[skip_serializing_none]
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Bucket {
+    /// The numeric SQL expression to sort by, such as `len(input_ids)`.
+    pub by: String,
+    /// The number of rows in a group, which should be that of one step of all ranks.
+    pub rows: usize,
+    /// How many groups are sorted together. The default is 64.
+    pub span: Option<usize>,
+    /// The seed of the order of the groups. The default is that of `shuffle`, or 0.
+    pub seed: Option<u64>,
+    /// Each epoch has another order of the groups. The default is that of `shuffle`, or 0.
+    pub epoch: Option<u64>,
+}
+
 /// A ticket's `shard`. The order is cut into steps of `world` batches, one for each rank.
 #[skip_serializing_none]
 #[derive(Debug, Clone, Serialize, Deserialize)]

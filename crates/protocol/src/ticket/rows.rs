@@ -45,12 +45,16 @@ pub struct Pack {
     pub size: usize,
     /// How documents are laid into rows.
     pub mode: Option<PackMode>,
+    /// For the mode `fit`: what becomes of a document that is longer than a row.
+    pub overflow: Option<Overflow>,
     /// For each column, an item to put after every document.
     pub separator: Option<BTreeMap<String, Value>>,
     /// For some columns, the item that fills the unused end of a row.
     pub fill: Option<BTreeMap<String, Value>>,
     /// Permutes the documents before they are packed.
     pub seed: Option<u64>,
+    /// The name of a column to add, with the dataset's row number for each segment of a packed row.
+    pub documents: Option<String>,
 }
 
 /// How a [`Pack`] lays documents into rows.
@@ -62,6 +66,19 @@ pub enum PackMode {
     Wrap,
     /// Only a document that is longer than a row is cut. What stays free in a row is filled.
     Fit,
+}
+
+/// What [`PackMode::Fit`] does with a document that, with its separator, is longer than a row.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Overflow {
+    /// The document is cut into whole rows and a rest, so nothing is lost.
+    #[default]
+    Split,
+    /// Only as many of its first items are kept as make one row.
+    Truncate,
+    /// The document is left out.
+    Drop,
 }
 
 /// A ticket's `context`, which stacks values from a row's neighbours on a new first axis.

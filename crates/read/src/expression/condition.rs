@@ -1,98 +1,24 @@
-//! The public face of an expression: parsing it, sizing its work, and applying it to rows.
+//! The expression of `where`, which says whether to keep each row.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 
 use arrow_buffer::BooleanBuffer;
-use arrow_data::ArrayData;
 use arrow_schema::Schema;
-use slicewire_core::dataset::Block;
 use slicewire_core::dataset::stored::Bounds;
 use slicewire_protocol::error::Result;
 
-use super::evaluate::Evaluator;
-use super::names::NamedFields;
+use super::parsed::Expression;
 use super::pruning::Pruner;
-use super::rows::BlockRows;
-use super::syntax::{Node, NodeKind};
-use super::{parser, step_size};
 
-/// The longest expression that a ticket may hold.
-pub const MAX_EXPRESSION_BYTES: usize = 1 << 20;
-/// The most memory that a condition takes for each byte of its text. `x IN (1,2,3)` is the worst
-/// case.
-const TREE_BYTES_PER_TEXT_BYTE: usize = 96;
-/// The most memory that one level of the tree needs for each row while it is evaluated.
-const SCRATCH_BYTES_PER_LEVEL: usize = 40;
-
-/// A `where` expression that has been parsed and checked against a schema.
-///
-/// A condition borrows nothing, so several tasks can share one and evaluate different rows.
-pub struct Condition {
-    /// The expression as the user wrote it, which error messages quote.
-    text: String,
-    columns: NamedFields,
-    root: Node,
-}
+/// Gives a bit for each row, which is set if the expression is true, not false or null.
+pub type Condition = Expression<BooleanBuffer>;
 
 impl Condition {
     /// Parses `text`, and reports every error that does not depend on the values of rows.
     pub fn parse(text: &str, schema: &Schema) -> Result<Self> {
-        let root = parser::parse(text).map_err(|error| error.explain(text))?;
-        let condition = Self {
-            text: text.to_owned(),
-            columns: NamedFields::new(schema.fields()),
-            root,
-        };
-        condition.resolve_names_and_check_types()?;
-        Ok(condition)
-    }
-
-    /// The evaluator resolves names and checks types as it goes, so running it on no rows does
-    /// both.
-    fn resolve_names_and_check_types(&self) -> Result<()> {
-        let empty_columns: Vec<_> = self
-            .columns
-            .fields
-            .iter()
-            .map(|field| ArrayData::new_empty(field.data_type()))
-            .collect();
-        let no_rows = BlockRows {
-            block: &Block::new(0, empty_columns),
-            start: 0,
-            len: 0,
-            first_row_number: 0,
-        };
-        self.evaluate(no_rows)?;
-        Ok(())
-    }
-
-    /// Returns the most memory that the condition parsed from `text` can take.
-    pub fn bytes_for(text: &str) -> usize {
-        text.len() * TREE_BYTES_PER_TEXT_BYTE
-    }
-
-    /// Returns the most memory that [`Self::evaluate`] takes for each row.
-    pub fn scratch_bytes_per_row(&self) -> usize {
-        (self.root.depth + 1) * SCRATCH_BYTES_PER_LEVEL
-    }
-
-    /// Returns how many rows to give one call of [`Self::evaluate`], so that the call is short.
-    ///
-    /// The count is between 1 and 8,192. Computing it walks the whole tree, so ask only once.
-    pub fn rows_per_step(&self) -> usize {
-        step_size::rows_per_step(&self.root)
-    }
-
-    /// Returns the positions of the columns that the expression reads, in order and each once.
-    pub fn columns(&self) -> Vec<usize> {
-        let mut columns = BTreeSet::new();
-        for node in self.root.descendants() {
-            if let NodeKind::Column(path) = &node.kind {
-                columns.extend(path.column_position());
-            }
-        }
-        columns.into_iter().collect()
+        Self::new("where", text, schema, |evaluator, root| {
+            Ok(evaluator.truth(root)?.is_true)
+        })
     }
 
     /// Returns false only if statistics prove that the expression is true for none of `rows`.
@@ -105,17 +31,5 @@ impl Condition {
     ) -> bool {
         let pruner = Pruner { rows, bounds_of };
         pruner.outcomes(&self.root).can_be_true
-    }
-
-    /// Returns a bit for each row, which is set if the expression is true, not false or null.
-    pub fn evaluate(&self, rows: BlockRows) -> Result<BooleanBuffer> {
-        let evaluator = Evaluator {
-            columns: &self.columns,
-            rows,
-        };
-        match evaluator.truth(&self.root) {
-            Ok(truth) => Ok(truth.is_true),
-            Err(error) => Err(error.explain(&self.text)),
-        }
     }
 }

@@ -76,7 +76,7 @@ impl Evaluator<'_> {
     }
 
     /// Evaluates a node to a value of one type. A member of JSON is read as a number.
-    fn value<'n>(&self, node: &'n Node) -> Located<Value<'n>> {
+    pub(super) fn value<'n>(&self, node: &'n Node) -> Located<Value<'n>> {
         if let Some(members) = self.json_members(node)? {
             let floats = members.numbers_as_floats().located_at(node.offset)?;
             return Ok(Value::Array(floats));

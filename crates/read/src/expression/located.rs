@@ -20,8 +20,9 @@ pub(super) struct LocatedError {
 pub(super) type Located<T> = Result<T, LocatedError>;
 
 impl LocatedError {
-    /// Adds the position and an excerpt of the expression `text` to the message.
-    pub(super) fn explain(self, text: &str) -> Error {
+    /// Adds the position and an excerpt of the expression `text` to the message. `field` names the
+    /// part of the ticket that holds the expression.
+    pub(super) fn explain(self, field: &str, text: &str) -> Error {
         let (before, rest) = text.split_at(self.offset);
         let character = before.chars().count() + 1;
         let excerpt: String = rest.chars().take(EXCERPT_CHARS).collect();
@@ -31,7 +32,7 @@ impl LocatedError {
             quoted(&excerpt)
         };
         self.error.context(format_args!(
-            "in `where`, at character {character} ({near})"
+            "in `{field}`, at character {character} ({near})"
         ))
     }
 }

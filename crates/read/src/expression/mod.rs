@@ -1,8 +1,8 @@
-//! The SQL expressions of a ticket's `where` field, which decide the rows that a stream keeps.
+//! The SQL expressions of a ticket: the [`Condition`] of `where`, and the [`SortKey`] of `bucket`.
 //!
-//! A [`Condition`] is the entry point. The `lexer` and the `parser` turn its text into the tree of
-//! `syntax`. The module `evaluate` walks that tree for thousands of rows at a time, and `pruning`
-//! walks it with a file's statistics, so that chunks without a matching row need not be fetched.
+//! The `lexer` and the `parser` turn their text into the tree of `syntax`. The module `evaluate`
+//! walks that tree for thousands of rows at a time, and `pruning` walks it with a file's
+//! statistics, so that chunks without a matching row need not be fetched.
 //! Everything here is synchronous: callers yield between calls.
 //!
 //! The parser is written here because of the limits. An expression may be a run of 100,000 `OR`s,
@@ -22,10 +22,12 @@ mod membership;
 mod names;
 mod operand;
 mod operator;
+mod parsed;
 mod parser;
 mod pattern;
 mod pruning;
 mod rows;
+mod sort_key;
 mod step_size;
 mod syntax;
 #[cfg(test)]
@@ -33,5 +35,7 @@ mod tests;
 mod truth;
 mod value;
 
-pub use condition::{Condition, MAX_EXPRESSION_BYTES};
+pub use condition::Condition;
+pub use parsed::{Expression, MAX_EXPRESSION_BYTES};
 pub use rows::BlockRows;
+pub use sort_key::SortKey;

@@ -7,6 +7,7 @@
 //! | `KeptRows` | Which rows pass the filters | `where`, `fraction`, `context.edge` |
 //! | `Packing` | Which parts of which documents make each row | `pack` |
 //! | `Weights` | How likely each row is to be drawn | `sample` |
+//! | `SortKeys` | The number by which each row is sorted | `bucket` |
 //!
 //! Each implements `IndexKind`. It is built by one pass over some columns, and depends on nothing
 //! but its cache key and the rows. Evicting an index therefore costs only the time to build it
@@ -23,6 +24,7 @@ mod kind;
 mod list_shapes;
 mod packing;
 mod scan;
+mod sort_keys;
 #[cfg(test)]
 mod tests;
 mod weights;
@@ -32,7 +34,7 @@ use std::sync::Arc;
 
 pub(crate) use build_context::find_columns;
 use episodes::Episodes;
-use handle::Index;
+pub(crate) use handle::Index;
 use indexer::IndexLoader;
 pub use indexer::Indexer;
 use kept::{KeptRows, KeptRowsParameters};
@@ -42,11 +44,12 @@ use packing::PackingParameters;
 pub(crate) use packing::{Packing, document_columns};
 use slicewire_core::dataset::Dataset;
 use slicewire_protocol::error::Result;
+use sort_keys::{SortKeys, SortKeysParameters};
 use weights::{Weights, WeightsParameters};
 
 use crate::fetch::FetchMetrics;
-use crate::order::{Candidates, RowWeights};
-use crate::ticket::DatasetQuery;
+use crate::order::{Candidates, RowKeys, RowWeights};
+use crate::ticket::{Bucketing, DatasetQuery};
 
 /// The indexes of one query. Holding them keeps them from being evicted.
 #[derive(Debug, Default)]
@@ -56,6 +59,7 @@ pub(crate) struct Indexes {
     kept: Option<Index<KeptRows>>,
     pub packing: Option<Index<Packing>>,
     weights: Option<Index<Weights>>,
+    sort_keys: Option<Index<SortKeys>>,
 }
 
 impl Indexes {
@@ -78,6 +82,11 @@ impl Indexes {
     pub fn row_weights(&self) -> Option<Box<dyn RowWeights>> {
         Some(Box::new(self.weights.clone()?))
     }
+
+    /// Returns the numbers by which `bucket` sorts the dataset's rows.
+    pub fn row_keys(&self) -> Option<Box<dyn RowKeys>> {
+        Some(Box::new(self.sort_keys.clone()?))
+    }
 }
 
 /// The cache key of each index that a query needs.
@@ -88,6 +97,7 @@ pub(crate) struct IndexKeys {
     kept: Option<CacheKey<KeptRows>>,
     packing: Option<CacheKey<Packing>>,
     weights: Option<CacheKey<Weights>>,
+    sort_keys: Option<CacheKey<SortKeys>>,
 }
 
 /// The result of [`IndexKeys::load`].
@@ -98,8 +108,12 @@ pub(crate) struct LoadedIndexes {
 }
 
 impl IndexKeys {
-    /// Returns the keys for `query`, or `None` if it needs no index.
-    pub fn for_query(dataset: &Dataset, query: &DatasetQuery) -> Result<Option<Box<Self>>> {
+    /// Returns the keys for `query` and its stream's `bucketing`, or `None` if they need no index.
+    pub fn for_query(
+        dataset: &Dataset,
+        query: &DatasetQuery,
+        bucketing: Option<&Bucketing>,
+    ) -> Result<Option<Box<Self>>> {
         let mut keys = Self::default();
         let filter = KeptRowsParameters::of(&query.reshaping);
         if let Some(context) = query.reshaping.context() {
@@ -124,6 +138,13 @@ impl IndexKeys {
             };
             keys.weights = Some(CacheKey::new(dataset, parameters));
         }
+        if let Some(bucketing) = bucketing {
+            let parameters = SortKeysParameters {
+                filter: filter.clone(),
+                expression: bucketing.sort_key.clone(),
+            };
+            keys.sort_keys = Some(CacheKey::new(dataset, parameters));
+        }
         keys.kept = filter.map(|filter| CacheKey::new(dataset, filter));
 
         if keys.is_empty() {
@@ -138,6 +159,7 @@ impl IndexKeys {
             && self.kept.is_none()
             && self.packing.is_none()
             && self.weights.is_none()
+            && self.sort_keys.is_none()
     }
 
     /// Gets each index from the dataset's cache, or waits for it to be built. What a build fetches
@@ -154,6 +176,7 @@ impl IndexKeys {
         let kept = loader.load(self.kept, episodes.clone()).await?;
         let packing = loader.load(self.packing, kept.clone()).await?;
         let weights = loader.load(self.weights, kept.clone()).await?;
+        let sort_keys = loader.load(self.sort_keys, kept.clone()).await?;
         Ok(LoadedIndexes {
             indexes: Indexes {
                 list_shapes,
@@ -161,6 +184,7 @@ impl IndexKeys {
                 kept,
                 packing,
                 weights,
+                sort_keys,
             },
             waited_ns: loader.waited_ns(),
         })

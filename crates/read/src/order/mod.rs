@@ -6,11 +6,13 @@
 //! 1. the rows that a filter keeps;
 //! 2. the range or list of rows that the ticket chooses, and a `split` of those;
 //! 3. a `shuffle` or `sample`;
-//! 4. the part that `skip`, `limit` and `shard` leave to one stream.
+//! 4. the groups of `bucket`;
+//! 5. the part that `skip`, `limit` and `shard` leave to one stream.
 //!
 //! A stage has no state but what the ticket and the dataset's version give it, so a read can begin
 //! at any position.
 
+mod buckets;
 mod epoch;
 mod lanes;
 mod mix;
@@ -24,6 +26,8 @@ mod tests;
 
 use std::ops::Range;
 
+use buckets::BucketStage;
+pub(crate) use buckets::{RowKeys, bucket_bytes};
 use epoch::EndlessEpochs;
 pub(crate) use epoch::{Epoch, RowWeights};
 pub(crate) use lanes::STRETCH_ROWS;
@@ -35,7 +39,7 @@ use shard::ShardStage;
 use slicewire_protocol::error::Result;
 pub(crate) use stage::{Positions, Stage};
 
-use crate::ticket::{RowSelection, StreamPart};
+use crate::ticket::{Bucketing, RowSelection, StreamPart};
 
 /// Maps the positions of a stream to rows.
 #[derive(Debug)]
@@ -100,6 +104,13 @@ impl Order {
     /// Draws one epoch after another from this order's rows. `first` must have at least one row.
     pub(crate) fn with_endless_epochs(mut self, first: Epoch) -> Self {
         self.stages.push(Box::new(EndlessEpochs { first }));
+        self
+    }
+
+    /// Puts rows with similar `keys` next to each other.
+    pub(crate) fn with_buckets(mut self, bucketing: Bucketing, keys: Box<dyn RowKeys>) -> Self {
+        let stage = BucketStage::new(std::mem::take(&mut self.stages), keys, bucketing);
+        self.stages.push(Box::new(stage));
         self
     }
 

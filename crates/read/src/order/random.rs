@@ -15,6 +15,7 @@ pub(crate) enum Purpose {
     Lanes = 5,
     /// The numbers that are drawn for one row, such as the place of its patch.
     Row = 6,
+    Bucket = 7,
 }
 
 /// The output of SplitMix64 from one starting state.

@@ -65,7 +65,8 @@ pub fn resolve_auto_lanes(
     if demands.iter().any(Option::is_some) {
         room = LaneRoom::find(&demands, room_bytes());
     }
-    let is_mix = ticket.mix.is_some();
+    // In a mix or in buckets, every rank reads from all lanes.
+    let ranks_share_lanes = ticket.mix.is_some() || ticket.bucket.is_some();
     let world = ticket.shard.as_ref().map_or(1, |shard| shard.world);
     let step_rows = world * ticket.batch_rows.unwrap_or(1);
 
@@ -80,7 +81,7 @@ pub fn resolve_auto_lanes(
             shuffle.lanes = None;
             continue;
         };
-        let count = if is_mix || world == 1 {
+        let count = if ranks_share_lanes || world == 1 {
             room.lanes.min(demand.most_useful_lanes())
         } else {
             room.lanes_in_whole_steps(demand, step_rows, replicas.min(world))

@@ -99,6 +99,7 @@ fn should_follow_chunks(plan: &Plan) -> bool {
         plan.output.batch_rows.is_some() || plan.mix.is_some() || query.reshaping.pack().is_some();
     plan.is_on_demand()
         && !has_edges_of_its_own
+        && plan.bucket_run_rows.is_none()
         && matches!(query.order, RowOrder::Sequential)
         && query.random_access().is_none()
 }

@@ -301,7 +301,7 @@ pub(crate) struct LaneFootprint {
     /// The size of one stretch of each of the stream's lanes.
     pub stretch_bytes: usize,
     /// How many positions of the epoch pass until every lane is in its next stretch. This is `None`
-    /// in a mix.
+    /// in a mix without `bucket`.
     pub stretch_positions: Option<usize>,
 }
 
@@ -359,7 +359,7 @@ impl LaneFootprint {
         let shares_lanes = plan.sharding.is_some_and(|sharding| {
             sharding.workers > 1 || (sharding.world > 1 && rank_lanes.share == 1.0)
         });
-        Some(Self {
+        let footprint = Self {
             set: LaneSet {
                 shuffle_hash: shuffle_hasher.finish(),
                 first_lane: rank_lanes.group,
@@ -376,7 +376,27 @@ impl LaneFootprint {
             } else {
                 Some(stretch_positions)
             },
+        };
+        Some(match plan.bucket_run_rows {
+            Some(run_rows) => footprint.in_runs(plan, run_rows, epoch_bytes),
+            None => footprint,
         })
+    }
+
+    /// Each batch of `bucket` takes rows from all over its run. So whole runs take the place of
+    /// stretches, and the lanes also keep the stretch that a run ends in.
+    fn in_runs(mut self, plan: &Plan, run_rows: usize, epoch_bytes: f64) -> Self {
+        let run_bytes = epoch_bytes.min(run_rows as f64 * plan.row_estimate.stored_bytes);
+        let run_bytes = (run_bytes as usize).max(1);
+        let run_count = (self.stretch_bytes / run_bytes).max(1);
+        self.stretch_bytes = run_count * run_bytes;
+        self.stretch_positions = Some(run_count.saturating_mul(run_rows));
+        self.memory = self.memory.plus(LaneMemory {
+            needed_bytes: self.stretch_bytes,
+            open_bytes: self.stretch_bytes,
+            whole_chunk_bytes: 0,
+        });
+        self
     }
 }
 
@@ -389,9 +409,10 @@ struct RankLanes {
 
 impl RankLanes {
     /// If a round of the lanes is a whole number of steps, each rank meets the same lanes in every
-    /// round. Otherwise, and in any mix, every rank reads from all lanes.
+    /// round. Otherwise, and in any mix or buckets, every rank reads from all lanes.
     fn of(plan: &Plan) -> Self {
         if plan.mix.is_none()
+            && plan.bucket_run_rows.is_none()
             && let RowOrder::Lanes { lanes, .. } = plan.components[0].query.order
             && let Some(sharding) = plan.sharding
             && lanes.is_multiple_of(sharding.step_rows())

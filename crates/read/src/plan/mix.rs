@@ -9,8 +9,8 @@ use slicewire_core::dataset::{common_schema, pair_columns};
 use slicewire_protocol::error::{Result, invalid};
 
 use super::component::{Component, PlannedComponent, RowEstimate};
-use super::interleaving::Interleaving;
-use crate::order::{MixSchedule, Order, Positions, Stage};
+use super::interleaving::{Interleaving, merge_components};
+use crate::order::{MixSchedule, Order, Positions, RowKeys, Stage};
 use crate::ticket::component_name;
 
 /// This many passes through a permutation's network take about as long as cutting one cell.
@@ -126,6 +126,25 @@ impl Mix {
             component_rows: rows_by_entry,
             sequence,
         }
+    }
+}
+
+/// The keys of the positions of a mix's endless order, which are those of the rows that stand there.
+#[derive(Debug)]
+pub(super) struct MixKeys {
+    pub mix: Arc<Mix>,
+    pub keys_by_component: Vec<Box<dyn RowKeys>>,
+}
+
+impl RowKeys for MixKeys {
+    fn keys_of(&self, positions: &[Range<usize>]) -> Vec<f64> {
+        let interleaving = self.mix.interleave(positions.to_vec());
+        let mut keys_by_entry = Vec::with_capacity(interleaving.component_rows.len());
+        for (component, rows) in &interleaving.component_rows {
+            let keys = self.keys_by_component[*component].keys_of(rows);
+            keys_by_entry.push(keys.into_iter());
+        }
+        merge_components(keys_by_entry, &interleaving.sequence)
     }
 }
 

@@ -54,11 +54,13 @@ pub struct Plan {
     /// The components that are read, of which there is at least one.
     pub(crate) components: Vec<Component>,
     /// This is `None` for a ticket of one dataset.
-    pub(crate) mix: Option<Mix>,
+    pub(crate) mix: Option<Arc<Mix>>,
     pub(crate) row_estimate: RowEstimate,
     /// The version of each of the ticket's components, including those that are not read.
     versions: Vec<Option<String>>,
     sharding: Option<Sharding>,
+    /// How many positions `bucket` sorts together, if the ticket has that field.
+    pub(crate) bucket_run_rows: Option<usize>,
     /// The columns to decode, by their names.
     decoded: Vec<(String, Arc<DecodeOptions>)>,
     /// The seed of each row's random box, flip and patch, if the ticket has any of those.

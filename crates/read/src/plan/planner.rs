@@ -11,13 +11,13 @@ use slicewire_protocol::ticket::Ticket;
 use super::Plan;
 use super::column::{Column, ColumnRequest, ComponentNumber};
 use super::component::{Component, PlannedComponent, RowEstimate};
-use super::mix::{Mix, MixMember};
+use super::mix::{Mix, MixKeys, MixMember};
 use crate::fetch::FetchMetrics;
 use crate::index::{IndexKeys, Indexer, Indexes};
-use crate::order::{Candidates, Order};
+use crate::order::{Candidates, Order, RowKeys, bucket_bytes};
 use crate::ticket::{
-    CheckedTicket, ChosenRows, ColumnOptions, DatasetQuery, Input, MixQuery, RowSelection,
-    component_name,
+    Bucketing, CheckedTicket, ChosenRows, ColumnOptions, DatasetQuery, Input, MixQuery,
+    RowSelection, component_name,
 };
 
 /// Planning this many columns, over all components, takes about a millisecond.
@@ -68,11 +68,28 @@ enum IndexState {
 /// The part of a plan that depends on whether the ticket is a mix.
 struct PlannedRows {
     components: Vec<Component>,
-    mix: Option<Mix>,
+    mix: Option<Arc<Mix>>,
     schema: SchemaRef,
-    /// The order before `skip`, `limit` and `shard`.
+    /// The order before `bucket`, `skip`, `limit` and `shard`.
     whole_order: Order,
     row_estimate: RowEstimate,
+}
+
+impl PlannedRows {
+    /// Returns the keys by which `bucket` sorts what the order gives, if they have been loaded.
+    fn row_keys(&self) -> Option<Box<dyn RowKeys>> {
+        let mut keys_by_component = Vec::new();
+        for component in &self.components {
+            keys_by_component.push(component.indexes.row_keys()?);
+        }
+        match &self.mix {
+            Some(mix) => Some(Box::new(MixKeys {
+                mix: mix.clone(),
+                keys_by_component,
+            })),
+            None => keys_by_component.pop(),
+        }
+    }
 }
 
 impl Planner {
@@ -84,13 +101,20 @@ impl Planner {
     ) -> Result<Self> {
         let checked = CheckedTicket::new(&ticket)?;
         let outer_names = checked.columns.names.as_deref();
+        let bucketing = checked.bucketing.as_ref();
         let mut versions = Vec::new();
         let mut found = Vec::new();
         match &checked.input {
             Input::Dataset(query) => {
                 let dataset = find_dataset(&query.dataset, query.version.as_deref())?;
                 versions.push(Some(dataset.version.clone()));
-                found.push(FoundDataset::new(dataset, query, outer_names, None)?);
+                found.push(FoundDataset::new(
+                    dataset,
+                    query,
+                    bucketing,
+                    outer_names,
+                    None,
+                )?);
             }
             Input::Mix(mix) => {
                 for (number, component) in mix.components.iter().enumerate() {
@@ -108,7 +132,13 @@ impl Planner {
                     versions.push(Some(dataset.version.clone()));
                     if component.is_read() {
                         let names = outer_names.or(component.column_names.as_deref());
-                        found.push(FoundDataset::new(dataset, query, names, Some(number))?);
+                        found.push(FoundDataset::new(
+                            dataset,
+                            query,
+                            bucketing,
+                            names,
+                            Some(number),
+                        )?);
                     }
                 }
             }
@@ -154,9 +184,9 @@ impl Planner {
         Effort::long_if(self.is_mix() && work > MAX_SHORT_COLUMNS)
     }
 
-    /// Estimates the memory that [`Self::into_plan`] allocates for the components of a mix and for
-    /// the padding of packs. A short ticket can ask for much of both, so callers reserve this
-    /// first.
+    /// Estimates the memory that the plan takes for the components of a mix, for the padding of
+    /// packs and for the runs of `bucket`. A short ticket can ask for much of each, so callers
+    /// reserve this first.
     pub fn plan_bytes(&self) -> usize {
         let mut bytes = 0;
         for found in &self.found {
@@ -164,6 +194,13 @@ impl Planner {
             if self.is_mix() {
                 bytes += COMPONENT_BYTES + found.column_count * (size_of::<Column>() + FIELD_BYTES);
             }
+        }
+        if let Some(bucketing) = &self.ticket.bucketing {
+            let max_rows = match &self.ticket.input {
+                Input::Dataset(query) => query.max_rows(self.found[0].dataset.rows),
+                Input::Mix(mix) => mix.positions.stop.unwrap_or(MAX_ROWS) - mix.positions.start,
+            };
+            bytes += bucket_bytes(bucketing, max_rows);
         }
         bytes
     }
@@ -180,9 +217,20 @@ impl Planner {
             Input::Dataset(query) => plan_dataset(*query, self.found.remove(0), &ticket.columns)?,
             Input::Mix(query) => plan_mix(query, self.found, &ticket.columns)?,
         };
+        let bucket_run_rows = ticket
+            .bucketing
+            .as_ref()
+            .map(|bucketing| bucketing.run_rows);
+        let row_keys = rows.row_keys();
+        let mut order = rows.whole_order;
+        if let Some(bucketing) = ticket.bucketing {
+            let keys = row_keys.expect("a plan with `bucket` has its indexes");
+            order = order.with_buckets(bucketing, keys);
+        }
         Ok(Plan {
             schema: rows.schema,
-            order: rows.whole_order.with_part(&ticket.part),
+            order: order.with_part(&ticket.part),
+            bucket_run_rows,
             output: ticket.output,
             index_ns: self.index_ns,
             fetch_metrics: self.fetch_metrics,
@@ -204,10 +252,11 @@ impl FoundDataset {
     fn new(
         dataset: Arc<Dataset>,
         query: &DatasetQuery,
+        bucketing: Option<&Bucketing>,
         column_names: Option<&[String]>,
         component_number: Option<usize>,
     ) -> Result<Self> {
-        let keys = IndexKeys::for_query(&dataset, query)
+        let keys = IndexKeys::for_query(&dataset, query, bucketing)
             .map_err(|error| in_component(error, component_number))?;
         Ok(Self {
             component_number,
@@ -306,7 +355,7 @@ fn plan_mix(
         row_estimate: mix.estimate_row(&components),
         whole_order: Order::select(Candidates::All(MAX_ROWS), &selection, "the mix")?,
         components,
-        mix: Some(mix),
+        mix: Some(Arc::new(mix)),
     })
 }
 

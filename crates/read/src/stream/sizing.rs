@@ -145,7 +145,10 @@ impl BatchSizer {
             SHORT_CELLS
         };
         let is_cropped = plan.crops_tensors();
-        rows * plan.row_estimate.cells > short_cells as f64
+        // Any batch of `bucket` may be the one for which a whole run is sorted.
+        let sorted_rows = plan.bucket_run_rows.unwrap_or(0);
+        sorted_rows > SHORT_SCATTERED_CELLS
+            || rows * plan.row_estimate.cells > short_cells as f64
             || rows * plan.row_estimate.bytes > SHORT_BYTES
             || (is_cropped && rows * plan.row_estimate.stored_bytes > SHORT_CROPPED_BYTES)
     }

@@ -91,6 +91,9 @@ impl MixComponent {
             if outer.row_number.is_some() {
                 return Err(Reshaping::row_number_conflict(joining_field));
             }
+            if outer.bucket.is_some() {
+                return Err(Reshaping::bucket_conflict(joining_field));
+            }
             let mut recipes = outer.decode.iter().flatten();
             if recipes.any(|(_, recipe)| recipe.is_some()) {
                 return Err(Reshaping::decode_conflict(joining_field));
@@ -122,6 +125,7 @@ fn field_for_components_only(ticket: &Ticket) -> Option<&'static str> {
 
 fn field_for_outer_ticket_only(ticket: &Ticket) -> Option<&'static str> {
     first_present([
+        ("bucket", ticket.bucket.is_some()),
         ("skip", ticket.skip.is_some()),
         ("limit", ticket.limit.is_some()),
         ("shard", ticket.shard.is_some()),

@@ -5,6 +5,7 @@
 //! every number is in range. This module refuses all that is wrong whatever the datasets hold. The
 //! plan refuses the rest.
 
+mod bucketing;
 mod checks;
 mod columns;
 mod mix;
@@ -16,6 +17,7 @@ mod selection;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use bucketing::Bucketing;
 use checks::{check_count, first_present};
 pub(crate) use columns::ColumnOptions;
 pub(crate) use mix::{MixQuery, component_name};
@@ -32,6 +34,7 @@ use slicewire_protocol::ticket::{Edge, Ticket};
 #[derive(Debug)]
 pub(crate) struct CheckedTicket {
     pub input: Input,
+    pub bucketing: Option<Bucketing>,
     pub part: StreamPart,
     pub columns: ColumnOptions,
     pub output: OutputOptions,
@@ -59,6 +62,7 @@ pub(crate) struct CulpritFields {
 impl CheckedTicket {
     pub fn new(ticket: &Ticket) -> Result<Self> {
         let input = Input::from_ticket(ticket)?;
+        let bucketing = Bucketing::from_ticket(ticket)?;
         let columns = ColumnOptions::from_ticket(ticket)?;
         let output = OutputOptions::from_ticket(ticket)?;
         check_count("partitions", ticket.partitions)?;
@@ -70,6 +74,7 @@ impl CheckedTicket {
         let part = StreamPart::from_ticket(ticket)?;
         Ok(Self {
             input,
+            bucketing,
             part,
             columns,
             output,
@@ -105,6 +110,7 @@ impl CulpritFields {
             ("split", ticket.split.is_some()),
             ("shuffle", ticket.shuffle.is_some()),
             ("sample", ticket.sample.is_some()),
+            ("bucket", ticket.bucket.is_some()),
             ("shard", ticket.shard.is_some()),
             ("window", ticket.window.is_some()),
             ("pack", ticket.pack.is_some()),
@@ -129,6 +135,7 @@ impl CulpritFields {
             ("split", ticket.split.is_some()),
             ("shuffle", ticket.shuffle.is_some()),
             ("sample", ticket.sample.is_some()),
+            ("bucket", ticket.bucket.is_some()),
             ("shard", ticket.shard.is_some()),
         ]);
         Self {

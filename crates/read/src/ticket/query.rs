@@ -81,6 +81,9 @@ impl DatasetQuery {
         if ticket.decode.is_some() {
             return Err(Reshaping::decode_conflict(joining_field));
         }
+        if ticket.bucket.is_some() {
+            return Err(Reshaping::bucket_conflict(joining_field));
+        }
         if self.weighting().is_some() {
             refuse!(
                 "`sample.weights` and `sample.balance` cannot go with `{joining_field}`, whose \
@@ -95,6 +98,20 @@ impl DatasetQuery {
         match &self.order {
             RowOrder::Sample { weighting, .. } => weighting.as_ref(),
             _ => None,
+        }
+    }
+
+    /// Returns the most rows that an epoch can have, unless the query packs them.
+    pub fn max_rows(&self, dataset_rows: usize) -> usize {
+        match (&self.order, &self.selection.rows) {
+            (
+                RowOrder::Sample {
+                    rows: Some(rows), ..
+                },
+                _,
+            ) => *rows,
+            (_, ChosenRows::List(rows)) => rows.len(),
+            (_, ChosenRows::Range(_)) => dataset_rows,
         }
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::Value;
 use slicewire_protocol::error::{Error, Result, Size, quoted, refuse};
-use slicewire_protocol::ticket::{self, Edge, PackMode, Ticket};
+use slicewire_protocol::ticket::{self, Edge, Overflow, PackMode, Ticket};
 
 use super::checks::{check_count, check_fits_json, check_range, conflict, first_present};
 use crate::expression::MAX_EXPRESSION_BYTES;
@@ -59,12 +59,15 @@ pub(crate) struct Pack {
     pub columns: Vec<String>,
     pub size: usize,
     pub mode: PackMode,
+    pub overflow: Overflow,
     /// The item that follows each document, by column. It has either all columns or none.
     pub separators: BTreeMap<String, Value>,
     /// The item that fills the unused end of a row, for the columns that the ticket gives one.
     pub fills: BTreeMap<String, Value>,
     /// The seed of a permutation of the documents.
     pub seed: Option<u64>,
+    /// The name of a column to add, with the row numbers of each packed row's documents.
+    pub documents_column: Option<String>,
 }
 
 /// Stacks the values of each row's neighbours.
@@ -137,6 +140,10 @@ impl Reshaping {
     pub(super) fn row_number_conflict(joining_field: &str) -> Error {
         let reason = "its rows are made of several rows of the dataset";
         conflict("row_number", joining_field, reason)
+    }
+
+    pub(super) fn bucket_conflict(joining_field: &str) -> Error {
+        conflict("bucket", joining_field, "its rows are equally long already")
     }
 
     pub(super) fn decode_conflict(joining_field: &str) -> Error {
@@ -222,6 +229,11 @@ impl Pack {
         if pack.size > MAX_PACK_SIZE {
             refuse!("`pack.size` is {}; the limit is {MAX_PACK_SIZE}", pack.size);
         }
+        let mode = pack.mode.unwrap_or_default();
+        let overflow = pack.overflow.unwrap_or_default();
+        if mode == PackMode::Wrap && overflow != Overflow::Split {
+            refuse!(r#"`pack.overflow` needs "mode": "fit", since `wrap` may cut any document"#);
+        }
 
         let separators = pack.separator.clone().unwrap_or_default();
         let fills = pack.fill.clone().unwrap_or_default();
@@ -243,10 +255,12 @@ impl Pack {
         Ok(Self {
             columns: pack.columns.clone(),
             size: pack.size,
-            mode: pack.mode.unwrap_or_default(),
+            mode,
+            overflow,
             separators,
             fills,
             seed: pack.seed,
+            documents_column: pack.documents.clone(),
         })
     }
 }

@@ -9,6 +9,7 @@ use slicewire_core::segment::Reservation;
 use slicewire_core::tensor::lists::item_range;
 use slicewire_core::tensor::{RowLayout, list_item};
 use slicewire_protocol::error::{Result, quoted, refuse, shortened};
+use slicewire_protocol::ticket::Overflow;
 
 use super::PackingParameters;
 use crate::expression::BlockRows;
@@ -128,8 +129,8 @@ impl Documents {
     }
 }
 
-/// Returns the length, with its separator, of the document at `offset` in `step`. An empty or null
-/// document gets no separator.
+/// Returns how many items are packed of the document at `offset` in `step`, with its separator. An
+/// empty or null document gets no separator.
 fn document_length(
     parameters: &PackingParameters,
     columns: &[usize],
@@ -138,7 +139,13 @@ fn document_length(
 ) -> Result<u32> {
     let items = common_item_count(&parameters.columns, columns, step, offset)?;
     let separators = usize::from(items > 0 && parameters.has_separator);
-    let Ok(len) = u32::try_from(items + separators) else {
+    let whole_len = items + separators;
+    let packed_len = match parameters.overflow {
+        Overflow::Truncate => whole_len.min(parameters.size),
+        Overflow::Drop if whole_len > parameters.size => 0,
+        Overflow::Split | Overflow::Drop => whole_len,
+    };
+    let Ok(len) = u32::try_from(packed_len) else {
         let row = step.first_row_number + offset;
         refuse!(
             "`pack` takes documents of up to {} items, and row {row} has more",

@@ -14,7 +14,7 @@ pub(crate) use documents::document_columns;
 use serde::Serialize;
 use slicewire_core::segment::Reservation;
 use slicewire_protocol::error::Result;
-use slicewire_protocol::ticket::PackMode;
+use slicewire_protocol::ticket::{Overflow, PackMode};
 
 use super::build_context::BuildContext;
 use super::handle::Index;
@@ -51,6 +51,7 @@ pub(crate) struct PackingParameters {
     columns: Vec<String>,
     size: usize,
     mode: PackMode,
+    overflow: Overflow,
     has_separator: bool,
     seed: Option<u64>,
 }
@@ -62,6 +63,7 @@ impl PackingParameters {
             columns: pack.columns.clone(),
             size: pack.size,
             mode: pack.mode,
+            overflow: pack.overflow,
             has_separator: !pack.separators.is_empty(),
             seed: pack.seed,
         }

@@ -24,6 +24,8 @@ use slicewire_core::tensor::{Axis, Crop, CropRequest, Patch, RowLayout, fixed_sh
 use slicewire_protocol::error::{Result, refuse};
 pub(crate) use tiled::TiledCrop;
 
+use crate::index::{Index, Packing};
+
 /// About how many times larger a photograph is once it is decoded.
 const TYPICAL_COMPRESSION_RATIO: f64 = 10.0;
 /// The size of an element that has no width in whole bytes, which is a boolean.
@@ -58,6 +60,8 @@ pub(crate) enum ValueSource {
     PositionIds,
     /// For each item of a packed row, the number of its segment from 1 on, or 0 for fill.
     SegmentIds,
+    /// For each segment of a packed row, its document's row in the dataset.
+    DocumentRows(Index<Packing>),
     /// For those of a context's offsets that the axis keeps, whether each lies outside the episode.
     IsPad(Arc<[i64]>, Axis),
     /// Where each row's patch begins on each of the last axes. `None` is an axis without a patch.
@@ -200,6 +204,9 @@ impl Column {
                 values * dataset.row_bytes(*column)
             }
             ValueSource::Tiled(tiles) => values * self.element_bytes() * tiles.read_amplification(),
+            ValueSource::DocumentRows(packing) => {
+                (packing.parts_per_row() * size_of::<i64>()) as f64
+            }
             _ => values * self.element_bytes(),
         }
     }

@@ -13,7 +13,7 @@ use slicewire_protocol::error::{Result, invalid, quoted, refuse, shortened};
 
 use super::chosen::ChosenColumns;
 use super::{Column, PackPadding, RowMapping, ServedColumn, ValueLayout, ValueSource};
-use crate::index::document_columns;
+use crate::index::{Index, Packing, document_columns};
 use crate::ticket::{ColumnOptions, Pack};
 
 const POSITION_IDS: &str = "position_ids";
@@ -69,6 +69,12 @@ pub(super) fn plan_columns(
         let source = sources[position].take().expect("no column is chosen twice");
         plan_one(packed.schema().field(position), source, cropping)
     })
+}
+
+/// Plans the column that `pack.documents` adds.
+pub(super) fn plan_document_rows(name: &str, packing: &Index<Packing>) -> ServedColumn {
+    let field = Field::new(name, DataType::new_list(DataType::Int64, true), true);
+    ServedColumn::computed(field, ValueSource::DocumentRows(packing.clone()))
 }
 
 fn plan_one(

@@ -85,6 +85,12 @@ pub(crate) fn plan_columns(
             planner.plan_chosen(names, options, &mut added)?
         }
     };
+    if let Some(pack) = reshaping.pack()
+        && let Some(name) = &pack.documents_column
+        && let Some(packing) = &indexes.packing
+    {
+        added.push(packed::plan_document_rows(name, packing));
+    }
     added.extend(patches::check_and_plan_origin(options, &chosen)?);
     if let Some(name) = &options.row_number_column {
         let field = Field::new(name, DataType::Int64, true);

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::iter::repeat_n;
 
+use arrow_array::builder::{Int64Builder, ListBuilder};
 use arrow_array::{Array, BooleanArray, Int32Array, Int64Array};
 use arrow_buffer::BooleanBufferBuilder;
 use arrow_data::ArrayData;
@@ -14,6 +15,7 @@ use slicewire_core::tensor::{Axis, Patch};
 use slicewire_protocol::error::{Tag, invalid, quoted};
 
 use crate::fetch::PinnedRows;
+use crate::index::Packing;
 use crate::plan::column::{Column, PackPadding, RowMapping, ValueSource};
 use crate::stream::selection::{ContextRow, Locations, PackedPiece, Selection};
 
@@ -211,6 +213,7 @@ pub(super) fn column_values<'a>(
             reserve(32)?;
             Written(segment_ids(locations.pieces(), len))
         }
+        ValueSource::DocumentRows(packing) => Written(document_rows(selection, packing, cutter)?),
         ValueSource::IsPad(offsets, axis) => {
             reserve(1)?;
             Written(padding_flags(selection, offsets, axis, len))
@@ -313,6 +316,22 @@ fn segment_ids(pieces: &[PackedPiece], len: usize) -> ArrayData {
         ids.extend(repeat_n(piece.segment_id, piece.len));
     }
     Int32Array::from(ids).into_data()
+}
+
+/// Returns, for each packed row, the list of its documents' rows in the dataset.
+fn document_rows(
+    selection: &Selection,
+    packing: &Packing,
+    cutter: &mut Cutter,
+) -> Result<ArrayData, CutError> {
+    let mut lists = ListBuilder::new(Int64Builder::new());
+    let mut parts = Vec::new();
+    for row in selection.each_row() {
+        packing.append_parts(row, &mut parts);
+        cutter.reserve_for_writing(size_of::<i32>() + parts.len() * size_of::<i64>())?;
+        lists.append_value(parts.drain(..).map(|part| Some(part.row as i64)));
+    }
+    Ok(lists.finish().into_data())
 }
 
 /// Returns the values of a context's column `_is_pad`.
