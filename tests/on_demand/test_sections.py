@@ -141,14 +141,15 @@ def test_damage_where_sections_are_sought_is_an_error_that_names_the_file(tmp_pa
 
 
 @pytest.mark.parametrize("options", [{"data_page_version": "2.0"}, {"write_page_index": True}])
-def test_a_page_with_more_rows_than_it_declares_is_refused_as_in_a_scan(tmp_path, options):
+@pytest.mark.parametrize("damaged", [b"\x03\xee\x40\x01", b"\x03\xfe\x20\x01"], ids=["more rows", "fewer levels"])
+def test_a_page_with_other_rows_than_it_declares_is_refused_as_in_a_scan(tmp_path, options, damaged):
     """Each row's repetition levels are a packed 0 and seven 1s, and then a run of 1s."""
     lists = pa.array([range(40 + row % 2) for row in range(ROWS)], pa.list_(pa.int64()))
     path = tmp_path / "d.parquet"
     options = SMALL_PAGES | {"data_page_version": "1.0", "compression": "none", "use_dictionary": False} | options
     pq.write_table(pa.table({"lists": lists}), path, **options)
     content = path.read_bytes()
-    path.write_bytes(content.replace(b"\x03\xfe\x40\x01", b"\x03\xee\x40\x01", 1))
+    path.write_bytes(content.replace(b"\x03\xfe\x40\x01", damaged, 1))
     with Server(path, "--on-demand", LIMIT) as server:
         for fields in [{}, {"shuffle": LANES}]:
             with refused("internal", path.name):

@@ -14,13 +14,19 @@ use crate::format::parquet::lists::{RowStarts, count_row_starts};
 /// or have the deprecated encoding.
 pub fn row_starts_in(page: &Page, max_level: i16) -> Option<RowStarts> {
     let encoded_levels = match page {
-        // The levels come after their length.
         Page::DataPage {
             buf,
             rep_level_encoding: Encoding::RLE,
             ..
-        } => buf.get(size_of::<u32>()..)?,
-        Page::DataPageV2 { buf, .. } => buf,
+        } => {
+            let (len, after_len) = buf.split_first_chunk()?;
+            after_len.get(..u32::from_le_bytes(*len) as usize)?
+        }
+        Page::DataPageV2 {
+            buf,
+            rep_levels_byte_len,
+            ..
+        } => buf.get(..*rep_levels_byte_len as usize)?,
         _ => return None,
     };
     count_row_starts(encoded_levels, max_level, page.num_values() as usize)
@@ -49,13 +55,22 @@ impl RowCheck {
         })
     }
 
-    /// Takes in the next page. Returns false if its rows cannot be counted, which ends the check.
+    /// Takes in the next page. Returns false if its levels have the deprecated encoding, which ends
+    /// the check.
     pub fn add_page(&mut self, page: &Page) -> Result<bool> {
         if page.is_dictionary_page() {
             return Ok(true);
         }
-        let Some(starts) = row_starts_in(page, self.max_level) else {
+        if let Page::DataPage {
+            rep_level_encoding, ..
+        } = page
+            && *rep_level_encoding != Encoding::RLE
+        {
             return Ok(false);
+        }
+        let Some(starts) = row_starts_in(page, self.max_level) else {
+            let text = "a page lacks some of its repetition levels";
+            return Err(ParquetError::General(text.to_owned()));
         };
         self.levels_before += page.num_values() as usize;
         self.rows_before += starts.count;
