@@ -6,6 +6,7 @@ import os
 import random
 import resource
 import struct
+import time
 
 import numpy as np
 import pyarrow as pa
@@ -70,19 +71,41 @@ def test_refusals_have_their_cause_and_commit_nothing(pictures):
         assert server.names() == ["digits"] and wait_for(lambda: server.requests("local_put") == 4)
 
 
+def upload_up_to_the_body(server, batch):
+    """Returns the connection, and the file that the body has been written to."""
+    message = pa.ipc.read_message(serialized := batch.serialize())
+    connection = slicewire.connect(server.url)._transport.writer().local_upload()
+    connection.send(b"SEND")
+    assert connection.receive_frame()[0] == FrameKind.ROOM
+    command = b'{"dataset": "d"}'
+    connection.send(struct.pack("<I", len(command)) + command + batch.schema.serialize().to_pybytes())
+    connection.send(serialized[: -message.body.size].to_pybytes())
+    assert connection.receive_frame()[0] == FrameKind.ROOM
+    os.write(file := connection.descriptors[0], message.body)
+    return connection, file
+
+
+def test_an_upload_waits_for_pages_that_the_kernel_is_using():
+    """A pipe keeps a reference to a page that was spliced into it, as the kernel does to one that it moves."""
+    batch = pa.record_batch({"text": ["a" * 1_000] * 3_000})
+    with Server() as server:
+        connection, file = upload_up_to_the_body(server, batch)
+        pipe_out, pipe_in = os.pipe()
+        with open(f"/proc/self/fd/{file}", "rb") as again, open(pipe_out, "rb"), open(pipe_in, "wb"):
+            os.splice(again.fileno(), pipe_in, 4_096)
+            connection.send(bytes(4) + b"\xff" * 4 + bytes(4))
+            time.sleep(0.6)
+        kind, answer = connection.receive_frame()
+        assert kind == FrameKind.END, answer
+        assert server.get("d") == pa.table(batch)
+        connection.close()
+
+
 @pytest.mark.parametrize("trick", ["keeps a mapping", "bad offsets", "writes later"])
 def test_the_bytes_are_sealed_before_they_are_validated(trick):
     batch = pa.record_batch({"text": ["a" * 1_000] * 3_000})
-    message = pa.ipc.read_message(serialized := batch.serialize())
     with Server() as server:
-        connection = slicewire.connect(server.url)._transport.writer().local_upload()
-        connection.send(b"SEND")
-        assert connection.receive_frame()[0] == FrameKind.ROOM
-        command = b'{"dataset": "d"}'
-        connection.send(struct.pack("<I", len(command)) + command + batch.schema.serialize().to_pybytes())
-        connection.send(serialized[: -message.body.size].to_pybytes())
-        assert connection.receive_frame()[0] == FrameKind.ROOM
-        os.write(file := connection.descriptors[0], message.body)
+        connection, file = upload_up_to_the_body(server, batch)
         with pytest.raises(PermissionError):
             os.ftruncate(file, 0)
         with open(f"/proc/self/fd/{file}", "r+b") as again, mmap.mmap(again.fileno(), 0) as mapping:

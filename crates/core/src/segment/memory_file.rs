@@ -71,7 +71,7 @@ impl MemoryFile {
     }
 
     /// Forbids all further writes, and reopens the file for reading. This fails while any process
-    /// has a mapping that could write.
+    /// has a mapping that could write. It may block for some seconds.
     pub(super) fn end_filling(&self) -> io::Result<File> {
         system::seal_contents(&self.file)?;
         *lock(&self.is_sealed) = true;
@@ -138,10 +138,16 @@ impl AsFd for MemoryFile {
 mod system {
     use std::fs::File;
     use std::io::Result;
+    use std::time::Duration;
 
+    use backon::{BlockingRetryable, ConstantBuilder};
     use rustix::fs::{
         FallocateFlags, MemfdFlags, SealFlags, fallocate, fcntl_add_seals, memfd_create,
     };
+    use rustix::io::Errno;
+
+    const SEAL_RETRY_PAUSE: Duration = Duration::from_millis(50);
+    const MAX_SEAL_RETRIES: usize = 30;
 
     pub fn create(name: &str) -> Result<File> {
         let descriptor = memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
@@ -172,8 +178,18 @@ mod system {
         Ok(fallocate(file, mode, 0, len)?)
     }
 
+    /// The kernel also refuses the seal while it is itself using one of the pages, as when it moves
+    /// them. It waits for that only about 150 ms, which on a busy machine is too little.
     pub fn seal_contents(file: &File) -> Result<()> {
-        Ok(fcntl_add_seals(file, SealFlags::WRITE | SealFlags::SEAL)?)
+        let pauses = ConstantBuilder::new()
+            .with_delay(SEAL_RETRY_PAUSE)
+            .with_max_times(MAX_SEAL_RETRIES);
+        let seal = || fcntl_add_seals(file, SealFlags::WRITE | SealFlags::SEAL);
+        seal.retry(pauses)
+            .sleep(std::thread::sleep)
+            .when(|&error| error == Errno::BUSY)
+            .call()?;
+        Ok(())
     }
 }
 
