@@ -77,7 +77,8 @@ def test_trainer_groups_by_length_and_resumes_with_another_size_of_step(client, 
     grouped = {"train_sampling_strategy": "group_by_length"}
     trainer = train(client["texts"], tmp_path, **grouped)
     assert trainer.model.seen == expected
-    assert trainer.predict(client["texts"]).predictions.ravel().tolist() == list(range(ROWS))
+    trainer.predict(client["texts"])
+    assert trainer.model.seen[len(expected) :] == list(range(ROWS))
     resumed = train(client["texts"], tmp_path, 5, save_strategy="no", per_device_train_batch_size=3, **grouped)
     assert resumed.model.seen == expected[20:]
     with pytest.raises(ValueError, match="`length_column_name`"):
